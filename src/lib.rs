@@ -1,0 +1,1 @@
+//! Fair locks for processes and machines.
