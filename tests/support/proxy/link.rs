@@ -1,0 +1,121 @@
+//! One proxied connection: a thread for each direction, which forwards whole frames or nothing.
+
+use std::io::{self, BufReader, Write};
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::sync::{Arc, Mutex};
+
+use super::frame::{Frame, Reader};
+use super::{Action, Fault, Protocol, Shared};
+
+pub(super) struct Link {
+    client: TcpStream,
+    server: TcpStream,
+    origin: Mutex<Option<SocketAddr>>,
+    /// Also locked around every write to the server, so that frames do not interleave.
+    held: Mutex<Option<Frame>>,
+    /// The call whose reply is to be lost.
+    doomed: Mutex<Option<(Option<i32>, Action, Fault)>>,
+}
+
+impl Link {
+    /// Carries a connection until it ends.
+    pub fn serve(shared: &Arc<Shared>, client: TcpStream) -> io::Result<()> {
+        let server = TcpStream::connect(shared.target)?;
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        let (origin, held, doomed) = Default::default();
+        let link = Arc::new(Link { client, server, origin, held, doomed });
+        if !shared.admit(&link) {
+            link.cut();
+        }
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let _ = link.carry_requests(shared);
+                // Silence hides a close too. A held request still needs the server's side.
+                shared.pass(&link, true);
+                if link.held.lock().unwrap().is_none() {
+                    let _ = link.server.shutdown(Shutdown::Write);
+                }
+            });
+            let _ = link.carry_replies(shared);
+            shared.pass(&link, false);
+            link.cut();
+        });
+        shared.state().links.retain(|other| !Arc::ptr_eq(other, &link));
+        Ok(())
+    }
+
+    pub fn origin(&self) -> Option<SocketAddr> {
+        *self.origin.lock().unwrap()
+    }
+
+    pub fn cut(&self) {
+        let _ = self.client.shutdown(Shutdown::Both);
+        let _ = self.server.shutdown(Shutdown::Both);
+    }
+
+    pub fn deliver(&self) {
+        let mut held = self.held.lock().unwrap();
+        if let Some(frame) = held.take() {
+            let _ = (&self.server).write_all(&frame.bytes);
+        }
+    }
+
+    fn carry_requests(self: &Arc<Self>, shared: &Shared) -> io::Result<()> {
+        let mut reader = Reader::new(BufReader::new(&self.client), shared.protocol, true);
+        loop {
+            let frame = reader.read()?;
+            if frame.origin.is_some() {
+                *self.origin.lock().unwrap() = frame.origin;
+            }
+            shared.pass(self, true);
+            let mut held = self.held.lock().unwrap();
+            if let Some(held) = held.as_mut()
+                && (shared.protocol == Protocol::ZooKeeper || held.call == frame.call)
+            {
+                held.bytes.extend(frame.bytes);
+                continue;
+            }
+            match shared.count_request(&frame) {
+                None => {}
+                Some((action @ (Action::LoseReply | Action::LoseReplyAndRefuse), fault)) => {
+                    *self.doomed.lock().unwrap() = Some((frame.call, action, fault));
+                }
+                Some((Action::LoseRequest, fault)) => {
+                    self.cut();
+                    fault.fire(self);
+                    return Ok(());
+                }
+                Some((action @ (Action::Hold | Action::HoldAndCut), fault)) => {
+                    assert!(held.replace(frame).is_none(), "one held request per connection");
+                    if action == Action::HoldAndCut {
+                        let _ = self.client.shutdown(Shutdown::Both);
+                    }
+                    fault.fire(self);
+                    continue;
+                }
+            }
+            (&self.server).write_all(&frame.bytes)?;
+        }
+    }
+
+    fn carry_replies(self: &Arc<Self>, shared: &Shared) -> io::Result<()> {
+        let mut reader = Reader::new(BufReader::new(&self.server), shared.protocol, false);
+        loop {
+            let frame = reader.read()?;
+            shared.pass(self, false);
+            let doomed = self.doomed.lock().unwrap().take_if(|(call, ..)| *call == frame.call);
+            if let Some((_, action, fault)) = doomed {
+                if action == Action::LoseReplyAndRefuse {
+                    shared.refuse();
+                }
+                self.cut();
+                fault.fire(self);
+                return Ok(());
+            }
+            shared.count_reply(&frame);
+            // A client that has gone is noticed by the other thread.
+            let _ = (&self.client).write_all(&frame.bytes);
+        }
+    }
+}
