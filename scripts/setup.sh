@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Installs what the tests and the benchmark need and this machine lacks: Debian's servers and
+# peers, and kazoo in target/peers/venv. Arguments name further Debian packages. It leaves no
+# service running or enabled.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+kazoo_version=2.11.0
+venv=target/peers/venv
+policy=/usr/sbin/policy-rc.d
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+if ! command -v dpkg-query >/dev/null; then
+    echo "setup: the server tests use Debian's packages; elsewhere, run 'cargo test'" >&2
+    exit 1
+fi
+
+wanted=(
+    zookeeper libslf4j-java libdropwizard-metrics-java libsnappy-java libcurator-recipes-java
+    etcd-server etcd-client golang-etcd-server-dev golang-go less procps "$@"
+)
+command -v cc >/dev/null || wanted+=(build-essential)
+command -v javac >/dev/null || wanted+=(default-jdk-headless)
+python3 -c 'import ensurepip' 2>/dev/null || wanted+=(python3-venv)
+
+missing=()
+for package in "${wanted[@]}"; do
+    status=$(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null) || true
+    [[ $status == installed ]] || missing+=("$package")
+done
+
+if ((${#missing[@]})); then
+    echo "setup: installing with apt-get: ${missing[*]}"
+    # Debian starts a server when it is installed, unless this policy file forbids it.
+    if [[ ! -e $policy ]]; then
+        trap 'as_root rm -f "$policy"' EXIT
+        printf '#!/bin/sh\nexit 101\n' | as_root tee "$policy" >/dev/null
+        as_root chmod 755 "$policy"
+    fi
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --no-install-recommends "${missing[@]}"
+    if [[ " ${missing[*]} " == *" etcd-server "* ]]; then
+        echo "setup: disabling the etcd service that came with etcd-server"
+        as_root invoke-rc.d etcd stop >/dev/null 2>&1 || true
+        as_root update-rc.d etcd disable
+    fi
+fi
+
+check="import sys, kazoo.version as v; sys.exit(v.__version__ != '$kazoo_version')"
+if [[ -z ${FAIRLOCK_TEST_PYTHON:-} ]] && ! "$venv/bin/python" -c "$check" 2>/dev/null; then
+    echo "setup: installing kazoo $kazoo_version in $venv"
+    python3 -m venv --clear "$venv"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "kazoo==$kazoo_version"
+fi

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Runs every test, those that need servers and peers included, after installing what is missing.
+# Arguments go to the test binaries: a name to filter by, say.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scripts/setup.sh
+
+# A thousand clients need more descriptors than the usual soft limit.
+ulimit -n "$(ulimit -H -n)" 2>/dev/null || true
+# Most tests wait for a server or a lease, not for a processor.
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) > 6 ? $(nproc) : 6))}
+
+cargo test --locked --no-fail-fast --tests --examples -- --include-ignored "$@"
+cargo test --locked --doc -- "$@"
