@@ -1,0 +1,29 @@
+//! The same locks for code without an executor.
+//!
+//! Each type wraps its namesake at the top of the crate, where the guarantees are documented. A request
+//! ends with [`wait`](Acquire::wait) in place of `.await`. Do not call these from an async task: they
+//! block its thread.
+//!
+//! ```
+//! # use std::time::Duration;
+//! let client = fairlock::blocking::Client::connect("mem://blocking")?;
+//! let guard = client.mutex("backup")?.lock().timeout(Duration::from_secs(60)).wait()?;
+//! assert!(!guard.is_lost());
+//! guard.release()?;
+//! # Ok::<(), fairlock::Error>(())
+//! ```
+
+mod acquire;
+mod client;
+mod guards;
+mod locks;
+
+pub use acquire::{Acquire, Ticket};
+pub use client::Client;
+pub use guards::{Guard, Guards, Leadership};
+pub use locks::{Election, Mutex, Observer, ReentrantMutex, RwLock, Semaphore};
+
+fn block_on<F: IntoFuture>(future: F) -> F::Output {
+    // On a Tokio thread whose task has used up its budget, a constrained future would never progress.
+    pollster::block_on(tokio::task::unconstrained(future.into_future()))
+}

@@ -1,0 +1,72 @@
+//! The one error type. Its kind is for programs, its text for people: the cause, then the remedy.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// A `Result` whose error is fairlock's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed, or why a hold ended.
+///
+/// Match on [`kind`](Self::kind). The text names the cause, never contains a password, and may change
+/// between releases.
+#[derive(Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    message: Arc<str>,
+}
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A name, address, label, duration or slot count is not valid.
+    InvalidInput,
+    /// The service did not answer in time. Whether the lock is free is unknown.
+    Unreachable,
+    /// A `try` or a timeout ended before the ticket's turn came.
+    Busy,
+    /// The hold ended without a release: the lease ran out, the ticket was removed, or `max_hold` passed.
+    Lost,
+    /// A waiting ticket was revoked or deleted.
+    Revoked,
+    /// The credentials, a certificate or the permissions were refused.
+    Denied,
+    /// The lock is in use in a way that this request cannot join, such as with another slot count.
+    Conflict,
+    /// A [`FenceGate`](crate::FenceGate) has already admitted a higher fence.
+    Stale,
+    /// The client was closed, or the handle was inherited across `fork`.
+    Closed,
+    /// A file or the service failed, or holds data that makes no sense.
+    Io,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into().into() }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    /// What went wrong, in a form to match on.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.kind, self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,123 @@
+//! A place in a queue that is kept apart from the wait for it.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+
+use futures_util::future::BoxFuture;
+
+use super::Guard;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::queue::place::Place;
+use crate::queue::sessions::Sessions;
+use crate::queue::ticket::{self, Entry};
+use crate::signal::lock;
+
+/// A place in a queue. Await it for the [`Guard`]; drop it to leave.
+///
+/// The ticket moves up whether or not it is being awaited, and at the front it holds up those behind until
+/// it is; [`claim_within`](crate::Acquire::claim_within) puts a limit on that.
+///
+/// # Cancel safety
+///
+/// Awaiting `&mut ticket` is cancel safe: the place is kept.
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> fairlock::Result<()> {
+/// # let client = fairlock::Client::connect("mem://ticket").await?;
+/// let mut ticket = client.mutex("deploy")?.enqueue().await?;
+/// let guard = loop {
+///     tokio::select! {
+///         guard = &mut ticket => break guard?,
+///         () = tokio::time::sleep(Duration::from_secs(1)) => {
+///             println!("{} ahead", ticket.position().await?);
+///         }
+///     }
+/// };
+/// # guard.release().await }
+/// ```
+#[must_use = "dropping a ticket leaves the queue"]
+pub struct Ticket {
+    sessions: Arc<Sessions>,
+    place: Arc<Place>,
+    first: Entry,
+    /// The mutex only makes the ticket `Sync`.
+    grant: Mutex<Option<BoxFuture<'static, Result<Guard>>>>,
+}
+
+impl Ticket {
+    pub(super) fn new(
+        sessions: Arc<Sessions>,
+        place: Arc<Place>,
+        first: Entry,
+        grant: BoxFuture<'static, Result<Guard>>,
+    ) -> Self {
+        Self { sessions, place, first, grant: Mutex::new(Some(grant)) }
+    }
+
+    pub(crate) fn host(&self) -> &Arc<dyn Host> {
+        &self.place.host
+    }
+
+    fn entry(&self) -> Entry {
+        self.place.ticket().ok().flatten().unwrap_or_else(|| self.first.clone())
+    }
+
+    /// The lock's name.
+    pub fn name(&self) -> &str {
+        self.place.name.as_str()
+    }
+
+    /// The id that [`Client::queue`](crate::Client::queue) shows. It changes if the ticket has to join the
+    /// queue again, after stepping back or after its session expired.
+    pub fn id(&self) -> String {
+        self.entry().id.to_string()
+    }
+
+    /// The ticket's number in its queue, which changes along with the [`id`](Self::id).
+    pub fn sequence(&self) -> u64 {
+        self.entry().sequence
+    }
+
+    /// How many tickets are ahead of this one now, holders included.
+    pub async fn position(&self) -> Result<usize> {
+        let name = self.place.name.clone();
+        let list = self.sessions.ask(move |session| {
+            let name = name.clone();
+            async move { session.list(&name).await }
+        });
+        let queue = list.await?;
+        Ok(self.place.ticket()?.and_then(|own| ticket::position(&queue, &own)).unwrap_or(queue.len()))
+    }
+}
+
+impl Future for Ticket {
+    type Output = Result<Guard>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<Guard>> {
+        self.place.host.check_process()?;
+        let mut grant = lock(&self.grant);
+        let pending = grant.as_mut().ok_or_else(|| Error::invalid("this ticket has already been awaited"))?;
+        let result = ready!(pending.as_mut().poll(context));
+        *grant = None;
+        Poll::Ready(result)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if self.place.host.is_inherited() {
+            // A wait in progress would take a lock that a thread of the parent may have held at the fork.
+            std::mem::forget(std::mem::take(&mut self.grant));
+        }
+    }
+}
+
+impl fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticket").field("name", &self.name()).field("id", &self.id()).finish()
+    }
+}

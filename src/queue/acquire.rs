@@ -1,0 +1,193 @@
+//! The acquire loop: read the queue, ask the rule, wait on what it names, and look again.
+//!
+//! A ticket reaches the front on one of two proofs: a listing that shows it and no conflict ahead, or the
+//! release of the last conflict ahead by its exclusive holder. Unless that listing is fresh, the ticket is
+//! also checked to stand.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::life::{End, Request};
+use super::line::Line;
+use super::rule::{self, Verdict};
+use super::sessions::Sessions;
+use super::ticket::{self, Entry, Mode, Until};
+use crate::backend::{OwnTicket, Session, Wake};
+use crate::error::{Error, ErrorKind};
+use crate::host::Moment;
+
+/// How long a `try` that has a free slot waits for the tickets ahead to claim theirs.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
+/// Wake-ups that change nothing are slowed to this pace, so that odd data cannot make a waiter spin.
+const IDLE_PACE: Duration = Duration::from_millis(25);
+
+pub(super) struct Waiter<'a> {
+    pub(super) sessions: &'a Sessions,
+    pub(super) session: &'a dyn Session,
+    pub(super) request: &'a Request,
+    pub(super) own: &'a dyn OwnTicket,
+    pub(super) line: &'a Line,
+}
+
+impl Waiter<'_> {
+    /// Waits until the ticket may hold the lock, and returns its slot if it has one.
+    pub(super) async fn reach_front(&self, first_listing: Option<Vec<Entry>>) -> Result<Option<u32>, End> {
+        let (name, mode) = (&self.request.name, self.request.mode);
+        let (mut queue, mut fresh) = self.first_view(first_listing).await?;
+        let mut pace = Pace::default();
+        loop {
+            let position = ticket::position(&queue, self.own.entry()).ok_or(End::Removed)?;
+            let mut ahead = &queue[..position];
+            let with_claims;
+            if rule::needs_claims(ahead, mode) {
+                with_claims = self.session.reread(name, ahead).await?;
+                ahead = &with_claims;
+            }
+            match rule::decide(ahead, mode) {
+                Verdict::Granted if fresh => return Ok(None),
+                Verdict::Granted => return self.verify().await,
+                Verdict::Claim(slot) => {
+                    return if self.own.claim(slot).await? { Ok(Some(slot)) } else { Err(End::Removed) };
+                }
+                Verdict::Mismatch(other) => self.refuse_if_standing(other).await?,
+                Verdict::Wait(tickets, until) => {
+                    tracing::debug!("waiting for {name:?} with {} ahead", ahead.len());
+                    pace.keep(tickets, self.sessions.host.now()).await;
+                    let wake = self.wait(tickets, until, self.deadline(ahead)).await?;
+                    if wake == Wake::Cleared && !matches!(mode, Mode::Slots(_)) {
+                        self.line.note_cleared(&tickets[0]);
+                        return self.verify().await;
+                    }
+                }
+            }
+            (queue, fresh) = (self.read().await?, true);
+        }
+    }
+
+    /// Any listing that shows our ticket will do, however old: nothing can get ahead of a ticket.
+    async fn first_view(&self, listing: Option<Vec<Entry>>) -> Result<(Arc<[Entry]>, bool), End> {
+        if let Some(listing) = listing {
+            return Ok((self.line.remember(listing), true));
+        }
+        self.follow_siblings().await?;
+        match self.line.last_listing().filter(|queue| ticket::position(queue, self.own.entry()).is_some()) {
+            Some(queue) => Ok((queue, false)),
+            None => Ok((self.read().await?, true)),
+        }
+    }
+
+    /// While a sibling ahead still waits, so must we, and there is nothing to ask the service.
+    async fn follow_siblings(&self) -> Result<(), End> {
+        let mode = self.request.mode;
+        while let Some(sibling) = self.line.waiting_ahead_of(self.own.entry()) {
+            if matches!(mode, Mode::Slots(_)) && sibling.entry.mode != mode {
+                // Our slot count has not been checked against the queue's, and an error should not wait.
+                break;
+            }
+            if self.before(self.request.deadline, sibling.done_waiting()).await.is_none() {
+                let blocks = sibling.entry.mode.conflicts_with(mode) && !sibling.place.is_unwanted();
+                return if blocks { Err(self.request.busy().into()) } else { Ok(()) };
+            }
+        }
+        Ok(())
+    }
+
+    async fn read(&self) -> Result<Arc<[Entry]>, End> {
+        let queue = self.line.read(self.session, &self.request.name).await?;
+        self.sessions.note_answer();
+        Ok(queue)
+    }
+
+    async fn verify(&self) -> Result<Option<u32>, End> {
+        if self.own.stands().await? { Ok(None) } else { Err(End::Removed) }
+    }
+
+    async fn wait(&self, tickets: &[Entry], until: Until, deadline: Option<Moment>) -> Result<Wake, End> {
+        let name = &self.request.name;
+        let sibling = match (tickets, until) {
+            ([only], Until::Gone)
+                if self.line.is_cleared(only) && !matches!(self.request.mode, Mode::Slots(_)) =>
+            {
+                return Ok(Wake::Cleared);
+            }
+            ([only], Until::Gone) if !matches!(self.request.mode, Mode::Slots(_)) => self.line.sibling(only),
+            _ => None,
+        };
+        let wake = async {
+            match &sibling {
+                Some(sibling) => Ok(sibling.left().await),
+                None => self.session.wait(name, tickets, until).await,
+            }
+        };
+        if let Some(wake) = self.before(deadline, wake).await {
+            return Ok(wake?);
+        }
+        // Busy is said only of tickets that really stand: not a dead owner's, nor a guard just dropped here.
+        let mut ours = tickets.iter().filter_map(|entry| self.line.sibling(entry));
+        if let Some(leaving) = ours.find(|sibling| sibling.place.is_unwanted()) {
+            return Ok(match (leaving.left().await, &sibling) {
+                (wake, Some(_)) => wake,
+                (_, None) => self.session.wait(name, tickets, until).await?,
+            });
+        }
+        let standing = self.session.reread(name, tickets).await?;
+        self.sessions.note_answer();
+        let claimed = until == Until::Claimed && standing.iter().any(|entry| entry.slot.is_some());
+        if standing.len() < tickets.len() || claimed {
+            Ok(Wake::Changed)
+        } else {
+            Err(self.request.busy().into())
+        }
+    }
+
+    fn deadline(&self, ahead: &[Entry]) -> Option<Moment> {
+        let patient = self.request.is_try && rule::has_room(ahead, self.request.mode);
+        self.request.deadline.map(|deadline| if patient { deadline + CLAIM_PATIENCE } else { deadline })
+    }
+
+    /// Gives `work` until `deadline`, and does not start it after that.
+    async fn before<T>(&self, deadline: Option<Moment>, work: impl Future<Output = T>) -> Option<T> {
+        match deadline.map(|deadline| deadline - self.sessions.host.now()) {
+            None => Some(work.await),
+            Some(Duration::ZERO) => None,
+            Some(left) => tokio::time::timeout(left, work).await.ok(),
+        }
+    }
+
+    async fn refuse_if_standing(&self, other: &Entry) -> Result<(), End> {
+        let name = &self.request.name;
+        let leaving = self.line.sibling(other).is_some_and(|sibling| sibling.place.is_unwanted());
+        if leaving {
+            self.session.wait(name, std::slice::from_ref(other), Until::Gone).await?;
+            return Ok(());
+        }
+        match (self.session.reread(name, std::slice::from_ref(other)).await?.first(), self.request.mode) {
+            (Some(Entry { mode: Mode::Slots(theirs), .. }), Mode::Slots(ours)) => {
+                let message = format!(
+                    "{name:?} is in use with {theirs} slots, not {ours}; use the same count, or wait until its \
+                     queue is empty"
+                );
+                Err(Error::new(ErrorKind::Conflict, message).into())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Pace {
+    last: Option<(Arc<str>, usize)>,
+    at: Moment,
+    repeats: u32,
+}
+
+impl Pace {
+    async fn keep(&mut self, tickets: &[Entry], now: Moment) {
+        let these = tickets.last().map(|entry| (entry.id.clone(), tickets.len()));
+        self.repeats = if these == self.last && now - self.at < IDLE_PACE { self.repeats + 1 } else { 0 };
+        (self.last, self.at) = (these, now);
+        if self.repeats > 2 {
+            tokio::time::sleep(IDLE_PACE).await;
+        }
+    }
+}

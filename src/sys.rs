@@ -1,0 +1,67 @@
+//! The library's calls into the operating system that are unsafe or differ between systems.
+
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// Monotonic time that includes suspend: the service's clock does not stop with ours.
+pub(crate) fn time_since_boot() -> Duration {
+    #[cfg(target_os = "linux")]
+    let now = clock_gettime(ClockId::Boottime);
+    #[cfg(not(target_os = "linux"))]
+    let now = clock_gettime(ClockId::Monotonic);
+    Duration::new(now.tv_sec.unsigned_abs(), now.tv_nsec as u32)
+}
+
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// The effective user's name, or its number where it has none.
+pub(crate) fn user_name() -> String {
+    let uid = rustix::process::geteuid().as_raw();
+    let mut entry = std::mem::MaybeUninit::<libc::passwd>::uninit();
+    let mut strings = [0; 4096];
+    let mut found = std::ptr::null_mut();
+    // SAFETY: every pointer is to a live local of the stated size. On success `found` points to `entry`,
+    // whose name is a C string inside `strings`.
+    unsafe {
+        libc::getpwuid_r(uid, entry.as_mut_ptr(), strings.as_mut_ptr(), strings.len(), &mut found);
+        match found.as_ref() {
+            Some(entry) => CStr::from_ptr(entry.pw_name).to_string_lossy().into_owned(),
+            None => uid.to_string(),
+        }
+    }
+}
+
+pub(crate) fn at_exit(hook: extern "C" fn()) {
+    // SAFETY: `hook` is a plain function, which lives as long as the process.
+    unsafe { libc::atexit(hook) };
+}
+
+/// A global that a forked child starts afresh, without touching the parent's copy: a lock inside that one
+/// may be held by a thread that the child does not have.
+pub(crate) struct PerProcess<T>(AtomicPtr<(u32, T)>);
+
+impl<T: Default + Sync> PerProcess<T> {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    pub(crate) fn get(&'static self) -> &'static T {
+        let pid = std::process::id();
+        loop {
+            let current = self.0.load(Ordering::Acquire);
+            // SAFETY: the pointer is null or comes from `Box::leak` below, and is never freed.
+            if let Some((owner, value)) = unsafe { current.as_ref() }
+                && *owner == pid
+            {
+                return value;
+            }
+            let fresh = Box::leak(Box::new((pid, T::default())));
+            let _ = self.0.compare_exchange(current, fresh, Ordering::AcqRel, Ordering::Acquire);
+        }
+    }
+}
