@@ -52,17 +52,20 @@ pub mod blocking;
 mod builder;
 mod client;
 mod error;
+mod fence;
 mod host;
 mod info;
 mod locks;
 mod name;
 mod queue;
+mod record;
 mod signal;
 mod sys;
 
 pub use builder::ClientBuilder;
 pub use client::Client;
 pub use error::{Error, ErrorKind, Result};
+pub use fence::{Admission, FenceGate};
 pub use info::TicketInfo;
 pub use locks::{
     Acquire, Election, Guard, Guards, Leadership, Mutex, Observer, ReentrantMutex, RwLock, Semaphore, Ticket,

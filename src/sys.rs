@@ -65,3 +65,22 @@ impl<T: Default + Sync> PerProcess<T> {
         }
     }
 }
+
+/// A file in `directory` that has no name yet, and so goes with the process.
+pub(crate) fn create_unnamed(directory: &std::path::Path) -> std::io::Result<std::fs::File> {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{Mode, OFlags, open};
+        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        Ok(open(directory, flags, Mode::from_raw_mode(0o666))?.into())
+    }
+    #[cfg(not(target_os = "linux"))]
+    Err(std::io::Error::new(std::io::ErrorKind::Unsupported, directory.display().to_string()))
+}
+
+/// Names a file from [`create_unnamed`], unless the name is taken.
+pub(crate) fn link_unnamed(file: &std::fs::File, path: &std::path::Path) -> std::io::Result<()> {
+    use rustix::fs::{AtFlags, CWD, linkat};
+    let source = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file));
+    Ok(linkat(CWD, source, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+}

@@ -15,11 +15,13 @@
 
 mod acquire;
 mod client;
+mod fence;
 mod guards;
 mod locks;
 
 pub use acquire::{Acquire, Ticket};
 pub use client::Client;
+pub use fence::FenceGate;
 pub use guards::{Guard, Guards, Leadership};
 pub use locks::{Election, Mutex, Observer, ReentrantMutex, RwLock, Semaphore};
 
