@@ -1,3 +1,40 @@
-//! The command.
+//! The `fairlock` command. It uses only the library's public API.
 
-fn main() {}
+mod args;
+mod check;
+mod duration;
+mod exit;
+mod fence;
+mod log;
+mod manual;
+mod revoke;
+mod run;
+mod status;
+mod text;
+
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+use exit::Failure;
+
+fn main() -> ExitCode {
+    match Cli::read().and_then(dispatch) {
+        Ok(code) => ExitCode::from(code),
+        Err(failure) => ExitCode::from(failure.report()),
+    }
+}
+
+fn dispatch(Cli { connection, command }: Cli) -> Result<u8, Failure> {
+    if !matches!(command, Command::Run(_)) {
+        log::init(log::Verbosity::Normal);
+    }
+    match command {
+        Command::Run(args) => run::main(connection, args),
+        Command::Status(args) => status::main(&connection, &args),
+        Command::Revoke(args) => revoke::main(&connection, &args),
+        Command::Check(args) => check::main(&connection, &args),
+        Command::Fence(args) => fence::main(&args),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::man_page(),
+    }
+}

@@ -1,0 +1,106 @@
+//! The command line. Help, completions and the man page all come from this one definition.
+
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use fairlock::{Client, ClientBuilder};
+
+use crate::exit::{self, Failure};
+use crate::{check, duration, fence, revoke, run, status};
+
+const EXAMPLES: &str = "\
+Examples:
+  fairlock run deploy -- ./deploy.sh v42     wait for the lock, then run the job
+  fairlock run -n backup ./backup.sh         run only if nobody has the lock
+  fairlock status                            see who holds and who waits";
+
+pub const REFERENCE: &str = "\
+Addresses:
+  (none)                     this user's locks on this machine
+  /dir, ./dir, file:///dir   a directory, shared by all who can write it
+  zk://h1,h2:2181/root       ZooKeeper; zks:// for TLS
+  etcd://h1,h2:2379/root     etcd; etcds:// for TLS
+
+Durations:
+  1.5 (seconds), 500ms, 30s, 5m, 1h30m
+
+Exit status:
+  The job's own code, or 128 plus the signal that ended it. Otherwise:
+  64   bad input
+  69   the service is unreachable
+  74   another I/O error
+  75   the lock is busy, or the wait timed out
+  76   the lock was lost or revoked, or the fence is stale
+  77   denied
+  78   conflicting use, such as another slot count
+  124  --max-hold passed
+  126  the command cannot be run
+  127  the command was not found";
+
+/// Run jobs under a fair lock, on one machine or across many
+#[derive(Parser)]
+#[command(name = "fairlock", version, max_term_width = 100)]
+#[command(after_help = EXAMPLES, after_long_help = format!("{EXAMPLES}\n\n{REFERENCE}"))]
+pub struct Cli {
+    #[command(flatten)]
+    pub connection: Connection,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Connection", next_display_order = 100)]
+pub struct Connection {
+    /// Where the locks live: a directory, zk://HOSTS/ROOT or etcd://HOSTS/ROOT
+    ///
+    /// The default is /var/tmp/fairlock-UID. Another user, a container or a service with a private /var/tmp
+    /// gets other locks there.
+    #[arg(long, global = true, value_name = "ADDRESS", env = "FAIRLOCK_URL", hide_env_values = true)]
+    pub url: Option<String>,
+
+    /// How long to wait for the service before calling it unreachable
+    #[arg(long, global = true, value_name = "DUR", default_value = "10s", value_parser = duration::parse)]
+    #[arg(allow_hyphen_values = true)]
+    pub connect_timeout: Duration,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    Run(run::Args),
+    Status(status::Args),
+    Revoke(revoke::Args),
+    Check(check::Args),
+    Fence(fence::Args),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  fairlock completions bash > /etc/bash_completion.d/fairlock")]
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    #[command(after_help = "Example:\n  fairlock man > /usr/local/share/man/man1/fairlock.1")]
+    Man,
+}
+
+impl Cli {
+    pub fn read() -> Result<Self, Failure> {
+        Self::try_parse().map_err(|error| {
+            let _ = error.print();
+            Failure::silent(if error.use_stderr() { exit::BAD_INPUT } else { 0 })
+        })
+    }
+}
+
+impl Connection {
+    /// Starts no thread, so it is safe before a fork.
+    pub fn builder(&self) -> ClientBuilder {
+        self.url
+            .as_deref()
+            .map_or_else(ClientBuilder::local, Client::builder)
+            .connect_timeout(self.connect_timeout)
+    }
+
+    pub fn client(&self) -> fairlock::Result<fairlock::blocking::Client> {
+        self.builder().build().map(Into::into)
+    }
+}

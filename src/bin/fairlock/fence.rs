@@ -1,0 +1,60 @@
+//! `fairlock fence`. The gate stays locked for as long as the command runs, even if we are killed.
+
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::exit::{self, Failure};
+
+/// Run a command only if its fence is not stale: the resource's side of a lock
+///
+/// FILE keeps the highest fence admitted so far, and is made on first use. A lower fence is refused with
+/// exit status 76, so a holder that was paused and overtaken cannot write. Admitted commands run one at a
+/// time. Use one FILE for each lock, or for each slot.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  fairlock run report -c 'ssh store fairlock fence /srv/report.gate $FAIRLOCK_FENCE ./publish'")]
+pub struct Args {
+    /// The gate file
+    file: PathBuf,
+
+    /// The writer's fence, from FAIRLOCK_FENCE
+    fence: u64,
+
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+pub fn main(Args { file, fence, command }: &Args) -> Result<u8, Failure> {
+    let admission = fairlock::blocking::FenceGate::new(file).admit(*fence)?;
+    // Unlike ours, this descriptor survives exec. The command may close it, so we keep ours too.
+    let _inherited =
+        rustix::io::dup(admission.as_fd()).map_err(|error| Failure::io("pass the gate on", error))?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build();
+    runtime.map_err(|error| Failure::io("start", error))?.block_on(run(command))
+}
+
+async fn run(command: &[OsString]) -> Result<u8, Failure> {
+    let spawned = tokio::process::Command::new(&command[0]).args(&command[1..]).spawn();
+    let mut child = spawned.map_err(|error| Failure::cannot_run(&command[0], &error))?;
+    // Caught only now, so that the command inherits the signals that our caller ignores.
+    let catch = |kind| signal(kind).map_err(|error| Failure::io("catch signals", error));
+    let (mut term, mut hangup) = (catch(SignalKind::terminate())?, catch(SignalKind::hangup())?);
+    loop {
+        let forwarded = tokio::select! {
+            status = child.wait() => {
+                return status.map(exit::code_of).map_err(|error| Failure::io("wait for the command", error));
+            }
+            _ = term.recv() => Signal::TERM,
+            _ = hangup.recv() => Signal::HUP,
+        };
+        if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
+            let _ = kill_process(pid, forwarded);
+        }
+    }
+}
