@@ -84,8 +84,9 @@ impl fmt::Display for Name {
     }
 }
 
+/// Quoted, for messages. A name has nothing to escape, and `str`'s form would mangle combining marks.
 impl fmt::Debug for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        write!(f, "\"{self}\"")
     }
 }

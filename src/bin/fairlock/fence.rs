@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
+use futures_util::future::OptionFuture;
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix;
 
 use crate::exit::{self, Failure};
 
@@ -40,21 +41,31 @@ pub fn main(Args { file, fence, command }: &Args) -> Result<u8, Failure> {
 }
 
 async fn run(command: &[OsString]) -> Result<u8, Failure> {
+    let (mut term, mut hangup) = (catch(Signal::TERM)?, catch(Signal::HUP)?);
     let spawned = tokio::process::Command::new(&command[0]).args(&command[1..]).spawn();
     let mut child = spawned.map_err(|error| Failure::cannot_run(&command[0], &error))?;
-    // Caught only now, so that the command inherits the signals that our caller ignores.
-    let catch = |kind| signal(kind).map_err(|error| Failure::io("catch signals", error));
-    let (mut term, mut hangup) = (catch(SignalKind::terminate())?, catch(SignalKind::hangup())?);
     loop {
         let forwarded = tokio::select! {
             status = child.wait() => {
                 return status.map(exit::code_of).map_err(|error| Failure::io("wait for the command", error));
             }
-            _ = term.recv() => Signal::TERM,
-            _ = hangup.recv() => Signal::HUP,
+            Some(_) = OptionFuture::from(term.as_mut().map(|term| term.recv())) => Signal::TERM,
+            Some(_) = OptionFuture::from(hangup.as_mut().map(|hangup| hangup.recv())) => Signal::HUP,
         };
         if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
             let _ = kill_process(pid, forwarded);
         }
     }
+}
+
+/// A signal that our caller ignores, as under `nohup`, is left alone so that the command inherits that.
+fn catch(signal: Signal) -> Result<Option<unix::Signal>, Failure> {
+    // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills it in.
+    let ignored = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal.as_raw(), std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    };
+    let caught = (!ignored).then(|| unix::signal(signal.as_raw().into()));
+    caught.transpose().map_err(|error| Failure::io("catch signals", error))
 }
