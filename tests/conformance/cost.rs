@@ -1,0 +1,232 @@
+//! What a grant costs does not grow with the queue, and what has ended costs nothing.
+//!
+//! Everything here is a count or CPU time, so a loaded machine does not change it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::task::{Context, Wake, Waker};
+use std::time::Duration;
+
+use fairlock::{Acquire, Client, ErrorKind, Ticket};
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::rig::{Backend, Helper, Rig, Role, builder, eventually, hear, ok, pause, say};
+
+cases! { everywhere:
+    a_release_wakes_one_of_a_thousand_on_one_client,
+    a_release_wakes_one_of_a_thousand_on_many_clients,
+    idle_waiters_burn_no_cpu_and_need_no_threads,
+    timed_out_requests_leave_no_watch_descriptor_or_memory,
+}
+
+cases! { on_services:
+    a_mutex_grant_takes_the_same_packets_with_8_and_64_waiting,
+    a_slot_grant_takes_the_same_packets_with_8_and_64_waiting,
+}
+
+/// The messages that the server has received and sent, by its own count.
+fn packets(rig: &Rig) -> f64 {
+    let names = match rig.backend {
+        Backend::ZooKeeper => ["zk_packets_received", "zk_packets_sent"],
+        Backend::Etcd => ["grpc_server_msg_received_total", "grpc_server_msg_sent_total"],
+        Backend::Memory | Backend::Local => return 0.0,
+    };
+    names.map(|name| rig.cluster().member(0).metric(name)).iter().sum()
+}
+
+/// The count once work in the background has died down.
+async fn settled_packets(rig: &Rig) -> f64 {
+    let mut last = f64::MIN;
+    eventually("the server to go quiet", async || {
+        pause().await;
+        let now = packets(rig);
+        now - std::mem::replace(&mut last, now) < 20.0
+    })
+    .await;
+    last
+}
+
+fn watches(rig: &Rig) -> f64 {
+    match rig.backend {
+        Backend::ZooKeeper => rig.cluster().member(0).metric("zk_watch_count"),
+        Backend::Etcd => rig.cluster().member(0).metric("etcd_debugging_mvcc_watcher_total"),
+        Backend::Memory | Backend::Local => 0.0,
+    }
+}
+
+#[derive(Default)]
+struct WakeCount(AtomicUsize);
+
+impl Wake for WakeCount {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, SeqCst);
+    }
+}
+
+async fn a_release_wakes_one_of_a_thousand_on_one_client(rig: &Rig) {
+    a_release_wakes_one_of_a_thousand(rig, 1).await;
+}
+
+async fn a_release_wakes_one_of_a_thousand_on_many_clients(rig: &Rig) {
+    a_release_wakes_one_of_a_thousand(rig, 100).await;
+}
+
+async fn a_release_wakes_one_of_a_thousand(rig: &Rig, clients: usize) {
+    rig.own_server();
+    let mutexes = Vec::from_iter((0..clients).map(|_| rig.mutex("job")));
+    let mut holder = ok(rig.mutex("job").lock()).await;
+    let mut tickets = Vec::new();
+    for _ in 0..10 {
+        tickets.extend(join_all(mutexes.iter().cycle().take(100).map(|mutex| ok(mutex.enqueue()))).await);
+    }
+    tickets.sort_by_key(Ticket::sequence);
+    let before = settled_packets(rig).await;
+
+    let mut rest = tickets.split_off(20);
+    let woken = Arc::new(WakeCount::default());
+    let waker = Waker::from(woken.clone());
+    assert!(rest.iter_mut().all(|ticket| ticket.poll_unpin(&mut Context::from_waker(&waker)).is_pending()));
+    for ticket in tickets {
+        ok(holder.release()).await;
+        holder = ok(ticket).await;
+    }
+    let per_grant = (settled_packets(rig).await - before) / 20.0;
+    println!("{per_grant} packets per grant");
+    assert!(per_grant < 40.0, "{per_grant} packets per grant");
+    assert_eq!(woken.0.load(SeqCst), 0, "waiters woke before their turn");
+
+    drop(holder);
+    for ticket in rest {
+        drop(ok(ticket).await);
+    }
+}
+
+async fn a_mutex_grant_takes_the_same_packets_with_8_and_64_waiting(rig: &Rig) {
+    compare_depths(rig, 1, |client| client.mutex("job").unwrap().lock()).await;
+}
+
+async fn a_slot_grant_takes_the_same_packets_with_8_and_64_waiting(rig: &Rig) {
+    compare_depths(rig, 3, |client| client.semaphore("job", 3).unwrap().acquire()).await;
+}
+
+/// Each contender has a session, and joins the queue again as soon as it has released.
+async fn compare_depths(rig: &Rig, holders: usize, request: fn(&Client) -> Acquire) {
+    const GRANTS: u32 = 64;
+    rig.own_server();
+    let (mut holding, mut waiting) = (VecDeque::new(), VecDeque::new());
+    for client in (0..holders).map(|_| rig.client()) {
+        holding.push_back((ok(request(&client)).await, client));
+    }
+    let mut per_grant = Vec::new();
+    for depth in [8, 64] {
+        for client in (waiting.len()..depth).map(|_| rig.client()) {
+            waiting.push_back((ok(request(&client).enqueue()).await, client));
+        }
+        let before = settled_packets(rig).await;
+        for _ in 0..GRANTS {
+            let ((guard, leaver), (ticket, next)) =
+                (holding.pop_front().unwrap(), waiting.pop_front().unwrap());
+            ok(guard.release()).await;
+            holding.push_back((ok(ticket).await, next));
+            waiting.push_back((ok(request(&leaver).enqueue()).await, leaver));
+        }
+        per_grant.push((settled_packets(rig).await - before) / f64::from(GRANTS));
+    }
+    println!("{per_grant:?} packets per grant");
+    // Heartbeats are in the count too.
+    assert!(per_grant[0] >= 4.0 && per_grant[1] <= per_grant[0] * 1.25, "{per_grant:?} packets per grant");
+}
+
+async fn idle_waiters_burn_no_cpu_and_need_no_threads(rig: &Rig) {
+    let report = Helper::start(rig, Role::Idler).hear().await;
+    let (cpu_ms, threads) = report.split_once(' ').unwrap();
+    assert!(cpu_ms.parse::<u32>().unwrap() < 50, "{cpu_ms} ms of CPU in an idle second");
+    assert!(threads.parse::<u32>().unwrap() < 12, "{threads} threads for 50 clients");
+}
+
+/// Queues 200 tickets on 50 clients, and says the CPU time of its quietest second and its thread count.
+pub fn idler(url: &str) {
+    let clients =
+        Vec::from_iter((0..50).map(|_| fairlock::blocking::Client::from(builder(url).build().unwrap())));
+    let enqueue = |client: &fairlock::blocking::Client| client.mutex("job").unwrap().enqueue().unwrap();
+    let _tickets = Vec::from_iter(clients.iter().cycle().take(200).map(enqueue));
+    let cpu = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
+    let seconds = [(); 2].map(|()| {
+        let before = cpu();
+        std::thread::sleep(Duration::from_secs(1));
+        (cpu() - before).as_millis()
+    });
+    let threads = entries("/proc/self/task");
+    clients.iter().rev().for_each(|client| client.close().unwrap());
+    say(format!("{} {threads}", seconds[0].min(seconds[1])));
+}
+
+async fn timed_out_requests_leave_no_watch_descriptor_or_memory(rig: &Rig) {
+    rig.own_server();
+    let mut helper = Helper::start(rig, Role::Impatient);
+    assert_eq!(helper.hear().await, "connected");
+    let baseline = watches(rig);
+    helper.say("go");
+    let mut progress = helper.hear().await;
+    while progress == "working" {
+        progress = helper.hear().await;
+    }
+    assert_eq!(progress, "back at the baseline");
+    eventually("the server's watches to go", async || watches(rig) <= baseline).await;
+}
+
+/// Lets 10,000 requests time out, many just as the ticket ahead goes, and checks this process for leaks.
+pub fn impatient(url: &str) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async {
+        let clients = Vec::from_iter((0..5).map(|_| builder(url).build().unwrap()));
+        for client in &clients {
+            ok(ok(client.mutex("job").unwrap().lock()).await.release()).await;
+        }
+        pause().await;
+        say("connected");
+        hear();
+
+        // The first thousand bring buffers and tables to their working size.
+        time_out_a_thousand(&clients).await;
+        let (descriptors, bytes) = (entries("/proc/self/fd"), heap_bytes());
+        for _ in 0..9 {
+            say("working");
+            time_out_a_thousand(&clients).await;
+        }
+        eventually("descriptors to close", async || entries("/proc/self/fd") <= descriptors).await;
+        let grown = heap_bytes().saturating_sub(bytes);
+        assert!(grown < 9_000 * 48, "the heap grew by {grown} bytes");
+        say("back at the baseline");
+        hear();
+    });
+}
+
+async fn time_out_a_thousand(clients: &[Client]) {
+    let tasks = (0..20).map(async |task| {
+        let name = format!("job{}", task % 4);
+        let mutex = clients[task % clients.len()].mutex(&name).unwrap();
+        for _ in 0..50 {
+            let outcome = mutex.lock().timeout(Duration::from_micros(fastrand::u64(1..10_000))).await;
+            assert!(matches!(outcome.unwrap_err().kind(), ErrorKind::Busy | ErrorKind::Unreachable));
+        }
+    });
+    let holder = ok(clients[0].lock_all((0..4).map(|lock| format!("job{lock}")))).await;
+    join_all(tasks).await;
+    ok(holder.release()).await;
+    eventually("the queues to empty", async || ok(clients[0].names()).await.is_empty()).await;
+    pause().await;
+}
+
+fn entries(directory: &str) -> usize {
+    std::fs::read_dir(directory).unwrap().count()
+}
+
+fn heap_bytes() -> usize {
+    // SAFETY: the call takes no arguments, and only reads the allocator's totals.
+    let heap = unsafe { libc::mallinfo2() };
+    heap.uordblks + heap.hblkhd
+}

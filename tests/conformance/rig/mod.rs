@@ -1,0 +1,170 @@
+//! What a case runs on: an address of its own, and clients that live until it has been checked.
+
+mod expect;
+mod helper;
+mod outside;
+
+use std::sync::{Arc, Mutex, Once, OnceLock};
+use std::time::Duration;
+
+use fairlock::{Client, ClientBuilder};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tempfile::TempDir;
+
+pub use self::expect::{Section, eventually, fails, ok, pause, soon, waits};
+pub use self::helper::{Helper, Role, hear, say};
+use crate::support::{self, Cluster, Member, Proxy, Service};
+
+/// For a client whose session a case lets expire.
+pub const SHORT_TTL: Duration = Duration::from_secs(4);
+/// For every other client: no case waits this long, so expiry cannot tidy up after a fault.
+const LONG_TTL: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Memory,
+    Local,
+    #[cfg_attr(not(feature = "zookeeper"), allow(dead_code))]
+    ZooKeeper,
+    #[cfg_attr(not(feature = "etcd"), allow(dead_code))]
+    Etcd,
+}
+
+pub struct Rig {
+    pub backend: Backend,
+    test: &'static str,
+    root: String,
+    directory: TempDir,
+    clients: Mutex<Vec<Client>>,
+    proxies: Mutex<Vec<Arc<Proxy>>>,
+    observer: OnceLock<Client>,
+    own_server: OnceLock<Cluster>,
+}
+
+pub fn run(backend: Backend, test: &'static str, case: impl AsyncFn(&Rig)) {
+    prepare_process();
+    helper::play_role_if_asked();
+    let (clients, proxies, observer, own_server) = Default::default();
+    let (root, directory) = (support::unique_root(), support::scratch_dir());
+    let rig = Rig { backend, test, root, directory, clients, proxies, observer, own_server };
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    runtime.unwrap().block_on(async {
+        tokio::time::timeout(3 * support::LIMIT, case(&rig)).await.expect("the case hangs");
+        rig.proxies.lock().unwrap().iter().for_each(|proxy| {
+            proxy.disarm();
+            proxy.heal();
+        });
+        eventually("no ticket to be left", async || ok(rig.observer().names()).await.is_empty()).await;
+        for client in rig.clients.lock().unwrap().drain(..).collect::<Vec<_>>() {
+            let _ = client.close().await;
+        }
+    });
+}
+
+/// The settings of the suite's clients. They connect on first use.
+pub fn builder(url: &str) -> ClientBuilder {
+    Client::builder(url).ttl(LONG_TTL).connect_timeout(support::LIMIT / 2)
+}
+
+impl Rig {
+    pub fn service(&self) -> Option<Service> {
+        match self.backend {
+            Backend::Memory | Backend::Local => None,
+            Backend::ZooKeeper => Some(Service::ZooKeeper),
+            Backend::Etcd => Some(Service::Etcd),
+        }
+    }
+
+    /// Gives the case a server to harm or to measure, if its back end has one. Call it first.
+    pub fn own_server(&self) -> Option<&Member> {
+        Some(self.use_server(Cluster::builder(self.service()?)))
+    }
+
+    /// Like [`own_server`](Self::own_server), with other settings.
+    pub fn use_server(&self, settings: support::Builder) -> &Member {
+        self.own_server.get_or_init(|| settings.start()).member(0)
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        self.own_server.get().unwrap_or_else(|| Cluster::shared(self.service().expect("a service")))
+    }
+
+    pub fn url(&self) -> String {
+        match self.backend {
+            Backend::Memory => format!("mem:/{}", self.root),
+            Backend::Local => self.directory.path().display().to_string(),
+            Backend::ZooKeeper | Backend::Etcd => self.cluster().url(&self.root),
+        }
+    }
+
+    /// A new client, and so a new session.
+    pub fn client(&self) -> Client {
+        self.keep(builder(&self.url()))
+    }
+
+    /// A mutex on a new client.
+    pub fn mutex(&self, name: &str) -> fairlock::Mutex {
+        self.client().mutex(name).unwrap()
+    }
+
+    /// A proxy to the server, and the settings of a client that goes through it.
+    pub fn proxy(&self) -> (Arc<Proxy>, ClientBuilder) {
+        let proxy = Arc::new(self.cluster().member(0).proxy());
+        self.proxies.lock().unwrap().push(proxy.clone());
+        let builder = builder(&proxy.url(&self.root));
+        (proxy, builder)
+    }
+
+    /// Makes the client, and keeps it alive to the end.
+    pub fn keep(&self, builder: ClientBuilder) -> Client {
+        let client = builder.build().unwrap();
+        self.clients.lock().unwrap().push(client.clone());
+        client
+    }
+
+    /// A client that takes no tickets and meets no network fault.
+    pub fn observer(&self) -> &Client {
+        self.observer.get_or_init(|| self.client())
+    }
+
+    /// The ids of a lock's tickets, in order.
+    pub async fn ids(&self, name: &str) -> Vec<String> {
+        ok(self.observer().queue(name)).await.iter().map(|ticket| ticket.id().to_owned()).collect()
+    }
+
+    /// Waits until a lock has exactly `length` tickets.
+    #[track_caller]
+    pub fn queue_reaches(&self, name: &str, length: usize) -> impl Future<Output = ()> {
+        eventually("the queue to reach its length", async move || self.ids(name).await.len() == length)
+    }
+}
+
+/// Everything that the library has warned of in this process.
+pub fn warnings() -> String {
+    String::from_utf8_lossy(&WARNINGS.lock().unwrap()).into_owned()
+}
+
+static WARNINGS: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+
+struct WarningWriter;
+
+impl std::io::Write for WarningWriter {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        WARNINGS.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+fn prepare_process() {
+    static PREPARED: Once = Once::new();
+    PREPARED.call_once(|| {
+        tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(|| WarningWriter).init();
+        // A local ticket takes descriptors, and some cases queue a thousand.
+        let mut limit = getrlimit(Resource::Nofile);
+        limit.current = limit.maximum;
+        let _ = setrlimit(Resource::Nofile, limit);
+    });
+}

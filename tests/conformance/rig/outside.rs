@@ -1,0 +1,75 @@
+//! The store as another client sees and changes it, with no fairlock in between where that can be done.
+
+use std::path::Path;
+
+use super::{Backend, Rig, ok};
+
+impl Rig {
+    /// Deletes the ticket at `position` in a lock's queue.
+    pub async fn delete_ticket(&self, name: &str, position: usize) {
+        let id = self.ids(name).await.swap_remove(position);
+        match self.backend {
+            #[cfg(feature = "zookeeper")]
+            Backend::ZooKeeper => {
+                self.zookeeper().await.delete(&format!("{}/{name}/{id}", self.root), None).await.unwrap();
+            }
+            Backend::Etcd => {
+                assert_eq!(self.cluster().etcdctl(&["del", &self.etcd_key(name, position)]).trim(), "1");
+            }
+            _ => assert_eq!(ok(self.observer().force_revoke(name, Some(&id))).await.len(), 1),
+        }
+    }
+
+    /// Replaces the data of the ticket at `position`, on a service.
+    pub async fn overwrite_ticket(&self, name: &str, position: usize, data: &str) {
+        #[cfg(feature = "zookeeper")]
+        if self.backend == Backend::ZooKeeper {
+            let path = format!("{}/{name}/{}", self.root, self.ids(name).await[position]);
+            self.zookeeper().await.set_data(&path, data.as_bytes(), None).await.unwrap();
+            return;
+        }
+        self.cluster().etcdctl(&["put", "--ignore-lease", &self.etcd_key(name, position), data]);
+    }
+
+    /// Removes the node of a lock that has no tickets. Only ZooKeeper keeps one.
+    pub async fn remove_empty_lock(&self, _name: &str) {
+        #[cfg(feature = "zookeeper")]
+        if self.backend == Backend::ZooKeeper {
+            let removed = self.zookeeper().await.delete(&format!("{}/{_name}", self.root), None).await;
+            assert!(matches!(removed, Ok(()) | Err(zookeeper_client::Error::NoNode)), "{removed:?}");
+        }
+    }
+
+    /// How many files, nodes or keys are under the address. Memory cannot be looked into.
+    pub async fn stored_items(&self) -> usize {
+        match self.backend {
+            Backend::Local => count_files(self.directory.path()),
+            #[cfg(feature = "zookeeper")]
+            Backend::ZooKeeper => match self.zookeeper().await.count_descendants_number(&self.root).await {
+                Err(zookeeper_client::Error::NoNode) => 0,
+                count => count.unwrap(),
+            },
+            _ => self.etcd_keys(&self.root).len(),
+        }
+    }
+
+    #[cfg(feature = "zookeeper")]
+    async fn zookeeper(&self) -> zookeeper_client::Client {
+        let connector = zookeeper_client::Client::connector().with_session_timeout(crate::support::LIMIT);
+        connector.connect(&self.cluster().endpoints()).await.unwrap()
+    }
+
+    fn etcd_key(&self, name: &str, position: usize) -> String {
+        self.etcd_keys(&format!("{}/{name}/", self.root)).swap_remove(position)
+    }
+
+    fn etcd_keys(&self, prefix: &str) -> Vec<String> {
+        let keys = self.cluster().etcdctl(&["get", "--prefix", "--keys-only", "--sort-by=CREATE", prefix]);
+        keys.lines().filter(|key| !key.is_empty()).map(String::from).collect()
+    }
+}
+
+fn count_files(directory: &Path) -> usize {
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.map(|entry| 1 + count_files(&entry.path())).sum()
+}
