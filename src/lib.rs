@@ -60,6 +60,8 @@ mod name;
 mod queue;
 mod record;
 mod signal;
+#[cfg(test)]
+mod simulation;
 mod sys;
 
 pub use builder::ClientBuilder;

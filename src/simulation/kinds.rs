@@ -1,0 +1,118 @@
+//! The things that a run can contain. The default run must contain every one of them.
+
+use std::collections::BTreeMap;
+
+/// How often each kind occurred, by name.
+pub(super) type Coverage = BTreeMap<&'static str, u64>;
+
+macro_rules! kinds {
+    ($(#[$doc:meta])* $name:ident { $($(#[$kind_doc:meta])* $kind:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(super) enum $name {
+            $($(#[$kind_doc])* $kind,)*
+        }
+
+        impl $name {
+            pub(super) const ALL: &[Self] = &[$(Self::$kind,)*];
+        }
+
+        impl From<$name> for &'static str {
+            fn from(kind: $name) -> Self {
+                match kind {
+                    $($name::$kind => concat!(stringify!($name), "::", stringify!($kind)),)*
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    /// A liberty that the back-end contract allows, taken within one call.
+    Quirk {
+        LateMessage,
+        LostReply,
+        /// The process stops with a reply in its socket.
+        PauseInFlight,
+        SpuriousWake,
+        /// A listing shows a ticket that has just gone.
+        Ghost,
+        /// A listing ends at the session's newest ticket.
+        ShortListing,
+        LateNotice,
+        /// A wake-up comes without the proof that it could have had.
+        ProofWithheld,
+    }
+}
+
+kinds! {
+    /// A blow from outside.
+    Fault {
+        Disconnect,
+        Pause,
+        Crash,
+        /// Everyone is cut off, and then every session gets a new TTL.
+        LeaderChange,
+        ForcedRemoval,
+        SessionKilled,
+        OutsideWrite,
+        ForeignTicket,
+    }
+}
+
+kinds! {
+    Primitive {
+        Mutex,
+        Reentrant,
+        Read,
+        Write,
+        Semaphore,
+        LockAll,
+        Election,
+    }
+}
+
+kinds! {
+    /// An outcome that shows a path of the product to have been taken.
+    Event {
+        TryGranted,
+        TryBusy,
+        TimedOut,
+        Unreachable,
+        LimitRefused,
+        WaiterRevoked,
+        HolderRevoked,
+        WaiterClosed,
+        Cancelled,
+        Enqueued,
+        Reentered,
+        ReadersTogether,
+        SlotsTogether,
+        OwnTtl,
+        SteppedBackUnready,
+        SteppedBackUnclaimed,
+        Rejoined,
+        HeldTooLong,
+        HoldLost,
+        Released,
+        Dropped,
+        ForceRevoked,
+        LeaderObserved,
+        SessionExpired,
+        SessionGivenUp,
+        ExpiredUnderHolder,
+        RenewedAfterLapse,
+        OverlapAfterForce,
+        ListedWithCreate,
+        WokenWithProof,
+        VerifiedByWatch,
+        HandedOverInMemory,
+    }
+}
+
+pub(super) fn all() -> impl Iterator<Item = &'static str> {
+    fn names<T: Copy + Into<&'static str>>(kinds: &[T]) -> Vec<&'static str> {
+        kinds.iter().map(|&kind| kind.into()).collect()
+    }
+    [names(Quirk::ALL), names(Fault::ALL), names(Primitive::ALL), names(Event::ALL)].into_iter().flatten()
+}

@@ -1,0 +1,212 @@
+//! What has really happened in a run, as the service and the applications saw it.
+//!
+//! The checkers judge by these facts alone. Nothing here asks the product's rule.
+
+use std::collections::BTreeMap;
+use std::sync::Weak;
+use std::task::Waker;
+
+use super::hold::Held;
+use super::kinds::Primitive;
+use super::world::Millis;
+use crate::name::Name;
+use crate::queue::ticket::{Entry, Mode};
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub(super) processes: Vec<Health>,
+    /// Whether each client has been closed.
+    pub(super) closed: Vec<bool>,
+    pub(super) sessions: Vec<SessionFacts>,
+    pub(super) requests: Vec<Request>,
+    /// Every ticket ever made, by its number, which the store counts from 1 over all names.
+    pub(super) tickets: Vec<TicketFacts>,
+    /// The guards that applications have now.
+    pub(super) holds: Vec<Hold>,
+    pub(super) highest_fences: BTreeMap<Name, u64>,
+    /// How many tickets have gone. It orders events within one millisecond.
+    pub(super) departures: u64,
+    pub(super) polls: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Health {
+    /// For ever, after a crash.
+    pub(super) paused_until: Millis,
+    pub(super) cut_until: Millis,
+    /// The end of the latest fault of any kind that held up this process or its messages.
+    pub(super) troubled_until: Option<Millis>,
+    pub(super) parked: Vec<Waker>,
+    pub(super) workers: usize,
+    pub(super) tasks: usize,
+    pub(super) watches: usize,
+    /// The leader that its observer reported last.
+    pub(super) leader: Option<u64>,
+}
+
+pub(super) struct SessionFacts {
+    pub(super) process: usize,
+    pub(super) ttl: Millis,
+    pub(super) expires_at: Millis,
+    pub(super) is_over: bool,
+    /// When the latest heartbeat that was answered had been sent.
+    pub(super) confirmed_at: Millis,
+    /// [`Ledger::departures`] as of the latest wake-up that reached the client.
+    pub(super) woken_after: u64,
+}
+
+/// One call of an application for a lock. Its number is its label, which ties its tickets to it.
+#[derive(Clone, Debug)]
+pub(super) struct Request {
+    pub(super) process: usize,
+    pub(super) client: usize,
+    pub(super) primitive: Primitive,
+    pub(super) names: Vec<Name>,
+    pub(super) slots: u32,
+    pub(super) began: Millis,
+    pub(super) timeout: Option<Millis>,
+    pub(super) ttl: Option<Millis>,
+    pub(super) max_hold: Option<Millis>,
+    pub(super) claim_within: Option<Millis>,
+    /// How many times the readiness check says no, and how long it takes.
+    pub(super) unready: Option<(u64, Millis)>,
+}
+
+#[derive(Clone)]
+pub(super) struct TicketFacts {
+    pub(super) name: Name,
+    pub(super) entry: Entry,
+    /// `None` for another client's ticket, and so is the request.
+    pub(super) session: Option<usize>,
+    pub(super) request: Option<usize>,
+    /// The tickets that stood in its queue when it was made.
+    pub(super) found: Vec<u64>,
+    pub(super) has_claimed: bool,
+    pub(super) was_granted: bool,
+    pub(super) was_revoked: bool,
+    /// The earliest end that a `max_hold` has set.
+    pub(super) hold_ends: Option<Millis>,
+    /// Whether its owner has begun to delete it.
+    pub(super) is_released: bool,
+    pub(super) gone: Option<Gone>,
+    /// Whether the back end has told the queue that it is gone.
+    pub(super) is_known_gone: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Gone {
+    pub(super) how: Departure,
+    pub(super) at: Millis,
+    /// [`Ledger::departures`], with this one.
+    pub(super) order: u64,
+    /// Whether its turn had come, or could come by a hand-over that the service has no part in.
+    pub(super) was_due: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Departure {
+    Released {
+        clears: bool,
+    },
+    Closed,
+    Expired,
+    /// Deleted by someone else, or with a session that was ended before its time.
+    Forced,
+}
+
+pub(super) struct Hold {
+    pub(super) ticket: u64,
+    pub(super) request: usize,
+    pub(super) slot: Option<u32>,
+    pub(super) held: Weak<Held>,
+    /// Whether its `lost()` has resolved.
+    pub(super) was_told: bool,
+}
+
+impl Ledger {
+    pub(super) fn ticket(&self, number: u64) -> &TicketFacts {
+        &self.tickets[number as usize - 1]
+    }
+
+    pub(super) fn ticket_mut(&mut self, number: u64) -> &mut TicketFacts {
+        &mut self.tickets[number as usize - 1]
+    }
+
+    pub(super) fn add_ticket(&mut self, name: &Name, entry: &Entry, owner: Option<(usize, usize)>) {
+        let (session, request) = owner.unzip();
+        self.tickets.push(TicketFacts {
+            name: name.clone(),
+            entry: entry.clone(),
+            session,
+            request,
+            found: self.standing(|ticket| ticket.name == *name),
+            has_claimed: false,
+            was_granted: false,
+            was_revoked: false,
+            hold_ends: None,
+            is_released: false,
+            gone: None,
+            is_known_gone: false,
+        });
+    }
+
+    pub(super) fn standing(&self, wanted: impl Fn(&TicketFacts) -> bool) -> Vec<u64> {
+        let standing = self.tickets.iter().filter(|ticket| ticket.gone.is_none() && wanted(ticket));
+        standing.map(|ticket| ticket.entry.sequence).collect()
+    }
+
+    pub(super) fn tickets_of(&self, request: usize) -> impl Iterator<Item = &TicketFacts> {
+        self.tickets.iter().filter(move |ticket| ticket.request == Some(request))
+    }
+
+    /// The earlier tickets that bar this one now.
+    pub(super) fn blockers(&self, number: u64) -> Vec<u64> {
+        let TicketFacts { entry, found, .. } = self.ticket(number);
+        let mut ahead = found.clone();
+        ahead.retain(|&other| self.ticket(other).gone.is_none() && !self.ticket(other).is_released);
+        let is_full = matches!(entry.mode, Mode::Slots(limit) if ahead.len() >= limit as usize);
+        ahead.retain(|&other| {
+            let other = self.ticket(other);
+            let is_first_served = entry.mode == Mode::Shared || other.has_claimed;
+            is_full || !can_share(entry.mode, other.entry.mode) || !is_first_served
+        });
+        ahead
+    }
+}
+
+pub(super) fn can_share(one: Mode, other: Mode) -> bool {
+    one == other && one != Mode::Exclusive
+}
+
+impl Health {
+    pub(super) fn trouble(&mut self, until: Millis) {
+        self.troubled_until = self.troubled_until.max(Some(until));
+    }
+
+    pub(super) fn is_calm_since(&self, moment: Millis) -> bool {
+        self.troubled_until.is_none_or(|until| until < moment)
+    }
+
+    pub(super) fn has_crashed(&self) -> bool {
+        self.paused_until == Millis::MAX
+    }
+}
+
+impl TicketFacts {
+    pub(super) fn was_forced(&self) -> bool {
+        self.gone.is_some_and(|gone| gone.how == Departure::Forced)
+    }
+
+    /// The one exception to exclusion: removed by force, with the news still on its way.
+    pub(super) fn is_excused(&self) -> bool {
+        self.was_forced() && !self.is_known_gone
+    }
+}
+
+impl Hold {
+    /// Asks the guard. That can make it notice a loss, so checkers ask only when it must be lost already.
+    pub(super) fn is_valid(&self) -> bool {
+        let Some(held) = self.held.upgrade() else { return false };
+        held.guards().iter().any(|guard| guard.sequence() == self.ticket && !guard.is_lost())
+    }
+}

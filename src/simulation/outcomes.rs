@@ -1,0 +1,160 @@
+//! The checkers of what callers are told: in time, and only what is true.
+
+use super::kinds::{Event, Primitive};
+use super::ledger::{Ledger, Request, TicketFacts, can_share};
+use super::world::{Millis, World};
+use crate::name::Name;
+use crate::queue::ticket::Mode;
+use crate::{Error, ErrorKind, Guard, Result};
+
+/// The documented time that it may take to tell busy from unreachable.
+const TELLING: Millis = 400;
+/// Ample for any exchange of messages that are on time.
+const PROMPTLY: Millis = 200;
+
+impl World {
+    /// A request has ended. Its task has been awaiting it since `awaited`.
+    pub(super) fn check_outcome(&self, number: usize, awaited: Millis, error: Option<&Error>) {
+        self.check_bounded(number, awaited);
+        let ledger = self.ledger();
+        let request = &ledger.requests[number];
+        let is_try = request.timeout == Some(0);
+        let Some(error) = error else {
+            self.saw(request.primitive);
+            if is_try {
+                self.saw(Event::TryGranted);
+            }
+            return;
+        };
+        self.log(format_args!("r{number} fails: {error:?}"));
+        let any_ticket = |test: &dyn Fn(&TicketFacts) -> bool| ledger.tickets_of(number).any(test);
+        let (is_true, event) = match error.kind() {
+            ErrorKind::Busy => {
+                let is_late = request.timeout.is_some_and(|timeout| self.now() >= request.began + timeout);
+                let held_itself_up = request.unready.is_some()
+                    || request.claim_within.is_some()
+                    || request.primitive == Primitive::Reentrant;
+                let was_blocked = held_itself_up || any_ticket(&|ticket| met_rivals(&ledger, ticket));
+                (is_late && was_blocked, if is_try { Event::TryBusy } else { Event::TimedOut })
+            }
+            ErrorKind::Unreachable => (self.was_troubled(&ledger, request), Event::Unreachable),
+            ErrorKind::Revoked => {
+                (any_ticket(&|ticket| ticket.was_revoked || ticket.was_forced()), Event::WaiterRevoked)
+            }
+            ErrorKind::Conflict => {
+                (any_ticket(&|ticket| met_other_limit(&ledger, ticket)), Event::LimitRefused)
+            }
+            ErrorKind::Closed => (ledger.closed[request.client], Event::WaiterClosed),
+            ErrorKind::Lost => (request.primitive == Primitive::Reentrant, Event::HoldLost),
+            _ => (false, Event::HoldLost),
+        };
+        self.require(is_true, "error kind", format_args!("r{number} had no cause to fail with {error:?}"));
+        self.saw(event);
+    }
+
+    pub(super) fn check_bounded(&self, number: usize, awaited: Millis) {
+        let ledger = self.ledger();
+        let request = &ledger.requests[number];
+        if let Some(timeout) = request.timeout
+            && ledger.processes[request.process].paused_until <= request.began
+        {
+            let due = awaited.max(request.began + timeout) + self.allowance(request);
+            self.require(self.now() <= due, "bounded", format_args!("r{number} was due to end by {due}"));
+        }
+    }
+
+    /// How long past its timeout a request may end.
+    fn allowance(&self, request: &Request) -> Millis {
+        let checking = request.unready.map_or(0, |(_, time)| time);
+        let giving_back = if request.primitive == Primitive::LockAll { TELLING } else { 0 };
+        let answering = match request.timeout {
+            Some(0) => (self.profile.connect_timeout + TELLING) * request.names.len() as Millis,
+            _ => TELLING,
+        };
+        answering + checking + giving_back
+    }
+
+    /// A fault can leave a session dead or its lease short until a heartbeat or two later.
+    fn was_troubled(&self, ledger: &Ledger, request: &Request) -> bool {
+        !ledger.processes[request.process].is_calm_since(request.began.saturating_sub(self.profile.ttl))
+    }
+
+    /// A holder is about to let go.
+    pub(super) fn check_hold(&self, request: usize, guard: &Guard) {
+        let (ledger, number, now) = (self.ledger(), guard.sequence(), self.now());
+        let (request, ticket) = (&ledger.requests[request], ledger.ticket(number));
+        let is_long_past = |moment: Millis| {
+            let since = now.saturating_sub(PROMPTLY);
+            moment < since && ledger.processes[request.process].is_calm_since(since)
+        };
+        let is_overdue = ticket.hold_ends.is_some_and(|end| now >= end);
+        if guard.is_lost() {
+            let has_cause = is_overdue || self.may_be_lost(&ledger, ticket);
+            self.require(has_cause, "no false loss", format_args!("#{number} was lost for no reason"));
+            self.saw(if is_overdue { Event::HeldTooLong } else { Event::HoldLost });
+        } else {
+            self.require(!is_overdue, "max_hold", format_args!("#{number} is valid past its limit"));
+            let is_unaware = ticket.is_known_gone || ticket.gone.is_some_and(|gone| is_long_past(gone.at));
+            self.require(!is_unaware, "told promptly", format_args!("#{number} is valid long after it went"));
+        }
+        let is_stuck = ticket.hold_ends.is_some_and(is_long_past) && !ticket.is_released;
+        self.require(!is_stuck, "max_hold", format_args!("#{number} was kept past its limit"));
+        if guard.is_revoked() {
+            self.require(ticket.was_revoked, "error kind", format_args!("nobody revoked #{number}"));
+            self.saw(Event::HolderRevoked);
+        }
+    }
+
+    fn may_be_lost(&self, ledger: &Ledger, ticket: &TicketFacts) -> bool {
+        let request = &ledger.requests[ticket.request.unwrap()];
+        ticket.was_forced() || ledger.closed[request.client] || self.was_troubled(ledger, request)
+    }
+
+    /// `release()` has returned for these tickets, of which some were lost beforehand or none.
+    pub(super) fn check_released(&self, request: usize, tickets: &[u64], was_lost: bool, result: Result<()>) {
+        self.log(format_args!("r{request} has released {tickets:?}: {result:?}"));
+        let ledger = self.ledger();
+        let mut tickets = tickets.iter().map(|&number| ledger.ticket(number));
+        let may_be_kept = ledger.requests[request].primitive == Primitive::Reentrant;
+        let is_true = match result.as_ref().map_err(Error::kind) {
+            Ok(()) => !was_lost && (may_be_kept || tickets.all(|ticket| ticket.gone.is_some())),
+            Err(ErrorKind::Lost) => was_lost || tickets.any(TicketFacts::was_forced),
+            Err(ErrorKind::Unreachable) => {
+                !was_lost && tickets.any(|ticket| self.may_be_lost(&ledger, ticket))
+            }
+            Err(_) => false,
+        };
+        self.require(is_true, "error kind", format_args!("the release of r{request} said {result:?}"));
+        self.saw(Event::Released);
+    }
+
+    /// A request is about to get a ticket. If it has had one, it must have had cause to give that up.
+    pub(super) fn note_return(&self, number: usize, name: &Name, session: usize) {
+        let ledger = self.ledger();
+        let Some(last) = ledger.tickets_of(number).filter(|ticket| ticket.name == *name).last() else {
+            return;
+        };
+        match &ledger.requests[number] {
+            _ if last.session != Some(session) => self.saw(Event::Rejoined),
+            Request { unready: Some(_), .. } => self.saw(Event::SteppedBackUnready),
+            Request { claim_within: Some(_), .. } => self.saw(Event::SteppedBackUnclaimed),
+            request @ Request { primitive, .. } => {
+                // A deleted ticket is an error, unless the cause may have been its session.
+                let starts_again = *primitive == Primitive::LockAll && self.was_troubled(&ledger, request);
+                self.require(starts_again, "order", format_args!("r{number} lost its place for no reason"));
+            }
+        }
+    }
+}
+
+/// Whether a ticket found anything in its way when it was made.
+fn met_rivals(ledger: &Ledger, ticket: &TicketFacts) -> bool {
+    // A slot ticket also waits for the claims of those ahead, however few they are.
+    let conflicts = |&other: &u64| !can_share(ticket.entry.mode, ledger.ticket(other).entry.mode);
+    ticket.found.iter().any(|other| ticket.entry.mode != Mode::Shared || conflicts(other))
+}
+
+fn met_other_limit(ledger: &Ledger, ticket: &TicketFacts) -> bool {
+    let mut modes = ticket.found.iter().map(|&other| ledger.ticket(other).entry.mode);
+    modes.any(|mode| matches!((mode, ticket.entry.mode), (Mode::Slots(a), Mode::Slots(b)) if a != b))
+}

@@ -1,0 +1,281 @@
+//! The applications: tasks that share a client and use it through the public API alone.
+//!
+//! A task holds one grant at a time and every hold ends, so a task that never finishes is the lock's fault.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::backend::Simulated;
+use super::hold::{Held, hold, or_cancel};
+use super::kinds::{Event, Primitive};
+use super::ledger::Request;
+use super::process::{Counted, Process};
+use super::world::{Millis, World};
+use crate::host::Host;
+use crate::name::Name;
+use crate::queue::data::Owner;
+use crate::queue::sessions::{Sessions, Settings};
+use crate::signal::lock;
+use crate::{Acquire, Client, Error, ErrorKind, ReentrantMutex, Result};
+
+pub(super) struct Application {
+    pub(super) process: Process,
+    /// Replaced when the client is closed.
+    handles: Mutex<Arc<Handles>>,
+}
+
+struct Handles {
+    number: usize,
+    client: Client,
+    /// One owner for all the tasks.
+    reentrant: ReentrantMutex,
+}
+
+impl Handles {
+    fn new(process: &Process) -> Arc<Self> {
+        let (world, mut ledger) = (&process.world, process.world.ledger());
+        let number = ledger.closed.len();
+        ledger.closed.push(false);
+        let settings = Settings {
+            ttl: Duration::from_millis(world.profile.ttl),
+            connect_timeout: Duration::from_millis(world.profile.connect_timeout),
+            owner: Owner { host: "simulation".into(), pid: process.id as u32, user: "user".into() },
+        };
+        let backend = Arc::new(Simulated { process: process.clone() });
+        let client = Client { sessions: Sessions::new(Arc::new(process.clone()), backend, settings) };
+        let reentrant = client.reentrant_mutex(world.profile.names[0].as_str()).unwrap();
+        Arc::new(Self { number, client, reentrant })
+    }
+}
+
+impl Application {
+    pub(super) fn start(world: &Arc<World>) -> Arc<Self> {
+        let process = Process::start(world);
+        let this = Arc::new(Self { handles: Mutex::new(Handles::new(&process)), process });
+        for _ in 0..world.draw(1..=4) {
+            let (application, worker) =
+                (this.clone(), Counted::new(&this.process, |health| &mut health.workers));
+            this.process.spawn(Box::pin(async move {
+                application.work().await;
+                drop(worker);
+            }));
+        }
+        this
+    }
+
+    fn world(&self) -> &World {
+        &self.process.world
+    }
+
+    async fn work(&self) {
+        let world = self.world();
+        for _ in 0..world.draw(1..=4) {
+            world.sleep(world.span(12)).await;
+            let handles = lock(&self.handles).clone();
+            match world.draw(1..=60) {
+                1 => self.close(&handles).await,
+                2..=7 => self.operate(&handles).await,
+                _ => self.contend(&handles).await,
+            }
+        }
+    }
+
+    fn draw_request(&self, handles: &Handles) -> Request {
+        let (world, profile) = (self.world(), &self.world().profile);
+        let primitive = world.pick(&profile.primitives).unwrap();
+        let mut names = profile.names.clone();
+        if primitive != Primitive::Reentrant {
+            names.rotate_left(world.draw(0..=profile.names.len() as u64 - 1) as usize);
+        }
+        names.truncate(if primitive == Primitive::LockAll { world.draw(2..=3) as usize } else { 1 });
+        Request {
+            process: self.process.id,
+            client: handles.number,
+            primitive,
+            names,
+            slots: profile.slots + u32::from(world.one_in(10)),
+            began: world.now(),
+            timeout: world.one_in(3).then(|| if world.one_in(3) { 0 } else { 1 + world.span(3) }),
+            ttl: world.one_in(10).then(|| world.draw(1..=2) * 450),
+            max_hold: world.one_in(10).then(|| 1 + world.span(4)),
+            claim_within: world.one_in(8).then(|| 1 + world.span(10)),
+            unready: world.one_in(10).then(|| (world.draw(0..=2), world.span(10))),
+        }
+    }
+
+    fn record(&self, request: &Request) -> usize {
+        let requests = &mut self.world().ledger().requests;
+        self.world().log(format_args!("p{} begins r{}: {request:?}", self.process.id, requests.len()));
+        requests.push(request.clone());
+        requests.len() - 1
+    }
+
+    async fn contend(&self, handles: &Handles) {
+        let (world, request) = (self.world(), self.draw_request(handles));
+        let (number, mut awaited) = (self.record(&request), request.began);
+        let Some(outcome) = or_cancel(world, self.acquire(handles, number, &request, &mut awaited)).await
+        else {
+            world.log(format_args!("r{number} is cancelled"));
+            return world.saw(Event::Cancelled);
+        };
+        world.check_outcome(number, awaited, outcome.as_ref().err());
+        let Ok(held) = outcome else { return };
+        if request.ttl.is_some() {
+            world.saw(Event::OwnTtl);
+        }
+        let work = async {
+            world.sleep(world.span(10)).await;
+            if request.primitive == Primitive::Reentrant && world.one_in(2) {
+                self.reenter(handles, &request).await;
+            }
+        };
+        hold(world, number, held, work).await;
+    }
+
+    async fn reenter(&self, handles: &Handles, outer: &Request) {
+        let world = self.world();
+        let number =
+            self.record(&Request { began: world.now(), timeout: Some(0), max_hold: None, ..outer.clone() });
+        match handles.reentrant.try_lock().await {
+            Ok(guard) => hold(world, number, Held::One(guard), world.sleep(world.span(20))).await,
+            Err(error) => {
+                let is_lost = error.kind() == ErrorKind::Lost;
+                world.require(is_lost, "re-entry", format_args!("r{number} was refused: {error:?}"));
+            }
+        }
+    }
+
+    async fn acquire(
+        &self,
+        handles: &Handles,
+        number: usize,
+        request: &Request,
+        awaited: &mut Millis,
+    ) -> Result<Held> {
+        let (world, client, name) = (self.world(), &handles.client, request.names[0].as_str());
+        let acquire = match request.primitive {
+            Primitive::Mutex => client.mutex(name)?.lock(),
+            Primitive::Reentrant => handles.reentrant.lock(),
+            Primitive::Read => client.rwlock(name)?.read(),
+            Primitive::Write => client.rwlock(name)?.write(),
+            Primitive::Semaphore => client.semaphore(name, request.slots)?.acquire(),
+            Primitive::LockAll => {
+                let all = client.lock_all(request.names.iter().map(Name::as_str));
+                return with_options(all, number, request).await.map(Held::All);
+            }
+            Primitive::Election => {
+                return with_options(client.election(name)?.campaign(""), number, request)
+                    .await
+                    .map(Held::Leader);
+            }
+        };
+        let acquire = with_options(acquire, number, request);
+        if request.claim_within.is_none() && !world.one_in(6) {
+            return acquire.await.map(Held::One);
+        }
+        let ticket = acquire.enqueue().await?;
+        world.saw(Event::Enqueued);
+        world.check_bounded(number, request.began);
+        world.sleep(world.span(6)).await;
+        if world.one_in(4) {
+            // It fails when the ticket does, and awaiting the ticket says why.
+            drop(ticket.position().await);
+        }
+        *awaited = world.now();
+        ticket.await.map(Held::One)
+    }
+
+    async fn operate(&self, handles: &Handles) {
+        let (world, client, began) = (self.world(), &handles.client, self.world().now());
+        let name = world.pick(&world.profile.names).unwrap();
+        let ticket = world.pick(&world.store.queue(&name)).filter(|_| world.one_in(2));
+        let id = ticket.as_ref().map(|ticket| &*ticket.entry.id);
+        let result = match world.draw(1..=5) {
+            1 => client.names().await.map(drop),
+            2 => client.force_revoke(name.as_str(), id).await.map(drop),
+            _ => client.revoke(name.as_str(), id).await.map(drop),
+        };
+        result.unwrap_or_else(|error| self.check_error(handles, began, &error));
+    }
+
+    async fn close(&self, handles: &Handles) {
+        let (world, began) = (self.world(), self.world().now());
+        world.log(format_args!("p{} closes its client", self.process.id));
+        *lock(&self.handles) = Handles::new(&self.process);
+        world.ledger().closed[handles.number] = true;
+        handles.client.close().await.unwrap_or_else(|error| self.check_error(handles, began, &error));
+    }
+
+    fn check_error(&self, handles: &Handles, began: Millis, error: &Error) {
+        let is_true = match error.kind() {
+            ErrorKind::Closed => self.world().ledger().closed[handles.number],
+            ErrorKind::Unreachable => !self.process.health(|health| health.is_calm_since(began)),
+            _ => false,
+        };
+        self.world().require(
+            is_true,
+            "error kind",
+            format_args!("p{} had no cause for {error:?}", self.process.id),
+        );
+    }
+
+    /// Follows the front of the first queue, which only moves on, until the client is closed.
+    pub(super) async fn observe(self: Arc<Self>) {
+        let (world, handles) = (self.world(), lock(&self.handles).clone());
+        let mut observer = handles.client.election(world.profile.names[0].as_str()).unwrap().observe();
+        let (mut last, mut newest, mut began) = (None, 0, world.now());
+        while let Some(change) = observer.next().await {
+            let change = change.inspect_err(|error| self.check_error(&handles, began, error));
+            let report = change.ok().map(|leader| leader.map(|leader| leader.sequence()));
+            world.log(format_args!("p{} observes {report:?}", self.process.id));
+            world.require(
+                report.is_none() || report != last,
+                "observer",
+                format_args!("{report:?} came twice"),
+            );
+            if let Some(Some(leader)) = report {
+                let ledger = world.ledger();
+                let has_led =
+                    ledger.ticket(leader).found.iter().all(|&ahead| ledger.ticket(ahead).gone.is_some());
+                world.require(
+                    has_led && leader >= newest,
+                    "observer",
+                    format_args!("#{leader} does not lead"),
+                );
+                world.saw(Event::LeaderObserved);
+                newest = leader;
+            }
+            self.process.health(|health| health.leader = report.flatten());
+            (last, began) = (report, world.now());
+        }
+    }
+}
+
+fn with_options<T>(acquire: Acquire<T>, number: usize, request: &Request) -> Acquire<T> {
+    type Setter<T> = fn(Acquire<T>, Duration) -> Acquire<T>;
+    let options: [(_, Setter<T>); 4] = [
+        (request.timeout, Acquire::timeout),
+        (request.ttl, Acquire::ttl),
+        (request.max_hold, Acquire::max_hold),
+        (request.claim_within, Acquire::claim_within),
+    ];
+    let mut acquire = acquire.label(number.to_string());
+    for (time, set) in options {
+        if let Some(time) = time {
+            acquire = set(acquire, Duration::from_millis(time));
+        }
+    }
+    let Some((refusals, time)) = request.unready else { return acquire };
+    let mut checks = 0;
+    acquire.ready_when(move || {
+        checks += 1;
+        let is_ready = checks > refusals;
+        async move {
+            // Only the first checks are slow, or one that outlasts `claim_within` would never be served.
+            if checks <= refusals + 1 {
+                tokio::time::sleep(Duration::from_millis(time)).await;
+            }
+            is_ready
+        }
+    })
+}
