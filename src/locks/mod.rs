@@ -5,6 +5,7 @@ mod election;
 mod guard;
 mod guards;
 mod mutex;
+mod owner;
 mod plan;
 mod reentrant;
 mod rwlock;

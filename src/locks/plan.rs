@@ -3,13 +3,12 @@
 //! Several locks are always taken in the order of their names, so no two callers can wait for each other.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
-use tokio::sync::OwnedMutexGuard;
 
-use super::guard::Hold;
+use super::owner::{Entrance, Owner, Turn};
 use super::{Guard, Guards, Ticket};
 use crate::client::check_ttl;
 use crate::error::{Error, ErrorKind, Result};
@@ -28,8 +27,7 @@ type Check = Box<dyn FnMut() -> BoxFuture<'static, bool> + Send>;
 pub(crate) struct Target {
     pub(crate) name: Name,
     pub(crate) mode: Mode,
-    /// A reentrant handle's hold. It is locked while the handle waits, so one handle makes one ticket.
-    pub(crate) owner: Option<Arc<tokio::sync::Mutex<Weak<Hold>>>>,
+    pub(crate) owner: Option<Arc<Owner>>,
 }
 
 impl Target {
@@ -69,7 +67,14 @@ struct Terms {
 
 enum Started {
     Reentered(Guard),
-    Queued(Stake, Option<OwnedMutexGuard<Weak<Hold>>>),
+    Queued(Stake, Option<Turn>),
+}
+
+/// Why the locks taken so far must be given back.
+enum Setback {
+    Unready,
+    Expired,
+    Failed(Error),
 }
 
 impl Plan {
@@ -147,12 +152,11 @@ impl Terms {
     async fn start(&self, Target { name, mode, owner }: &Target) -> Result<Started> {
         let mut turn = None;
         if let Some(owner) = owner {
-            let waited = self.sessions.host.within(self.deadline, owner.clone().lock_owned()).await;
-            let owner = waited.ok_or_else(|| life::busy(name, self.is_try))?;
-            if let Some(hold) = owner.upgrade() {
-                return Guard::reenter(hold).map(Started::Reentered);
+            match self.sessions.host.within(self.deadline, owner.enter()).await {
+                Some(Entrance::Again(hold)) => return Guard::reenter(hold).map(Started::Reentered),
+                Some(Entrance::First(first)) => turn = Some(first),
+                None => return Err(life::busy(name, self.is_try)),
             }
-            turn = Some(owner);
         }
         let &Self { ttl, deadline, is_try, claim_within, .. } = self;
         let request = Request {
@@ -168,9 +172,9 @@ impl Terms {
     }
 
     async fn claim(&self, started: Started, ready: &mut Option<Check>) -> Result<Guard> {
-        let (stake, owner) = match started {
+        let (stake, turn) = match started {
             Started::Reentered(guard) => return guard.place().check_hold().map(|_| guard),
-            Started::Queued(stake, owner) => (stake, owner),
+            Started::Queued(stake, turn) => (stake, turn),
         };
         loop {
             let offer = stake.0.offered().await?;
@@ -178,7 +182,7 @@ impl Terms {
                 stake.0.decline(offer);
             } else if let Some(grant) = stake.0.claim(offer) {
                 let guard = Guard::new(stake, grant);
-                owner.into_iter().for_each(|mut owner| *owner = guard.downgrade());
+                turn.into_iter().for_each(|turn| turn.share(&guard));
                 return Ok(guard);
             }
         }
@@ -193,46 +197,60 @@ impl Terms {
     }
 
     async fn take_all(&self, targets: &[Target], ready: &mut Option<Check>) -> Result<Vec<Guard>> {
-        let host = &self.sessions.host;
-        for round in 0.. {
+        let (host, mut rounds) = (&self.sessions.host, 0);
+        loop {
             let mut held = Guards::new(Vec::new());
-            let taken = self.take_each(targets, &mut held).await;
-            if matches!(taken, Ok(true)) && self.is_ready(ready).await && !held.is_lost() {
+            let Err(setback) = self.take_each(targets, &mut held, ready).await else {
                 return Ok(held.into_iter().collect());
-            }
+            };
             host.within(Some(host.now() + SETTLE), join_all(held.into_iter().map(Guard::release))).await;
-            let was_unready = taken?;
-            let (pause, left) = (life::back_off(round), self.deadline.map(|deadline| deadline - host.now()));
+            let too_late = match setback {
+                Setback::Failed(error) => return Err(error),
+                Setback::Unready => life::unready(&targets[0].name),
+                Setback::Expired => self.sessions.backend.stalled(),
+            };
+            let left = self.deadline.map(|deadline| deadline - host.now());
+            let pause = life::back_off(rounds);
             host.sleep(left.map_or(pause, |left| left.min(pause))).await?;
             if left.is_some_and(|left| left <= pause) {
-                return Err(if was_unready {
-                    life::unready(&targets[0].name)
-                } else {
-                    self.sessions.backend.stalled()
-                });
+                return Err(too_late);
             }
+            rounds += 1;
         }
-        Err(life::unready(&targets[0].name))
     }
 
-    /// Returns false if a lock already taken is lost meanwhile, and all must be taken again.
-    async fn take_each(&self, targets: &[Target], held: &mut Guards) -> Result<bool> {
+    async fn take_each(
+        &self,
+        targets: &[Target],
+        held: &mut Guards,
+        ready: &mut Option<Check>,
+    ) -> Result<(), Setback> {
         for target in targets {
             let guard = tokio::select! {
                 biased;
-                why = held.lost() => {
-                    tracing::warn!("while waiting for {:?}, {why}; starting again", target.name);
-                    return Ok(false);
-                }
+                _ = held.lost() => break,
                 () = held.revoked() => {
                     let message = format!("the request was revoked while it waited for {:?}", target.name);
-                    return Err(Error::new(ErrorKind::Revoked, message));
+                    return Err(Setback::Failed(Error::new(ErrorKind::Revoked, message)));
                 }
-                guard = async { self.claim(self.start(target).await?, &mut None).await } => guard?,
+                guard = async { self.claim(self.start(target).await?, &mut None).await } => guard,
             };
-            held.push(guard);
+            held.push(guard.map_err(Setback::Failed)?);
         }
-        Ok(true)
+        let is_ready = !held.is_lost() && self.is_ready(ready).await;
+        let Some(lost) = held.iter().find(|guard| guard.is_lost()) else {
+            return if is_ready { Ok(()) } else { Err(Setback::Unready) };
+        };
+        // The caller has been given nothing yet, so it is told what any other waiter would be.
+        self.sessions.check_open().map_err(Setback::Failed)?;
+        if lost.place().has_lease() {
+            return Err(Setback::Failed(life::removed(&lost.place().name)));
+        }
+        tracing::warn!(
+            "the lease on {:?} ran out while waiting for other locks; starting again",
+            lost.name()
+        );
+        Err(Setback::Expired)
     }
 
     fn limit(&self, guard: &Guard) {

@@ -5,6 +5,7 @@
 //! also checked to stand.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::life::{End, Request};
@@ -27,6 +28,8 @@ pub(super) struct Waiter<'a> {
     pub(super) request: &'a Request,
     pub(super) own: &'a dyn OwnTicket,
     pub(super) line: &'a Line,
+    /// Set once another ticket is seen to be in the way.
+    pub(super) held_up: &'a AtomicBool,
 }
 
 impl Waiter<'_> {
@@ -52,6 +55,7 @@ impl Waiter<'_> {
                 Verdict::Mismatch(other) => self.refuse_if_standing(other).await?,
                 Verdict::Wait(tickets, until) => {
                     tracing::debug!("waiting for {name:?} with {} ahead", ahead.len());
+                    self.held_up.store(true, Ordering::Relaxed);
                     pace.keep(tickets, self.sessions.host.now()).await;
                     let wake = self.wait(tickets, until, self.deadline(ahead)).await?;
                     if wake == Wake::Cleared && !matches!(mode, Mode::Slots(_)) {
@@ -84,9 +88,9 @@ impl Waiter<'_> {
                 // Our slot count has not been checked against the queue's, and an error should not wait.
                 break;
             }
+            self.held_up.fetch_or(sibling.blocks(mode), Ordering::Relaxed);
             if self.before(self.request.deadline, sibling.done_waiting()).await.is_none() {
-                let blocks = sibling.entry.mode.conflicts_with(mode) && !sibling.place.is_unwanted();
-                return if blocks { Err(self.request.busy().into()) } else { Ok(()) };
+                return if sibling.blocks(mode) { Err(self.request.busy().into()) } else { Ok(()) };
             }
         }
         Ok(())

@@ -5,6 +5,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
@@ -50,6 +51,10 @@ pub(crate) fn unready(name: &Name) -> Error {
     Error::new(ErrorKind::Busy, format!("gave up on {name:?}: its turn came, but it was not ready in time"))
 }
 
+pub(crate) fn removed(name: &Name) -> Error {
+    Error::new(ErrorKind::Revoked, format!("the ticket for {name:?} was removed while it waited"))
+}
+
 /// How long a request stays out of the queue after it has stepped back `times` times before.
 pub(crate) fn back_off(times: u32) -> Duration {
     Duration::from_millis(50 << times.min(5)).min(Duration::from_secs(1))
@@ -86,7 +91,7 @@ pub(crate) fn start(sessions: &Arc<Sessions>, request: Request) -> Result<Stake>
     sessions.check_open()?;
     let place = Place::new(sessions.host.clone(), request.name.clone());
     sessions.tasks.update(|tasks| *tasks += 1);
-    let life = Life { sessions: sessions.clone(), request, place: place.clone() };
+    let life = Life { sessions: sessions.clone(), request, place: place.clone(), held_up: false.into() };
     sessions.host.spawn(Box::pin(async move {
         tokio::select! {
             biased;
@@ -101,6 +106,8 @@ struct Life {
     sessions: Arc<Sessions>,
     request: Request,
     place: Arc<Place>,
+    /// Whether anything but the service has kept the request waiting. Only then may it be called busy.
+    held_up: AtomicBool,
 }
 
 impl Drop for Life {
@@ -150,6 +157,7 @@ impl Life {
             },
         };
         let mut member = link.lines.arrive(&self.request.name);
+        self.held_up.fetch_or(member.line.ends_with_rival(self.request.mode), Ordering::Relaxed);
         let Joined { ticket, queue } = match Box::pin(self.enqueue(&link, &member, *has_joined)).await {
             Ok(joined) => joined,
             Err(error) => return error.into(),
@@ -220,7 +228,8 @@ impl Life {
         queue: Option<Vec<Entry>>,
     ) -> Result<std::convert::Infallible, End> {
         let (session, request) = (&*link.session, &self.request);
-        let waiter = Waiter { sessions: &self.sessions, session, request, own, line: &member.line };
+        let (sessions, held_up) = (&self.sessions, &self.held_up);
+        let waiter = Waiter { sessions, session, request, own, line: &member.line, held_up };
         let slot = waiter.reach_front(queue).await?;
         member.reach_front();
         let lease = session.lease();
@@ -235,7 +244,10 @@ impl Life {
                     Review::Sleep(None) => self.place.prodded().await,
                     Review::Sleep(Some(nap)) => drop(timeout(nap, self.place.prodded()).await),
                     Review::OfferAgain => break,
-                    Review::StepBack => return Err(End::SteppedBack),
+                    Review::StepBack => {
+                        held_up.store(true, Ordering::Relaxed);
+                        return Err(End::SteppedBack);
+                    }
                     Review::Overdue => return Err(End::Unwanted),
                 }
             }
@@ -287,10 +299,7 @@ impl Life {
         }
         let next = match (end, ending) {
             (End::Failed(why), _) | (End::Removed, Some(why)) => why.into(),
-            (End::Removed, None) => Next::Stop(Error::new(
-                ErrorKind::Revoked,
-                format!("the ticket for {name:?} was removed while it waited"),
-            )),
+            (End::Removed, None) => Next::Stop(removed(name)),
             _ => Next::StepBack,
         };
         if matches!(next, Next::Rejoin) {
@@ -310,12 +319,9 @@ impl Life {
             loop {
                 self.place.ungranted().await;
                 sleep(extra.saturating_add(SETTLE)).await;
-                let answering = self.sessions.silent_for() < SETTLE;
-                if self.place.fail(if answering {
-                    self.request.busy()
-                } else {
-                    self.sessions.backend.stalled()
-                }) {
+                let is_busy = self.held_up.load(Ordering::Relaxed) && self.sessions.silent_for() < SETTLE;
+                let why = if is_busy { self.request.busy() } else { self.sessions.backend.stalled() };
+                if self.place.fail(why) {
                     break;
                 }
             }

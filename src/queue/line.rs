@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use super::place::Place;
-use super::ticket::Entry;
+use super::ticket::{Entry, Mode};
 use crate::backend::{Session, Wake};
 use crate::error::Result;
 use crate::name::Name;
@@ -105,6 +105,12 @@ impl Line {
         nearest.progress.read(|progress| *progress == Progress::Waiting).then_some(nearest)
     }
 
+    /// Whether the last sibling will be in the way of a new ticket.
+    pub(super) fn ends_with_rival(&self, mode: Mode) -> bool {
+        let last = lock(&self.state).siblings.values().next_back().cloned();
+        last.is_some_and(|sibling| sibling.blocks(mode))
+    }
+
     pub(super) fn note_cleared(&self, entry: &Entry) {
         lock(&self.state).cleared = Some(entry.id.clone());
     }
@@ -115,6 +121,10 @@ impl Line {
 }
 
 impl Sibling {
+    pub(super) fn blocks(&self, mode: Mode) -> bool {
+        self.entry.mode.conflicts_with(mode) && !self.place.is_unwanted()
+    }
+
     pub(super) async fn done_waiting(&self) {
         self.progress.when(|progress| *progress != Progress::Waiting).await;
     }

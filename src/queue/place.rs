@@ -278,6 +278,14 @@ impl Place {
         self.state.update(|state| state.check_hold(self.host.now()))
     }
 
+    /// Whether the hold's lease is unbroken, so that any loss has another cause.
+    pub(crate) fn has_lease(&self) -> bool {
+        self.state.read(|state| match &state.stage {
+            Stage::Held { grant, epoch, .. } => grant.lease.left(*epoch).is_ok(),
+            _ => false,
+        })
+    }
+
     pub(crate) async fn lost(&self) -> Error {
         loop {
             if let Err(why) = self.check_hold() {
