@@ -1,7 +1,7 @@
 //! The checkers of what callers are told: in time, and only what is true.
 
 use super::kinds::{Event, Primitive};
-use super::ledger::{Ledger, Request, TicketFacts, can_share};
+use super::ledger::{Ledger, Request, TicketFacts};
 use super::world::{Millis, World};
 use crate::name::Name;
 use crate::queue::ticket::Mode;
@@ -34,7 +34,7 @@ impl World {
                 let held_itself_up = request.unready.is_some()
                     || request.claim_within.is_some()
                     || request.primitive == Primitive::Reentrant;
-                let was_blocked = held_itself_up || any_ticket(&|ticket| met_rivals(&ledger, ticket));
+                let was_blocked = held_itself_up || met_rivals(&ledger, number);
                 (is_late && was_blocked, if is_try { Event::TryBusy } else { Event::TimedOut })
             }
             ErrorKind::Unreachable => (self.was_troubled(&ledger, request), Event::Unreachable),
@@ -147,11 +147,16 @@ impl World {
     }
 }
 
-/// Whether a ticket found anything in its way when it was made.
-fn met_rivals(ledger: &Ledger, ticket: &TicketFacts) -> bool {
-    // A slot ticket also waits for the claims of those ahead, however few they are.
-    let conflicts = |&other: &u64| !can_share(ticket.entry.mode, ledger.ticket(other).entry.mode);
-    ticket.found.iter().any(|other| ticket.entry.mode != Mode::Shared || conflicts(other))
+/// Whether any ticket was in a request's way. A slot ticket waits for the claims ahead, however few.
+fn met_rivals(ledger: &Ledger, number: usize) -> bool {
+    let request = &ledger.requests[number];
+    ledger.tickets.iter().any(|other| {
+        let ours = ledger.tickets_of(number).filter(|ticket| ticket.name == other.name).last();
+        request.names.contains(&other.name)
+            && other.gone.is_none_or(|gone| gone.at >= request.began)
+            && ours.is_none_or(|ours| other.entry.sequence < ours.entry.sequence)
+            && (request.primitive, other.entry.mode) != (Primitive::Read, Mode::Shared)
+    })
 }
 
 fn met_other_limit(ledger: &Ledger, ticket: &TicketFacts) -> bool {

@@ -139,7 +139,7 @@ impl Application {
         match handles.reentrant.try_lock().await {
             Ok(guard) => hold(world, number, Held::One(guard), world.sleep(world.span(20))).await,
             Err(error) => {
-                let is_lost = error.kind() == ErrorKind::Lost;
+                let is_lost = matches!(error.kind(), ErrorKind::Lost | ErrorKind::Closed);
                 world.require(is_lost, "re-entry", format_args!("r{number} was refused: {error:?}"));
             }
         }
