@@ -1,0 +1,119 @@
+//! Makes exactly one ticket, whatever becomes of requests and replies.
+//!
+//! etcd may apply a request long after we gave up on it, even after the ticket's release. So every put is
+//! conditional on the session's barrier key. After an unknown outcome we write that key, which voids the put
+//! if it has not landed, and look in the same transaction whether it has.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use bytes::Bytes;
+
+use super::keys::Queue;
+use super::proto::{Compare, KeyValue, Operation, Range, Txn};
+use super::store::Store;
+use crate::error::{Error, ErrorKind, Result};
+use crate::queue::ticket::Mode;
+use crate::signal::lock;
+
+#[derive(Default)]
+pub(super) struct Joiner {
+    numbers: Mutex<Numbers>,
+    /// When the barrier key was last written, as far as we know.
+    barrier: AtomicI64,
+}
+
+/// Tell a session's keys apart. A listing walks every key that was ever used until etcd compacts its
+/// history, so the same few are used again.
+#[derive(Default)]
+struct Numbers {
+    free: BTreeSet<u64>,
+    issued: u64,
+}
+
+pub(super) struct Made {
+    pub(super) key: Bytes,
+    pub(super) created: i64,
+    /// The key's number, unless a put with an unknown outcome has retired it.
+    pub(super) number: Option<u64>,
+    pub(super) listing: Option<Vec<KeyValue>>,
+}
+
+impl Joiner {
+    pub(super) async fn join(
+        &self,
+        store: &Store,
+        queue: &Queue,
+        mode: Mode,
+        data: &Bytes,
+        list: bool,
+    ) -> Result<Made> {
+        loop {
+            let number = self.take_number();
+            let key = queue.new_key(store.lease_id, number, mode);
+            let barrier = self.barrier.load(Ordering::Relaxed);
+            let mut txn = Txn::all([store.put(&key, data.clone()).into()])
+                .when(Compare::created_at(&key, 0))
+                .when(Compare::modified_at(&store.barrier, barrier));
+            txn.then.extend(list.then(|| queue.range().keys_only().into()));
+            txn.otherwise.push(Range::key(&store.barrier).into());
+            match store.attempt(&txn).await {
+                Ok(Some(reply)) if reply.succeeded => {
+                    let created = reply.header.revision;
+                    return Ok(Made { key, created, number: Some(number), listing: reply.reads().pop() });
+                }
+                // The barrier has moved, or someone else has written our key. Either way nothing was made.
+                Ok(Some(reply)) => {
+                    let [found] = store.reads(reply)?;
+                    let moved_to = found.first().map_or(0, |key| key.modified);
+                    self.barrier.store(moved_to, Ordering::Relaxed);
+                    if moved_to != barrier {
+                        self.reuse(number);
+                    }
+                }
+                Ok(None) => {
+                    let settled = Box::pin(self.settle(store, &key)).await;
+                    if let Some(created) = settled.inspect_err(|why| abandon(store, why))? {
+                        return Ok(Made { key, created, number: None, listing: None });
+                    }
+                }
+                Err(error) if error.kind() != ErrorKind::Io => return Err(error),
+                Err(error) => {
+                    // The put that fills etcd's quota is applied, and reported as failed.
+                    let undo =
+                        Txn::all([Operation::delete(&key)]).when(Compare::leased_to(&key, store.lease_id));
+                    let _ = Box::pin(store.call(&undo)).await.inspect_err(|why| abandon(store, why));
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    /// The create revision of `key`, if a put has made it. If not, none ever will.
+    async fn settle(&self, store: &Store, key: &Bytes) -> Result<Option<i64>> {
+        let txn = Txn::all([store.put(&store.barrier, Bytes::new()).into(), Range::key(key).into()]);
+        let reply = store.call(&txn).await?;
+        self.barrier.store(reply.header.revision, Ordering::Relaxed);
+        let [found] = store.reads(reply)?;
+        Ok(found.first().map(|found| found.created))
+    }
+
+    fn take_number(&self) -> u64 {
+        let mut numbers = lock(&self.numbers);
+        numbers.free.pop_first().unwrap_or_else(|| {
+            numbers.issued += 1;
+            numbers.issued
+        })
+    }
+
+    /// Only once the ticket that had the number is known to be gone.
+    pub(super) fn reuse(&self, number: u64) {
+        lock(&self.numbers).free.insert(number);
+    }
+}
+
+/// A ticket that may exist and cannot be deleted must go with its session.
+pub(super) fn abandon(store: &Store, why: &Error) {
+    store.lease.end(why.clone());
+}

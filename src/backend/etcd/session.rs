@@ -1,0 +1,191 @@
+//! A session is one lease, with its connection, its heartbeat and its watches. They stop when it ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::future::select_all;
+
+use super::fault::Fault;
+use super::heartbeat::keep_alive;
+use super::join::{Joiner, abandon};
+use super::keys::{self, Queue};
+use super::proto::{Compare, Operation, Range, Revoke, Txn};
+use super::store::{BATCH, Store};
+use super::subject::Subject;
+use super::ticket::Ticket;
+use super::watch::Watches;
+use crate::backend::{Joined, Record, Session, Wake};
+use crate::error::Result;
+use crate::name::Name;
+use crate::queue::data;
+use crate::queue::lease::Lease;
+use crate::queue::ticket::{self, Entry, Mode, Until};
+use crate::signal::lock;
+
+const NAMES_PAGE: i64 = 10_000;
+
+pub(super) struct EtcdSession(Arc<Shared>);
+
+pub(super) struct Shared {
+    pub(super) store: Store,
+    pub(super) watches: Watches,
+    pub(super) joiner: Joiner,
+    /// Our tickets, by lock and sequence.
+    pub(super) own: Mutex<BTreeMap<(Name, u64), Arc<Subject>>>,
+}
+
+impl EtcdSession {
+    /// `term` is the one in which the lease was granted.
+    pub(super) fn start(store: Store, ttl: Duration, term: u64) -> Self {
+        let (watches, joiner, own) = Default::default();
+        let shared = Arc::new(Shared { store, watches, joiner, own });
+        let session = Self(shared.clone());
+        session.0.store.settings.host.spawn(Box::pin(async move {
+            let store = &shared.store;
+            store.lease.end(tokio::select! {
+                biased;
+                why = store.lease.ended() => why,
+                why = keep_alive(store, ttl, term) => why,
+                why = shared.watches.serve(store) => why,
+            });
+        }));
+        session
+    }
+
+    fn queue(&self, name: &Name) -> Queue {
+        self.0.store.settings.layout.queue(name)
+    }
+
+    /// Whether a ticket that has gone left a receipt, which only its release from the front does.
+    ///
+    /// The same read checks our next ticket, so that a hand-off needs no other.
+    async fn was_cleared(&self, name: &Name, gone: &Entry) -> Result<bool> {
+        let store = &self.0.store;
+        let Some(maker) = keys::maker(gone).filter(|_| gone.mode == Mode::Exclusive) else {
+            return Ok(false);
+        };
+        let later = (name.clone(), gone.sequence + 1)..=(name.clone(), u64::MAX);
+        let next = lock(&self.0.own).range(later).next().map(|(_, subject)| subject.clone());
+        let mut ranges = vec![Range::key(&store.settings.layout.receipt(maker))];
+        ranges.extend(next.iter().map(|next| next.range()));
+        let found = store.read(ranges).await?;
+        let sequence = gone.sequence.to_string();
+        let cleared = found[0].iter().any(|receipt| receipt.lease == maker && receipt.value == sequence);
+        if let Some(next) = next {
+            next.note_read(&found[1]);
+            next.seen.update(|seen| seen.confirmed = cleared.then(|| store.settings.host.now()));
+        }
+        Ok(cleared)
+    }
+}
+
+#[async_trait]
+impl Session for EtcdSession {
+    fn lease(&self) -> &Arc<Lease> {
+        &self.0.store.lease
+    }
+
+    async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined> {
+        let (store, queue, data) = (&self.0.store, self.queue(name), Bytes::from(data));
+        let made = self.0.joiner.join(store, &queue, mode, &data, list).await?;
+        let entry = queue.entry(&made.key, made.created).filter(|entry| entry.sequence > 0);
+        let entry = entry.ok_or_else(|| store.nonsense()).inspect_err(|why| abandon(store, why))?;
+        let ticket = Box::new(Ticket::new(self.0.clone(), name.clone(), entry, &made, data));
+        Ok(Joined { ticket, queue: made.listing.map(|found| queue.entries(found)) })
+    }
+
+    async fn list(&self, name: &Name) -> Result<Vec<Entry>> {
+        let queue = self.queue(name);
+        Ok(queue.entries(self.0.store.call(&queue.range().keys_only()).await?.found))
+    }
+
+    async fn reread(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<Entry>> {
+        let queue = self.queue(name);
+        let ranges = match tickets.len() {
+            ..=BATCH => tickets.iter().map(|ticket| Range::key(&queue.key(ticket))).collect(),
+            _ => vec![queue.range()],
+        };
+        let found = self.0.store.read(ranges).await?.concat();
+        let standing = queue.tickets(found).filter(|(entry, _)| ticket::position(tickets, entry).is_some());
+        Ok(standing.map(|(entry, data)| Entry { slot: data::slot(&data, entry.mode), ..entry }).collect())
+    }
+
+    async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake> {
+        if tickets.is_empty() {
+            return Ok(Wake::Changed);
+        }
+        let queue = self.queue(name);
+        let subjects: Vec<_> =
+            tickets.iter().map(|ticket| Subject::ticket(queue.key(ticket), ticket)).collect();
+        let _watches: Vec<_> = subjects.iter().map(|subject| self.0.watches.add(subject)).collect();
+        let changes = subjects.iter().map(|subject| match until {
+            Until::Gone => subject.seen.when(|seen| seen.over),
+            Until::Claimed => subject.seen.when(|seen| seen.over || seen.claimed),
+        });
+        self.0.store.while_live(select_all(changes)).await?;
+        match tickets {
+            [only] if Box::pin(self.was_cleared(name, only)).await? => Ok(Wake::Cleared),
+            _ => Ok(Wake::Changed),
+        }
+    }
+
+    async fn wait_for_any(&self, name: &Name) -> Result<()> {
+        let subject = Subject::empty_queue(self.queue(name));
+        let _watch = self.0.watches.add(&subject);
+        self.0.store.while_live(subject.seen.when(|seen| seen.over)).await
+    }
+
+    async fn inspect(&self, name: &Name) -> Result<Vec<Record>> {
+        let queue = self.queue(name);
+        let record = |(entry, data): (Entry, Bytes)| Record {
+            fence: entry.sequence,
+            entry: Entry { slot: data::slot(&data, entry.mode), ..entry },
+            data: data.into(),
+            created: None,
+        };
+        Ok(queue.tickets(self.0.store.call(&queue.range()).await?.found).map(record).collect())
+    }
+
+    async fn names(&self) -> Result<Vec<Name>> {
+        let layout = &self.0.store.settings.layout;
+        let mut page = Range { limit: NAMES_PAGE, ..Range::under(&layout.prefix).keys_only() };
+        let mut names = BTreeSet::new();
+        loop {
+            let reply = self.0.store.call(&page).await?;
+            names.extend(reply.found.iter().filter_map(|found| layout.name(&found.key)));
+            match reply.found.last() {
+                Some(last) if reply.more => page.key = [&last.key[..], &[0]].concat().into(),
+                _ => return Ok(names.into_iter().collect()),
+            }
+        }
+    }
+
+    async fn revoke(&self, name: &Name, ticket: &Entry) -> Result<()> {
+        let store = &self.0.store;
+        let seen = store.call(&Range::key(&self.queue(name).key(ticket))).await?.found.pop();
+        // No other client of etcd understands the request, and its value may matter: an election's does.
+        let may_write = |old: &[u8]| old.is_empty() || keys::maker(ticket).is_some();
+        let mark = |old: &[u8]| (may_write(old) && !data::is_revoked(old)).then(|| data::revoked(old));
+        store.rewrite(keys::created(ticket), seen, mark).await.map(drop)
+    }
+
+    async fn remove(&self, name: &Name, ticket: &Entry) -> Result<()> {
+        let key = self.queue(name).key(ticket);
+        let txn = Txn::all([Operation::delete(&key)]).when(Compare::created_at(&key, keys::created(ticket)));
+        self.0.store.call(&txn).await.map(drop)
+    }
+
+    async fn close(&self) -> Result<()> {
+        let (connection, revoke) = (&self.0.store.connection, Revoke { id: self.0.store.lease_id });
+        loop {
+            match connection.probe(&*connection.wire().await?, &revoke).await {
+                Ok(()) | Err(Fault::NoLease) => return Ok(()),
+                Err(Fault::Unsure(_)) => {}
+                Err(fault) => return Err(connection.explain(fault)),
+            }
+        }
+    }
+}

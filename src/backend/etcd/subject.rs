@@ -1,0 +1,105 @@
+//! What is known of a ticket, or of an empty queue, from events and reads in any order.
+//!
+//! Knowledge only moves forward: news from an earlier revision, or of an earlier use of the key, is ignored.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::keys::{self, Queue};
+use super::proto::{Event, KeyValue, Range};
+use crate::host::Moment;
+use crate::queue::data;
+use crate::queue::ticket::{Entry, Mode};
+use crate::signal::Signal;
+
+pub(super) struct Subject {
+    target: Target,
+    pub(super) seen: Signal<Seen>,
+}
+
+enum Target {
+    Ticket { key: Bytes, created: i64, mode: Mode },
+    EmptyQueue(Queue),
+}
+
+#[derive(Default)]
+pub(super) struct Seen {
+    /// The ticket is gone, or the queue is no longer empty.
+    pub(super) over: bool,
+    pub(super) revoked: bool,
+    pub(super) claimed: bool,
+    /// A write has left the ticket without the lease that it had.
+    pub(super) stripped: bool,
+    /// When the read that woke this ticket also showed it standing.
+    pub(super) confirmed: Option<Moment>,
+    lease: i64,
+    modified: i64,
+}
+
+impl Subject {
+    pub(super) fn ticket(key: Bytes, entry: &Entry) -> Arc<Self> {
+        let target = Target::Ticket { key, created: keys::created(entry), mode: entry.mode };
+        let seen = Seen { lease: keys::maker(entry).unwrap_or_default(), ..Seen::default() };
+        Arc::new(Self { target, seen: Signal::new(seen) })
+    }
+
+    pub(super) fn empty_queue(queue: Queue) -> Arc<Self> {
+        Arc::new(Self { target: Target::EmptyQueue(queue), seen: Signal::default() })
+    }
+
+    /// What to watch, and what to read for [`note_read`](Self::note_read).
+    pub(super) fn range(&self) -> Range {
+        match &self.target {
+            Target::Ticket { key, .. } => Range::key(key),
+            Target::EmptyQueue(queue) => queue.range().keys_only(),
+        }
+    }
+
+    /// Whether a watch that began after `revision` can have missed a change.
+    pub(super) fn predates(&self, revision: i64) -> bool {
+        !matches!(self.target, Target::Ticket { created, .. } if created >= revision)
+    }
+
+    pub(super) fn note_read(&self, found: &[KeyValue]) {
+        match &self.target {
+            Target::Ticket { created, .. } if !found.iter().any(|found| found.created == *created) => {
+                self.end()
+            }
+            _ => found.iter().for_each(|found| self.note_value(found)),
+        }
+    }
+
+    pub(super) fn note_event(&self, event: &Event) {
+        match &self.target {
+            _ if !event.is_delete => self.note_value(&event.key),
+            Target::Ticket { key, created, .. } if event.key.key == key && event.key.modified > *created => {
+                self.end();
+            }
+            _ => {}
+        }
+    }
+
+    fn note_value(&self, found: &KeyValue) {
+        match &self.target {
+            Target::EmptyQueue(queue) if queue.entry(&found.key, found.created).is_some() => self.end(),
+            Target::Ticket { key, created, .. } if found.key == key && found.created > *created => self.end(),
+            Target::Ticket { key, created, mode } if found.key == key && found.created == *created => {
+                self.seen.update(|seen| {
+                    // As it was made, a ticket is neither revoked nor claimed.
+                    if found.modified > seen.modified.max(*created) {
+                        seen.modified = found.modified;
+                        seen.revoked |= data::is_revoked(&found.value);
+                        seen.claimed = data::slot(&found.value, *mode).is_some();
+                        seen.stripped = found.lease != seen.lease;
+                    }
+                });
+            }
+            _ => {}
+        }
+    }
+
+    fn end(&self) {
+        self.seen.update(|seen| seen.over = true);
+    }
+}

@@ -1,0 +1,190 @@
+//! One of our tickets. Every write to it is conditional on its create revision.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::time::{sleep, timeout};
+
+use super::fault::Fault;
+use super::join::{Made, abandon};
+use super::keys;
+use super::proto::{Compare, KeyValue, Operation, Put, Txn};
+use super::session::Shared;
+use super::subject::Subject;
+use crate::backend::{Notice, OwnTicket};
+use crate::error::{ErrorKind, Result};
+use crate::name::Name;
+use crate::queue::data;
+use crate::queue::ticket::{Entry, Mode};
+use crate::signal::lock;
+
+/// A ticket that is gone sooner than this is never watched, which spares a short hold three requests.
+const WATCH_AFTER: Duration = Duration::from_millis(25);
+/// For how long the read that woke a ticket also serves as its check.
+const CONFIRMATION_LIFE: Duration = Duration::from_millis(10);
+/// How long the ticket of a session that is over is worth deleting.
+const LAST_TRY: Duration = Duration::from_secs(2);
+
+pub(super) struct Ticket {
+    shared: Arc<Shared>,
+    name: Name,
+    entry: Entry,
+    key: Bytes,
+    number: Option<u64>,
+    /// The value as it was put, kept only for a claim.
+    data: Bytes,
+    subject: Arc<Subject>,
+    /// Whether the queue was empty when it joined.
+    alone: bool,
+    watched: AtomicBool,
+    was_stripped: AtomicBool,
+    told_revoked: AtomicBool,
+}
+
+impl Ticket {
+    pub(super) fn new(shared: Arc<Shared>, name: Name, entry: Entry, made: &Made, data: Bytes) -> Self {
+        let subject = Subject::ticket(made.key.clone(), &entry);
+        lock(&shared.own).insert((name.clone(), entry.sequence), subject.clone());
+        let data = if matches!(entry.mode, Mode::Slots(_)) { data } else { Bytes::new() };
+        let alone = made.listing.as_ref().is_some_and(|listing| listing.len() == 1);
+        let (key, number) = (made.key.clone(), made.number);
+        let (watched, was_stripped, told_revoked) = Default::default();
+        Self { shared, name, entry, key, number, data, subject, alone, watched, was_stripped, told_revoked }
+    }
+
+    fn if_standing(&self, then: impl IntoIterator<Item = Operation>) -> Txn {
+        Txn::all(then).when(Compare::created_at(&self.key, keys::created(&self.entry)))
+    }
+
+    /// A plain put from outside takes a key off its lease, and it would then outlive a crash for ever.
+    async fn restore_lease(&self) {
+        self.was_stripped.store(true, Relaxed);
+        self.subject.seen.update(|seen| seen.stripped = false);
+        let store = &self.shared.store;
+        let put = Put { keep_value: true, ..store.put(&self.key, Bytes::new()) };
+        if let Err(error) = store.call(&self.if_standing([put.into()])).await {
+            tracing::debug!("could not put our ticket for {:?} back on its lease: {error}", self.name);
+        }
+    }
+
+    async fn delete(&self, mut with_receipt: bool) -> Result<bool> {
+        let store = &self.shared.store;
+        let mut may_have_landed = false;
+        loop {
+            let mut txn = self.if_standing([Operation::delete(&self.key)]);
+            if with_receipt {
+                let receipt = store.settings.layout.receipt(store.lease_id);
+                txn.then.push(store.put(&receipt, self.entry.sequence.to_string().into()).into());
+            }
+            match store.attempt(&txn).await {
+                Ok(Some(reply)) if reply.succeeded => return Ok(true),
+                Ok(Some(_)) => break,
+                Ok(None) => {}
+                // An etcd that is out of space still takes a bare delete.
+                Err(_) if with_receipt => with_receipt = false,
+                Err(error) => return Err(error),
+            }
+            may_have_landed = true;
+        }
+        // Did it go with the lease? A put on the lease is ordered after the delete, and fails if so.
+        let _ = store.call(&Txn::all([store.put(&store.barrier, Bytes::new()).into()])).await;
+        store.lease.ending().map_or(Ok(may_have_landed), Err)
+    }
+
+    /// The end of the lease takes the ticket with it, unless a write that we did not see took it off.
+    async fn delete_after_session(&self, ending: ErrorKind) {
+        let is_leased = self.watched.load(Relaxed)
+            && !self.was_stripped.load(Relaxed)
+            && !self.subject.seen.read(|seen| seen.stripped);
+        if (ending == ErrorKind::Closed && is_leased) || self.subject.seen.read(|seen| seen.over) {
+            return;
+        }
+        let txn = self.if_standing([Operation::delete(&self.key)]);
+        let deleting = async { while let Err(Fault::Unsure(_)) = self.shared.store.send(&txn).await {} };
+        let _ = timeout(LAST_TRY, deleting).await;
+    }
+}
+
+#[async_trait]
+impl OwnTicket for Ticket {
+    fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    fn fence(&self) -> u64 {
+        self.entry.sequence
+    }
+
+    async fn notice(&self) -> Notice {
+        let seen = &self.subject.seen;
+        if !self.watched.load(Relaxed) {
+            tokio::select! {
+                biased;
+                () = seen.when(|seen| seen.over || seen.revoked) => {}
+                () = sleep(WATCH_AFTER) => {}
+            }
+        }
+        self.watched.store(true, Relaxed);
+        let _watch = self.shared.watches.add(&self.subject);
+        loop {
+            if self.told_revoked.load(Relaxed) {
+                seen.when(|seen| seen.over || seen.stripped).await;
+            } else {
+                seen.when(|seen| seen.over || seen.stripped || seen.revoked).await;
+            }
+            if seen.read(|seen| seen.over) {
+                return Notice::Removed;
+            }
+            if seen.read(|seen| seen.revoked) && !self.told_revoked.swap(true, Relaxed) {
+                return Notice::Revoked;
+            }
+            tokio::select! {
+                () = seen.when(|seen| seen.over) => {}
+                () = Box::pin(self.restore_lease()) => {}
+            }
+        }
+    }
+
+    async fn stands(&self) -> Result<bool> {
+        let (store, seen) = (&self.shared.store, &self.subject.seen);
+        let confirmed = seen.update(|seen| seen.confirmed.take());
+        if confirmed.is_none_or(|at| store.settings.host.now() - at > CONFIRMATION_LIFE) {
+            self.subject.note_read(&store.call(&self.subject.range()).await?.found);
+        }
+        if seen.read(|seen| seen.revoked) {
+            // Lets the notice go first, so that a revoked waiter is not granted the lock.
+            tokio::task::yield_now().await;
+        }
+        Ok(!seen.read(|seen| seen.over))
+    }
+
+    async fn claim(&self, slot: u32) -> Result<bool> {
+        let created = keys::created(&self.entry);
+        let (key, value) = (self.key.clone(), self.data.clone());
+        let as_made = KeyValue { key, created, modified: created, value, ..KeyValue::default() };
+        self.shared.store.rewrite(created, Some(as_made), |old| Some(data::claimed(old, slot))).await
+    }
+
+    async fn release(&self, clears: bool) -> Result<bool> {
+        // Few can have queued behind a brief hold of a free lock, and a listing of few is cheap.
+        let is_brief = self.alone && !self.watched.load(Relaxed);
+        let deleted = self.delete(clears && !is_brief).await;
+        match &deleted {
+            Ok(_) => self.number.into_iter().for_each(|number| self.shared.joiner.reuse(number)),
+            Err(error) => {
+                abandon(&self.shared.store, error);
+                self.delete_after_session(error.kind()).await;
+            }
+        }
+        deleted
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        lock(&self.shared.own).remove(&(self.name.clone(), self.entry.sequence));
+    }
+}
