@@ -1,0 +1,263 @@
+//! Reading and watching queues. A watch is set by reading, and the server forgets it when it is dropped.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use futures_util::future::{select_all, try_join, try_join_all};
+use futures_util::{FutureExt, TryFutureExt};
+use zookeeper_client as zk;
+
+use super::connection::{Connection, Kind, Tenancy};
+use super::ticket::{self, Ticket};
+use super::{join, naming};
+use crate::backend::{Joined, Record, Session, Wake};
+use crate::error::Result;
+use crate::name::Name;
+use crate::queue::data;
+use crate::queue::lease::Lease;
+use crate::queue::ticket::{Entry, Mode, Until};
+
+/// How many reads go out together, so that a heartbeat never waits behind very many.
+const BATCH: usize = 256;
+
+pub(super) struct ZooKeeperSession(pub(super) Arc<Connection>);
+
+impl ZooKeeperSession {
+    /// Reads the node at `path`. `None` means that there is none.
+    async fn read<T, F>(&self, path: &str, request: impl Fn(Arc<zk::Client>) -> F) -> Result<Option<T>>
+    where
+        F: Future<Output = Result<T, zk::Error>>,
+    {
+        match self.0.call(Kind::Read, request).await? {
+            Ok(found) => Ok(Some(found)),
+            Err(zk::Error::NoNode) => Ok(None),
+            Err(error) => Err(self.0.site.refused("read", path, &error)),
+        }
+    }
+
+    /// The tickets among a lock's children, in order.
+    async fn queue_of(&self, name: &Name, children: Vec<String>) -> Result<Vec<Entry>> {
+        let (mut queue, mut others) = (Vec::with_capacity(children.len()), Vec::new());
+        for child in children {
+            match naming::known(&child) {
+                Some(entry) => queue.push(entry),
+                None => others.push(child),
+            }
+        }
+        for batch in others.chunks(BATCH) {
+            let tickets = try_join_all(batch.iter().map(|child| self.unknown_ticket(name, child))).await?;
+            queue.extend(tickets.into_iter().flatten());
+        }
+        naming::sort(&mut queue);
+        Ok(queue)
+    }
+
+    /// An ephemeral child is somebody's ticket. Any other is a nested lock, or none of our business.
+    async fn unknown_ticket(&self, name: &Name, child: &str) -> Result<Option<Entry>> {
+        let path = &*self.0.site.child_path(name, child);
+        let stat = self.read(path, |client| async move { visible(client.check_stat(path).await) }).await?;
+        Ok(stat.flatten().filter(|stat| stat.ephemeral_owner != 0).map(|_| naming::unknown(child)))
+    }
+
+    fn warn_of_blind_owners(&self, name: &Name, queue: &[Entry]) {
+        let site = &self.0.site;
+        let blind = |entry: &Entry| Some((entry.id.clone(), naming::blind_owner(&entry.id, site.dialect)?));
+        if let Some((id, remedy)) = queue.iter().find_map(blind)
+            && !site.warned.swap(true, Ordering::Relaxed)
+        {
+            tracing::warn!(
+                "the owner of the ticket {id:?} for {name:?} cannot see our tickets, and will not wait for \
+                 them; {remedy}"
+            );
+        }
+    }
+
+    /// Those of `tickets` that still stand, with all that is stored about them.
+    async fn records(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<Record>> {
+        let mut records = Vec::with_capacity(tickets.len());
+        for batch in tickets.chunks(BATCH) {
+            let read = try_join_all(batch.iter().map(|entry| self.record(name, entry))).await?;
+            records.extend(read.into_iter().flatten());
+        }
+        Ok(records)
+    }
+
+    async fn record(&self, name: &Name, entry: &Entry) -> Result<Option<Record>> {
+        let path = &*self.0.site.child_path(name, &entry.id);
+        let node = self.read(path, |client| async move { client.get_data(path).await }).await?;
+        Ok(node.map(|(data, stat)| Record {
+            entry: Entry { slot: data::slot(&data, entry.mode), ..entry.clone() },
+            fence: stat.czxid as u64,
+            created: u64::try_from(stat.ctime)
+                .ok()
+                .and_then(|millis| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis))),
+            data,
+        }))
+    }
+
+    /// Watches `entry`, unless it is already as `until` says.
+    async fn watch(&self, name: &Name, entry: &Entry, until: Until) -> Result<Option<zk::OneshotWatcher>> {
+        let path = &*self.0.site.child_path(name, &entry.id);
+        let node = self.read(path, |client| async move { client.get_and_watch_data(path).await }).await?;
+        let claimed = |data: &[u8]| until == Until::Claimed && data::slot(data, entry.mode).is_some();
+        Ok(node.filter(|(data, ..)| !claimed(data)).map(|(.., watcher)| watcher))
+    }
+
+    /// Sleeps until `entry` is as `until` says, starting with what [`watch`](Self::watch) gave.
+    async fn follow(
+        &self,
+        name: &Name,
+        entry: &Entry,
+        until: Until,
+        mut watcher: Option<zk::OneshotWatcher>,
+    ) -> Result<()> {
+        while let Some(watching) = watcher {
+            if watching.changed().await.event_type == zk::EventType::NodeDeleted {
+                break;
+            }
+            watcher = Box::pin(self.watch(name, entry, until)).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for an exclusive ticket of ours to go, and tells whether it was released by a holder.
+    async fn wait_for_release(&self, name: &Name, entry: &Entry) -> Result<Wake> {
+        let path = &*self.0.site.child_path(name, &naming::release_marker(&entry.id));
+        let marker = self.0.call(Kind::Read, |client| async move { client.check_and_watch_stat(path).await });
+        let (marker, watcher) = Box::pin(try_join(marker, self.watch(name, entry, Until::Gone))).await?;
+        self.follow(name, entry, Until::Gone, watcher).await?;
+        // The release makes the marker before it deletes the ticket, so that event is here if it ever comes.
+        let event = marker.ok().and_then(|(_, watcher)| watcher.changed().now_or_never());
+        let cleared = event.is_some_and(|event| event.event_type == zk::EventType::NodeCreated);
+        Ok(if cleared { Wake::Cleared } else { Wake::Changed })
+    }
+
+    /// The children of the lock `name`, or of the root. A node that we may not read has none.
+    async fn visible_children(&self, name: Option<&Name>) -> Result<Vec<String>> {
+        let path = &*match name {
+            Some(name) => self.0.site.lock_path(name),
+            None if self.0.site.root.is_empty() => "/".into(),
+            None => self.0.site.root.clone(),
+        };
+        let children = self.read(path, |client| async move {
+            let children = client.list_children(path).await;
+            if name.is_some() { visible(children) } else { children }
+        });
+        Ok(children.await?.unwrap_or_default())
+    }
+}
+
+/// Treats a node that is closed to us as one that is not there.
+fn visible<T>(answer: Result<T, zk::Error>) -> Result<T, zk::Error> {
+    answer.map_err(|error| if error == zk::Error::NoAuth { zk::Error::NoNode } else { error })
+}
+
+#[async_trait]
+impl Session for ZooKeeperSession {
+    fn lease(&self) -> &Arc<Lease> {
+        &self.0.lease
+    }
+
+    async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined> {
+        let tenancy = Tenancy::begin(&self.0);
+        let made = join::join(&tenancy, name, mode, &data, list).await?;
+        // The ticket stands, so a listing that fails is left for the queue to ask for again.
+        let queue = match made.children {
+            Some(children) => Box::pin(self.queue_of(name, children)).await.ok(),
+            None => None,
+        };
+        self.warn_of_blind_owners(name, queue.as_deref().unwrap_or_default());
+        let alone = queue.as_ref().is_some_and(|queue| queue.len() == 1);
+        let path = self.0.site.child_path(name, &made.id);
+        let entry = Entry { id: made.id.into(), sequence: made.number as u64, mode, slot: None };
+        Ok(Joined { ticket: Box::new(Ticket::new(tenancy, entry, path, made.czxid as u64, alone)), queue })
+    }
+
+    async fn list(&self, name: &Name) -> Result<Vec<Entry>> {
+        let path = &*self.0.site.lock_path(name);
+        let children = self.read(path, |client| async move { client.list_children(path).await }).await?;
+        let queue = self.queue_of(name, children.unwrap_or_default()).await?;
+        // Someone who only looks at the queue is in nobody's way.
+        if self.0.has_tickets() {
+            self.warn_of_blind_owners(name, &queue);
+        }
+        Ok(queue)
+    }
+
+    async fn reread(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<Entry>> {
+        Ok(self.records(name, tickets).await?.into_iter().map(|record| record.entry).collect())
+    }
+
+    async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake> {
+        match tickets {
+            [] => Ok(Wake::Changed),
+            [only] if until == Until::Gone && only.mode == Mode::Exclusive && naming::is_ours(&only.id) => {
+                self.wait_for_release(name, only).await
+            }
+            _ => {
+                let changes = tickets.iter().map(|entry| {
+                    let watcher = self.watch(name, entry, until);
+                    Box::pin(watcher.and_then(move |watcher| self.follow(name, entry, until, watcher)))
+                });
+                select_all(changes).await.0.map(|()| Wake::Changed)
+            }
+        }
+    }
+
+    async fn wait_for_any(&self, name: &Name) -> Result<()> {
+        let path = &*self.0.site.lock_path(name);
+        let listed = self.read(path, |client| async move { client.list_and_watch_children(path).await });
+        let watcher = match listed.await? {
+            Some((children, watcher)) => self.queue_of(name, children).await?.is_empty().then_some(watcher),
+            None => {
+                let node = self.read(path, |client| async move { client.check_and_watch_stat(path).await });
+                node.await?.and_then(|(stat, watcher)| stat.is_none().then_some(watcher))
+            }
+        };
+        if let Some(watcher) = watcher {
+            watcher.changed().await;
+        }
+        self.0.lease.ending().map_or(Ok(()), Err)
+    }
+
+    async fn inspect(&self, name: &Name) -> Result<Vec<Record>> {
+        self.0.confirm().await?;
+        self.records(name, &self.list(name).await?).await
+    }
+
+    async fn names(&self) -> Result<Vec<Name>> {
+        self.0.confirm().await?;
+        let nested = |parent: &str, children: &[String]| -> Vec<Name> {
+            children.iter().filter_map(|child| Name::check(&format!("{parent}/{child}")).ok()).collect()
+        };
+        let (mut names, mut unvisited) = (Vec::new(), nested("", &self.visible_children(None).await?));
+        while !unvisited.is_empty() {
+            let batch = unvisited.split_off(unvisited.len().saturating_sub(BATCH));
+            let listings = try_join_all(batch.iter().map(|name| self.visible_children(Some(name)))).await?;
+            for (name, children) in batch.into_iter().zip(listings).filter(|(_, found)| !found.is_empty()) {
+                unvisited.extend(nested(name.as_str(), &children));
+                names.push(name);
+            }
+        }
+        Ok(names)
+    }
+
+    async fn revoke(&self, name: &Name, ticket: &Entry) -> Result<()> {
+        ticket::rewrite(&self.0, &self.0.site.child_path(name, &ticket.id), data::revoked).await.map(drop)
+    }
+
+    async fn remove(&self, name: &Name, ticket: &Entry) -> Result<()> {
+        let path = &*self.0.site.child_path(name, &ticket.id);
+        match self.0.call(Kind::Write, |client| async move { client.delete(path, None).await }).await? {
+            Ok(()) | Err(zk::Error::NoNode) => Ok(()),
+            Err(error) => Err(self.0.site.refused("delete", path, &error)),
+        }
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.0.close().await;
+        Ok(())
+    }
+}
