@@ -2,6 +2,7 @@
 
 use crate::args::Connection;
 use crate::exit::{self, Failure};
+use crate::run::nest;
 
 /// Check that a grant still holds: exit 0 if it does, 76 if not
 ///
@@ -22,15 +23,13 @@ pub struct Args {
 }
 
 pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
-    let (name, fence) = args.name.clone().zip(args.fence).or_else(enclosing_grant).ok_or_else(|| {
-        Failure::new(exit::BAD_INPUT, "this is not inside `fairlock run`; give the NAME and FENCE to check")
-    })?;
-    if connection.client()?.is_current(&name, fence)? {
+    let Some((name, fence)) = args.name.as_deref().zip(args.fence) else {
+        let outside = "this is not inside `fairlock run`; give the NAME and FENCE to check";
+        let checked = nest::check_enclosing(connection.connect_timeout);
+        return checked.unwrap_or_else(|| Err(Failure::new(exit::BAD_INPUT, outside))).map(|()| 0);
+    };
+    if connection.client()?.is_current(name, fence)? {
         return Ok(0);
     }
     Err(Failure::new(exit::LOST, format!("the grant of {name:?} with the fence {fence} no longer holds")))
-}
-
-fn enclosing_grant() -> Option<(String, u64)> {
-    Some((std::env::var("FAIRLOCK_NAME").ok()?, std::env::var("FAIRLOCK_FENCE").ok()?.parse().ok()?))
 }

@@ -16,6 +16,7 @@ pub const BUSY: u8 = 75;
 pub const LOST: u8 = 76;
 pub const DENIED: u8 = 77;
 pub const CONFLICT: u8 = 78;
+pub const OVERDUE: u8 = 124;
 pub const CANNOT_RUN: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Write as _};
 use std::io::Write as _;
+use std::sync::OnceLock;
 
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
@@ -18,9 +19,25 @@ pub enum Verbosity {
     Verbose,
 }
 
+type Messenger = Box<dyn Fn(&str) + Send + Sync>;
+
+static DIVERSION: OnceLock<Messenger> = OnceLock::new();
+
 pub fn say(message: &str) {
-    // One write, so that lines from several processes do not mix.
-    let _ = std::io::stderr().write_all(format!("fairlock: {}\n", text::escape(message)).as_bytes());
+    match DIVERSION.get() {
+        Some(messenger) => messenger(message),
+        // One write, so that lines from several processes do not mix.
+        None => drop(std::io::stderr().write_all(line(message).as_bytes())),
+    }
+}
+
+pub fn line(message: &str) -> String {
+    format!("fairlock: {}\n", text::escape(message))
+}
+
+/// Hands every later message to `messenger`, for a process that must not wait for standard error.
+pub fn divert(messenger: impl Fn(&str) + Send + Sync + 'static) {
+    let _ = DIVERSION.set(Box::new(messenger));
 }
 
 /// Passes the `tracing` events of this command and its library to [`say`].

@@ -10,6 +10,7 @@ mod manual;
 mod revoke;
 mod run;
 mod status;
+mod supervise;
 mod text;
 
 use std::process::ExitCode;

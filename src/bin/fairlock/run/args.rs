@@ -1,0 +1,168 @@
+//! The options of `fairlock run`.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use fairlock::Mode;
+
+use crate::log::Verbosity;
+use crate::{duration, exit};
+
+const USAGE: &str = "\
+fairlock run [OPTIONS] <NAME> [--] <COMMAND> [ARG]...
+       fairlock run [OPTIONS] <NAME> -c <TEXT>";
+
+const EXAMPLES: &str = "\
+Examples:
+  fairlock run deploy -- ./deploy.sh v42
+  fairlock run -n -q -E 0 backup ./backup.sh
+  fairlock run --url zk://a,b,c/locks -w 10m --label v42 db/migrate ./migrate
+  fairlock run --slots 4 gpu -c 'CUDA_VISIBLE_DEVICES=$FAIRLOCK_SLOT ./train'";
+
+const ENVIRONMENT: &str = "\
+The command's environment:
+  FAIRLOCK_NAME    NAME, without a slash at either end
+  FAIRLOCK_FENCE   a number that rises with each exclusive grant of NAME; see `fairlock fence`
+  FAIRLOCK_SLOT    with --slots N, a number from 0 to N-1 that no other holder has
+  FAIRLOCK_HELD    opaque; lets a nested `fairlock run` or `fairlock check` find this run";
+
+/// Wait for a lock, then run a command while holding it
+///
+/// Jobs get the lock in the order in which they asked for it. The command keeps its arguments, streams and
+/// terminal, and its exit code becomes that of fairlock.
+///
+/// If the lock is lost or revoked, or fairlock is killed, the command and all that it started are ended before
+/// the lock can pass on. A nested run of a lock that an enclosing run holds enters at once.
+///
+/// Options may stand before or after NAME. Those after COMMAND are the command's.
+#[derive(clap::Args)]
+#[command(override_usage = USAGE, after_help = EXAMPLES)]
+#[command(after_long_help = format!("{EXAMPLES}\n\n{ENVIRONMENT}"))]
+pub struct Args {
+    /// The lock, such as deploy/api; a name, not a file
+    pub name: String,
+
+    /// The command and its arguments
+    #[arg(trailing_var_arg = true, required_unless_present = "shell", value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+
+    /// Run TEXT with /bin/sh, in place of a command
+    #[arg(short = 'c', long = "command", value_name = "TEXT", conflicts_with = "command")]
+    shell: Option<OsString>,
+
+    /// Hold the lock alone (the default)
+    #[arg(short = 'x', long, group = "mode", help_heading = "Sharing")]
+    exclusive: bool,
+
+    /// Hold the lock together with other shared jobs
+    ///
+    /// An exclusive job that is waiting holds back the shared ones that come after it.
+    #[arg(short, long, group = "mode", help_heading = "Sharing")]
+    shared: bool,
+
+    /// Let up to N jobs hold the lock, each with its own FAIRLOCK_SLOT
+    ///
+    /// All jobs in the queue must give the same N, from 1 to 4096. An exclusive job waits for every slot.
+    #[arg(long, value_name = "N", group = "mode", help_heading = "Sharing", allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=4096))]
+    slots: Option<u32>,
+
+    /// Take this lock too, exclusively; can be repeated
+    ///
+    /// The locks are taken in the order of their names, so runs cannot deadlock, and none is kept on failure.
+    #[arg(long, value_name = "NAME", help_heading = "Sharing")]
+    pub also: Vec<String>,
+
+    /// Do not wait: exit 75 if the lock is busy
+    #[arg(short, long, conflicts_with = "timeout", help_heading = "Waiting")]
+    nonblock: bool,
+
+    /// Wait at most DUR, connecting included; then exit 75
+    ///
+    /// The exit code is 69 if the service did not answer. Zero is the same as --nonblock.
+    #[arg(short = 'w', long, value_name = "DUR", help_heading = "Waiting")]
+    #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+
+    /// Exit with N, not 75, when the lock is busy or the wait times out
+    #[arg(short = 'E', long, value_name = "N", help_heading = "Waiting", allow_negative_numbers = true)]
+    #[arg(default_value_t = exit::BUSY, hide_default_value = true)]
+    pub conflict_exit_code: u8,
+
+    /// Start only if this shell text succeeds; else go to the back of the queue
+    ///
+    /// It runs each time that the job's turn comes, and holds up the queue meanwhile, so keep it short. It has no
+    /// input and no terminal, and its output goes to standard error.
+    #[arg(long, value_name = "TEXT", help_heading = "Waiting")]
+    pub ready: Option<OsString>,
+
+    /// How long the lock outlives a holder that died or was cut off [default: 15s]
+    ///
+    /// A job whose service falls silent is ended within this time. The service may grant another TTL, which -v
+    /// shows. A local directory needs none.
+    #[arg(long, value_name = "DUR", help_heading = "Holding")]
+    #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
+    pub ttl: Option<Duration>,
+
+    /// Time between TERM and KILL when the job must end
+    ///
+    /// When the service is silent, the job gets at most a sixth of the TTL.
+    #[arg(long, value_name = "DUR", default_value = "5s", help_heading = "Holding")]
+    #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
+    pub grace: Duration,
+
+    /// End the job after it has run for DUR, and exit 124
+    #[arg(long, value_name = "DUR", help_heading = "Holding")]
+    #[arg(value_parser = some_time, allow_hyphen_values = true)]
+    pub max_hold: Option<Duration>,
+
+    /// Text for `fairlock status` to show with the ticket
+    ///
+    /// At most 4 KiB. The command itself is not stored, since its arguments may hold secrets.
+    #[arg(long, value_name = "TEXT", help_heading = "Messages")]
+    pub label: Option<String>,
+
+    /// Explain each step
+    #[arg(short, long, conflicts_with = "quiet", help_heading = "Messages")]
+    verbose: bool,
+
+    /// Show no live line and no warnings, and say nothing of a busy lock
+    #[arg(short, long, help_heading = "Messages")]
+    pub quiet: bool,
+}
+
+fn some_time(text: &str) -> Result<Duration, String> {
+    let duration = duration::parse(text)?;
+    if duration.is_zero() {
+        Err("it is zero; leave the option out for no limit".into())
+    } else {
+        Ok(duration)
+    }
+}
+
+impl Args {
+    /// Never empty.
+    pub fn argv(&self) -> Vec<OsString> {
+        match &self.shell {
+            Some(text) => vec!["/bin/sh".into(), "-c".into(), text.clone()],
+            None => self.command.clone(),
+        }
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.slots.map_or(if self.shared { Mode::Shared } else { Mode::Exclusive }, Mode::Slots)
+    }
+
+    /// Zero means not to wait.
+    pub fn timeout(&self) -> Option<Duration> {
+        if self.nonblock { Some(Duration::ZERO) } else { self.timeout }
+    }
+
+    pub fn verbosity(&self) -> Verbosity {
+        match (self.verbose, self.quiet) {
+            (true, _) => Verbosity::Verbose,
+            (_, true) => Verbosity::Quiet,
+            _ => Verbosity::Normal,
+        }
+    }
+}

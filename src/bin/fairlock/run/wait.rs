@@ -1,0 +1,202 @@
+//! The wait for the locks. It gives a grant only if the job can start now: no signal has come, the front
+//! is running and knows how to clean up, and the lease has time to spare.
+
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
+
+use fairlock::{Client, Guards, Mode};
+use tokio::time::sleep;
+
+use super::grant::Grant;
+use super::nest::{Chain, Entries};
+use super::{Args, Refusal, live};
+use crate::exit::{self, Failure};
+use crate::supervise::{Prober, Supervisor, tree};
+
+/// How often a run that has no ticket to send to the back asks whether it is ready.
+const RETRY: Duration = Duration::from_millis(250);
+const GLANCE: Duration = Duration::from_millis(20);
+
+#[derive(Clone)]
+pub struct Wanted {
+    pub name: String,
+    pub mode: Mode,
+}
+
+struct Request<'a> {
+    client: &'a Client,
+    chain: &'a Chain,
+    args: &'a Args,
+    /// NAME comes first.
+    wanted: Vec<Wanted>,
+    readiness: Readiness,
+    began: Instant,
+    connect_timeout: Duration,
+}
+
+pub(super) async fn for_grant(
+    supervisor: &mut Supervisor,
+    client: &Client,
+    chain: &Chain,
+    connect_timeout: Duration,
+    args: &Args,
+) -> Result<Grant, Refusal> {
+    let readiness =
+        Readiness { front: supervisor.front(), prober: supervisor.prober(), text: args.ready.clone() };
+    let (wanted, began) = (wanted(client, args)?, Instant::now());
+    let request = Request { client, chain, args, wanted, readiness, began, connect_timeout };
+    let (reporter, front) = (supervisor.reporter(), supervisor.front());
+    loop {
+        let grant = tokio::select! {
+            biased;
+            exit = called_off(supervisor) => return Err(Refusal::CalledOff(exit)),
+            grant = Box::pin(request.take()) => grant?,
+            never = live::keep_showing(&reporter, client, &request.wanted, front, began) => match never {},
+        };
+        if may_start(supervisor, &grant).await? {
+            return Ok(grant);
+        }
+        tracing::debug!("the job cannot start now; going to the back of the queue");
+        drop(grant);
+        supervisor.wait_again();
+    }
+}
+
+async fn called_off(supervisor: &mut Supervisor) -> crate::supervise::Exit {
+    loop {
+        match supervisor.called_off() {
+            Some(exit) => return exit,
+            None => supervisor.step().await,
+        }
+    }
+}
+
+fn wanted(client: &Client, args: &Args) -> Result<Vec<Wanted>, Failure> {
+    let mut wanted = Vec::<Wanted>::new();
+    let others = args.also.iter().map(|name| (name, Mode::Exclusive));
+    for (name, mode) in [(&args.name, args.mode())].into_iter().chain(others) {
+        let name = client.mutex(name)?.name().to_owned();
+        if wanted.iter().any(|earlier| earlier.name == name) {
+            return Err(Failure::new(
+                exit::BAD_INPUT,
+                format!("the lock {name:?} is named twice; name it once"),
+            ));
+        }
+        wanted.push(Wanted { name, mode });
+    }
+    Ok(wanted)
+}
+
+async fn may_start(supervisor: &mut Supervisor, grant: &Grant) -> Result<bool, Refusal> {
+    let failed = |error| Failure::io("share the lock with the front process", error);
+    let kept: Vec<_> = grant.entries.descriptors().collect();
+    let prepared = supervisor.prepare_front(&kept, grant.leased_tickets()).await.map_err(failed)?;
+    if let Some(exit) = supervisor.called_off() {
+        return Err(Refusal::CalledOff(exit));
+    }
+    if let Some(name) = grant.revoked_name() {
+        return Err(Failure::new(exit::LOST, format!("{name:?} was revoked before the job started")).into());
+    }
+    Ok(prepared && !is_lost(grant) && grant.lease().is_none_or(|lease| lease.left > lease.ttl / 4))
+}
+
+fn is_lost(grant: &Grant) -> bool {
+    grant.own.as_ref().is_some_and(Guards::is_lost)
+}
+
+impl Request<'_> {
+    async fn take(&self) -> Result<Grant, Failure> {
+        let patience = self.time_left().filter(|left| !left.is_zero()).unwrap_or(Duration::MAX);
+        let entries = self.chain.enter(self.client, &self.wanted, patience.min(self.connect_timeout)).await?;
+        let own = tokio::select! {
+            biased;
+            order = entries.order() => return Err(Failure::new(exit::LOST, order.reason())),
+            own = self.queue(&entries) => own?,
+        };
+        let Wanted { name, mode } = self.wanted[0].clone();
+        let guard = own.as_ref().and_then(|guards| guards.get(&name));
+        let ours = guard.map(|guard| (guard.fence(), guard.slot()));
+        let (fence, slot) =
+            ours.or_else(|| entries.fence_and_slot(&name)).expect("NAME is queued or entered");
+        let grant = Grant { name, fence, slot, mode, own, entries };
+        // A job that started on the last of a lease would be ended at once.
+        while grant.lease().is_some_and(|lease| lease.left < lease.ttl * 3 / 10) && !is_lost(&grant) {
+            if self.time_left().is_some_and(|left| left < GLANCE && !left.is_zero()) {
+                let message =
+                    format!("no answer from {}; check the servers and the network", self.client.address());
+                return Err(Failure::new(exit::UNREACHABLE, message));
+            }
+            sleep(GLANCE).await;
+        }
+        Ok(grant)
+    }
+
+    /// Takes the locks that no enclosing run holds.
+    async fn queue(&self, entries: &Entries) -> Result<Option<Guards>, Failure> {
+        let mut rest = self.wanted.iter().filter(|wanted| entries.fence_and_slot(&wanted.name).is_none());
+        let Some(Wanted { name, mode }) = rest.next() else { return self.await_ready().await.map(|()| None) };
+        let mut request = match mode {
+            Mode::Shared => self.client.rwlock(name)?.read(),
+            Mode::Slots(slots) => self.client.semaphore(name, *slots)?.acquire(),
+            _ => self.client.mutex(name)?.lock(),
+        };
+        if let Some(left) = self.time_left() {
+            request = request.timeout(left);
+        }
+        if let Some(label) = &self.args.label {
+            request = request.label(label);
+        }
+        let readiness = self.readiness.clone();
+        let request = request.ready_when(move || readiness.clone().check());
+        Ok(Some(request.also(rest.map(|wanted| &wanted.name)).await?))
+    }
+
+    async fn await_ready(&self) -> Result<(), Failure> {
+        let is_try = self.time_left() == Some(Duration::ZERO);
+        let ready = async {
+            while !self.readiness.clone().check().await {
+                if is_try {
+                    return false;
+                }
+                sleep(RETRY).await;
+            }
+            true
+        };
+        let limit = self.time_left().filter(|_| !is_try).unwrap_or(Duration::MAX);
+        if tokio::time::timeout(limit, ready).await == Ok(true) {
+            return Ok(());
+        }
+        Err(Failure::new(
+            exit::BUSY,
+            format!("gave up on {:?}: it was not ready in time", self.wanted[0].name),
+        ))
+    }
+
+    /// Zero only for `-n`: the library takes zero to mean that the service gets the whole connect timeout.
+    fn time_left(&self) -> Option<Duration> {
+        let least = |timeout: Duration| timeout.min(Duration::from_nanos(1));
+        self.args.timeout().map(|timeout| timeout.saturating_sub(self.began.elapsed()).max(least(timeout)))
+    }
+}
+
+#[derive(Clone)]
+struct Readiness {
+    front: i32,
+    prober: Prober,
+    text: Option<OsString>,
+}
+
+impl Readiness {
+    /// A run that was stopped while it waited must not hold up the queue.
+    async fn check(self) -> bool {
+        if tree::is_stopped(self.front) {
+            return false;
+        }
+        let Some(text) = &self.text else { return true };
+        let failed = |error| {
+            tracing::warn!("cannot run the --ready check: {error}");
+            false
+        };
+        self.prober.succeeds(text).await.unwrap_or_else(failed)
+    }
+}

@@ -1,0 +1,147 @@
+//! Messages between processes of one machine, each whole and with at most one descriptor. No call blocks.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use rustix::io::Errno;
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+const LONGEST_MESSAGE: usize = 16 * 1024;
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+pub struct Channel(OwnedFd);
+
+impl Channel {
+    pub(super) fn pair() -> io::Result<(Self, Self)> {
+        let (one, other) = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+        Ok((Self(one), Self(other)))
+    }
+
+    pub(super) fn send(&self, message: &impl Serialize, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if fd.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
+        }
+        let bytes = serde_json::to_vec(message)?;
+        net::sendmsg(&self.0, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+
+    /// Fails as `WouldBlock` if there is no message yet. After any other error there will be none.
+    pub(super) fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Option<OwnedFd>)> {
+        let mut bytes = [0; LONGEST_MESSAGE];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let mut read = || {
+            net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut bytes)], &mut control, RecvFlags::CMSG_CLOEXEC)
+        };
+        // A peer that left our messages unread causes one reset, ahead of those that it sent.
+        let length =
+            read().or_else(|error| if error == Errno::CONNRESET { read() } else { Err(error) })?.bytes;
+        let fd = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+            _ => None,
+        });
+        Ok((serde_json::from_slice(&bytes[..length])?, fd))
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl AsRawFd for Channel {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+/// A channel on a Tokio runtime.
+pub struct Link(AsyncFd<Channel>);
+
+impl Link {
+    pub(super) fn new(channel: Channel) -> io::Result<Self> {
+        readable(channel).map(Self)
+    }
+
+    pub fn connect(name: &str) -> io::Result<Self> {
+        let socket = socket()?;
+        net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+        Self::new(Channel(socket))
+    }
+
+    pub(super) fn channel(&self) -> &Channel {
+        self.0.get_ref()
+    }
+
+    /// Returns whether it was sent. It is not if the peer has gone, or has hundreds of messages unread.
+    pub fn send(&self, message: &impl Serialize) -> bool {
+        self.channel().send(message, None).is_ok()
+    }
+
+    /// The next message, or `None` once the peer has gone. Cancel safe.
+    pub async fn receive<T: DeserializeOwned>(&self) -> Option<T> {
+        self.0.async_io(Interest::READABLE, Channel::receive).await.ok().map(|(message, _)| message)
+    }
+
+    /// The peer reads the end of the stream, and can still be seen to leave.
+    pub fn hang_up(&self) {
+        let _ = net::shutdown(self.channel(), net::Shutdown::Write);
+    }
+
+    /// The user and the process at the other end. The process is 0 if it is outside our PID namespace.
+    pub fn peer(&self) -> Option<(u32, i32)> {
+        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+        let mut size = size_of_val(&peer) as libc::socklen_t;
+        let (fd, out) = (self.0.as_raw_fd(), (&raw mut peer).cast());
+        // SAFETY: `out` points to a live `ucred` of `size` bytes.
+        let result = unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut size) };
+        (result == 0).then_some((peer.uid, peer.pid))
+    }
+}
+
+impl AsFd for Link {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel().as_fd()
+    }
+}
+
+/// Listens in the abstract namespace, so nothing is left behind however the process ends.
+pub struct Listener(AsyncFd<OwnedFd>);
+
+impl Listener {
+    pub fn bind(name: &str) -> io::Result<Self> {
+        let socket = socket()?;
+        net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+        net::listen(&socket, libc::SOMAXCONN)?;
+        readable(socket).map(Self)
+    }
+
+    /// Cancel safe.
+    pub async fn accept(&self) -> io::Result<Link> {
+        let socket =
+            self.0.async_io(Interest::READABLE, |socket| Ok(net::accept_with(socket, FLAGS)?)).await?;
+        Link::new(Channel(socket))
+    }
+}
+
+/// Registers a type that owns its descriptor with the runtime.
+pub(super) fn readable<T: AsRawFd + 'static>(owner: T) -> io::Result<AsyncFd<T>> {
+    // SAFETY: each type that is given here holds one `OwnedFd`, and never replaces it.
+    Ok(unsafe { AsyncFd::register_with_interest(owner, Interest::READABLE) }?)
+}
+
+fn socket() -> io::Result<OwnedFd> {
+    Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?)
+}

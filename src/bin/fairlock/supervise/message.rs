@@ -1,0 +1,43 @@
+//! What the front and the supervisor say to each other. The outcome is the supervisor's exit status.
+
+use serde::{Deserialize, Serialize};
+
+use super::signals::Caught;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TicketId {
+    pub name: String,
+    pub id: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ToFront {
+    /// A line for standard error. The supervisor writes none itself: a full pipe or a paused terminal would
+    /// keep it from ending the job in time.
+    Say(String),
+    /// The live line.
+    Show(String),
+    /// Keep the attached descriptor open for as long as you live.
+    Keep,
+    /// Remove this ticket if I am killed, once the tree has ended.
+    Ticket(TicketId),
+    /// Pass on the signals that you have, then answer with this number.
+    Enter(Phase, u32),
+    /// The job has stopped, so stop too.
+    Stopped { pid: i32, signal: i32 },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    Waiting,
+    Running,
+    Ended,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ToSupervisor {
+    Signal(Caught),
+    Answer(u32),
+    /// The live line is due.
+    Refresh,
+}

@@ -1,0 +1,145 @@
+//! Signal masks and dispositions. There are no handlers: signals are blocked, and read from a descriptor.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr::null;
+
+use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+
+/// The signals that ask a job to end.
+pub const ENDING: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+/// The signals of job control that stop a process.
+pub const STOPPING: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+
+#[derive(Clone, Copy)]
+pub struct Mask(libc::sigset_t);
+
+impl Mask {
+    pub fn of(signals: impl IntoIterator<Item = i32>) -> Self {
+        let mut set = MaybeUninit::zeroed();
+        // SAFETY: `sigemptyset` initialises the set.
+        let empty = unsafe {
+            libc::sigemptyset(set.as_mut_ptr());
+            set.assume_init()
+        };
+        Self(empty).with(signals)
+    }
+
+    pub fn with(mut self, signals: impl IntoIterator<Item = i32>) -> Self {
+        for signal in signals {
+            // SAFETY: the set is initialised.
+            unsafe { libc::sigaddset(&mut self.0, signal) };
+        }
+        self
+    }
+
+    /// Blocks these signals too, and returns the mask from before.
+    pub fn block(&self) -> Self {
+        self.change(libc::SIG_BLOCK)
+    }
+
+    pub fn unblock(&self) {
+        self.change(libc::SIG_UNBLOCK);
+    }
+
+    pub fn apply(&self) {
+        self.change(libc::SIG_SETMASK);
+    }
+
+    fn change(&self, how: i32) -> Self {
+        let mut before = Self::of([]);
+        // SAFETY: both sets are initialised and outlive the call.
+        unsafe { libc::pthread_sigmask(how, &self.0, &mut before.0) };
+        before
+    }
+}
+
+pub fn is_ignored(signal: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action this only writes to `action`, for which zeroes are valid too.
+    unsafe {
+        libc::sigaction(signal, null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+pub fn set_ignored(signal: i32, ignored: bool) {
+    // SAFETY: neither disposition runs any code of ours.
+    unsafe { libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
+}
+
+/// The process must be one whose id cannot have been reused: ourselves, our parent or an unreaped child.
+pub fn send(pid: Pid, signal: i32) {
+    // SAFETY: `kill` takes no pointer.
+    unsafe { libc::kill(pid.as_raw_pid(), signal) };
+}
+
+/// Like [`send`], but marked as queued, so that a nested run can tell it from a signal to the whole tree.
+pub fn forward(pid: Pid, signal: i32) {
+    let value = libc::sigval { sival_ptr: std::ptr::null_mut() };
+    // SAFETY: the pointer in the value is only carried, never followed.
+    if unsafe { libc::sigqueue(pid.as_raw_pid(), signal, value) } != 0 {
+        send(pid, signal);
+    }
+}
+
+/// Returns only in the first process of a container, which the kernel shields from its own signals.
+pub fn die_by(signal: i32) {
+    set_ignored(signal, false);
+    Mask::of([signal]).unblock();
+    // SAFETY: `raise` takes no pointer.
+    unsafe { libc::raise(signal) };
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Caught {
+    pub signal: i32,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    /// The kernel sent it to the whole process group, so the job has it too.
+    Terminal,
+    /// This process sent it with `kill`.
+    Process(i32),
+    Other,
+}
+
+/// Delivers blocked signals to whichever process reads it.
+pub struct Inbox(pub OwnedFd);
+
+impl Inbox {
+    pub fn open(mask: &Mask) -> io::Result<Self> {
+        // SAFETY: the set is initialised, and a descriptor that is returned is new and ours.
+        unsafe {
+            match libc::signalfd(-1, &mask.0, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
+                -1 => Err(io::Error::last_os_error()),
+                fd => Ok(Self(OwnedFd::from_raw_fd(fd))),
+            }
+        }
+    }
+
+    pub fn next(&self) -> Option<Caught> {
+        let mut info = MaybeUninit::<libc::signalfd_siginfo>::zeroed();
+        // SAFETY: the buffer has the size given, and any bytes are a valid value.
+        let info = unsafe {
+            let read = libc::read(self.as_raw_fd(), info.as_mut_ptr().cast(), size_of_val(&info));
+            (read > 0).then(|| info.assume_init())?
+        };
+        let origin = match info.ssi_code {
+            libc::SI_KERNEL => Origin::Terminal,
+            libc::SI_USER => Origin::Process(info.ssi_pid as i32),
+            _ => Origin::Other,
+        };
+        Some(Caught { signal: info.ssi_signo as i32, origin })
+    }
+}
+
+impl AsRawFd for Inbox {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}

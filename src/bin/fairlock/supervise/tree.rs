@@ -1,0 +1,178 @@
+//! Finds and signals this process's descendants.
+//!
+//! We are a subreaper, so nothing leaves the tree by `setsid` or by outliving its parent. A walk can miss a
+//! process that is being born or adopted; the proof that the tree has ended is that no child is left.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
+
+/// How long killed processes get to disappear before the operator is told.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// A process, told from any later one that has the same id.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Process {
+    pid: i32,
+    born: u64,
+}
+
+struct Stat {
+    state: u8,
+    parent: i32,
+    born: u64,
+}
+
+fn stat(pid: i32) -> Option<Stat> {
+    let text = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The program's name comes first, and may hold anything.
+    let after_name = text.rsplit(|&byte| byte == b')').next()?;
+    let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
+    let state = fields.next()?.bytes().next()?;
+    Some(Stat { state, parent: fields.next()?.parse().ok()?, born: fields.nth(17)?.parse().ok()? })
+}
+
+pub fn is_stopped(pid: i32) -> bool {
+    stat(pid).is_some_and(|stat| stat.state == b'T')
+}
+
+impl Process {
+    fn signal(self, signal: Signal) -> bool {
+        // The open directory stands for one process, so once that is checked no other can get the signal.
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let Ok(handle) = rustix::fs::open(format!("/proc/{}", self.pid), flags, Mode::empty()) else {
+            return false;
+        };
+        if stat(self.pid).is_none_or(|stat| stat.born != self.born) {
+            return false;
+        }
+        match (process::pidfd_send_signal(&handle, signal), Pid::from_raw(self.pid)) {
+            // An old kernel, or a filter on system calls.
+            (Err(Errno::NOSYS | Errno::PERM), Some(pid)) => process::kill_process(pid, signal).is_ok(),
+            (sent, _) => sent.is_ok(),
+        }
+    }
+}
+
+/// Where to learn a process's children: the kernel's own lists, or without those a scan of every process.
+enum Lineage {
+    Listed,
+    Scanned(HashMap<i32, Vec<i32>>),
+}
+
+impl Lineage {
+    fn read() -> Self {
+        if Path::new("/proc/thread-self/children").exists() {
+            return Self::Listed;
+        }
+        let mut children = HashMap::<_, Vec<_>>::new();
+        for pid in numbers_in("/proc") {
+            stat(pid).into_iter().for_each(|stat| children.entry(stat.parent).or_default().push(pid));
+        }
+        Self::Scanned(children)
+    }
+
+    fn children(&self, pid: i32) -> Vec<i32> {
+        match self {
+            Self::Scanned(children) => children.get(&pid).cloned().unwrap_or_default(),
+            Self::Listed => numbers_in(&format!("/proc/{pid}/task"))
+                .filter_map(|thread| fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok())
+                .flat_map(|list| list.split_whitespace().flat_map(str::parse).collect::<Vec<_>>())
+                .collect(),
+        }
+    }
+}
+
+fn numbers_in(directory: &str) -> impl Iterator<Item = i32> + use<> {
+    fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+/// Visits each descendant before looking for its children, and returns them in that order.
+fn walk(spared: &[Process], mut visit: impl FnMut(Process)) -> Vec<Process> {
+    let own = fs::read_link("/proc/self").ok().and_then(|link| link.to_str()?.parse().ok());
+    let (lineage, mut parents, mut found) = (Lineage::read(), Vec::from_iter(own), Vec::new());
+    while let Some(parent) = parents.pop() {
+        // The youngest first: one that keeps forking and exiting is soon gone.
+        for pid in lineage.children(parent).into_iter().rev() {
+            let Some(stat) = stat(pid).filter(|stat| stat.parent == parent) else { continue };
+            let process = Process { pid, born: stat.born };
+            if !spared.contains(&process) {
+                visit(process);
+                found.push(process);
+                parents.push(pid);
+            }
+        }
+    }
+    found
+}
+
+/// What the caller left as our descendants before any job, such as the reader of `> >(tee log)`.
+pub(super) fn present_children() -> Vec<Process> {
+    if has_children() { walk(&[], drop) } else { Vec::new() }
+}
+
+pub(super) fn has_children() -> bool {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    !matches!(process::waitid(WaitId::All, peek), Err(Errno::CHILD))
+}
+
+/// Sends TERM to the tree, and returns the processes that it reached.
+pub fn terminate() -> Vec<i32> {
+    // Parents first, so that a shell does not see its child die and go on to the next line.
+    let mut tree = walk(&[], drop);
+    tree.retain(|process| process.signal(Signal::TERM));
+    for process in &tree {
+        // A stopped process would never act on it.
+        process.signal(Signal::CONT);
+    }
+    tree.into_iter().map(|process| process.pid).collect()
+}
+
+/// Kills the tree, in as many passes as it takes.
+pub struct Sweep {
+    spared: Vec<Process>,
+    began: Instant,
+    pause: Duration,
+    complained: bool,
+}
+
+impl Sweep {
+    pub fn sparing(spared: Vec<Process>) -> Self {
+        Self { spared, began: Instant::now(), pause: Duration::from_millis(1), complained: false }
+    }
+
+    /// Makes one pass, and returns the processes that it found.
+    pub fn pass(&mut self) -> Vec<i32> {
+        // What is stopped cannot fork, so the walk outruns a fork bomb. Children then die first, so that a
+        // nested run's ticket does not go before its job.
+        let tree = walk(&self.spared, |process| _ = process.signal(Signal::STOP));
+        for process in tree.iter().rev() {
+            process.signal(Signal::KILL);
+        }
+        let longest = if self.began.elapsed() < PATIENCE { 20 } else { 500 };
+        self.pause = (self.pause * 2).min(Duration::from_millis(longest));
+        tree.into_iter().map(|process| process.pid).collect()
+    }
+
+    /// How long to wait before the next pass.
+    pub fn pause(&self) -> Duration {
+        self.pause
+    }
+
+    /// What to tell the operator, once, when the processes that a pass found are overdue.
+    pub fn complaint(&mut self, found: &[i32]) -> Option<String> {
+        if self.began.elapsed() < PATIENCE || std::mem::replace(&mut self.complained, true) {
+            return None;
+        }
+        let pids: Vec<_> = found.iter().take(8).map(|pid| format!(" (pid {pid})")).collect();
+        Some(format!("part of the job cannot be killed{}; keeping the ticket until it ends", pids.concat()))
+    }
+}
