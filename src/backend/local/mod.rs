@@ -1,14 +1,228 @@
-//! The local back end.
+//! The back end for a directory: processes of one machine share its queues, with no server.
+//!
+//! A name in use is one file with a cell for each ticket ([`format`]). A kernel lock on that file is the
+//! only evidence that a ticket's owner lives, so there is no lease and a dead owner is passed at once.
+//! Nothing here blocks on another process: all of it runs on the one background thread.
 
-use std::sync::Arc;
+mod bell;
+mod counter;
+mod descriptor;
+mod desk;
+mod directory;
+mod format;
+mod join;
+mod latch;
+mod os;
+mod queue;
+mod sweep;
+mod ticket;
+mod watch;
 
-use super::Backend;
-use crate::error::{Error, Result};
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use self::desk::Desk;
+use self::directory::{Root, explain};
+use self::queue::Queue;
+use self::ticket::LocalTicket;
+use super::{Backend, Joined, Record, Session, Wake};
+use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
+use crate::name::Name;
+use crate::queue::lease::Lease;
+use crate::queue::ticket::{Entry, Mode, Until};
+use crate::signal::lock;
 
-pub(super) fn backend(
-    _directory: Option<std::path::PathBuf>,
-    _host: Arc<dyn Host>,
-) -> Result<Arc<dyn Backend>> {
-    Err(Error::invalid("the local back end is not part of this build"))
+/// How often an observer looks at a name that has no ticket, and so no file to watch.
+const EMPTY_POLL: Duration = Duration::from_millis(50);
+
+pub(super) fn backend(directory: Option<PathBuf>, host: Arc<dyn Host>) -> Result<Arc<dyn Backend>> {
+    let root = Arc::new(Root::resolve(directory)?);
+    Ok(Arc::new(Local {
+        address: root.path.to_string_lossy().into_owned(),
+        root,
+        host,
+        sessions: Mutex::default(),
+    }))
+}
+
+struct Local {
+    address: String,
+    root: Arc<Root>,
+    host: Arc<dyn Host>,
+    sessions: Mutex<Vec<Weak<LocalSession>>>,
+}
+
+#[async_trait]
+impl Backend for Local {
+    fn address(&self) -> &str {
+        &self.address
+    }
+
+    async fn open(&self, _ttl: Duration, _patience: Duration) -> Result<Arc<dyn Session>> {
+        let (root, host) = (self.root.clone(), self.host.clone());
+        let session = Arc::new(LocalSession {
+            root,
+            lease: Lease::endless(host.clone()),
+            host,
+            desk: Mutex::default(),
+        });
+        session.current_desk()?;
+        let mut sessions = lock(&self.sessions);
+        sessions.retain(|session| session.strong_count() > 0);
+        sessions.push(Arc::downgrade(&session));
+        Ok(session)
+    }
+
+    fn stalled(&self) -> Error {
+        let obstacle = |session: &Weak<LocalSession>| lock(&session.upgrade()?.desk).as_ref()?.obstacle();
+        let message = match lock(&self.sessions).iter().find_map(obstacle) {
+            Some((pid, name)) => format!(
+                "process {pid} has stopped in the middle of changing the queue of {name:?} in {}; resume it or \
+                 end it",
+                self.address
+            ),
+            None => format!("no answer from {} in time; check its disk and the machine's load", self.address),
+        };
+        Error::new(ErrorKind::Unreachable, message)
+    }
+}
+
+struct LocalSession {
+    root: Arc<Root>,
+    host: Arc<dyn Host>,
+    lease: Arc<Lease>,
+    desk: Mutex<Option<Arc<Desk>>>,
+}
+
+impl LocalSession {
+    /// Our desk in the store that is at the address now.
+    fn current_desk(&self) -> Result<Arc<Desk>> {
+        if let Some(why) = self.lease.ending() {
+            return Err(why);
+        }
+        let mut desk = lock(&self.desk);
+        match desk.as_ref().filter(|desk| desk.bell.is_hanging()) {
+            Some(desk) => Ok(desk.clone()),
+            None => Ok(desk.insert(Desk::open(&self.root, &*self.host, self.lease.clone())?).clone()),
+        }
+    }
+
+    fn known(&self, name: &Name) -> Option<(Arc<Desk>, Arc<Queue>)> {
+        let desk = lock(&self.desk).clone()?;
+        desk.known(name).map(|queue| (desk, queue))
+    }
+
+    fn open_queue(&self, name: &Name, create: bool) -> Result<Option<(Arc<Desk>, Arc<Queue>)>> {
+        let desk = self.current_desk()?;
+        Ok(desk.open_queue(name, create)?.map(|queue| (desk, queue)))
+    }
+
+    /// Does `work` on the file that is at the name's path now. With no such file the queue is empty.
+    async fn on_queue<T, F>(&self, name: &Name, work: impl FnOnce(Arc<Queue>) -> F) -> Result<Option<T>>
+    where
+        F: Future<Output = io::Result<T>>,
+    {
+        let found = match self.known(name).filter(|(_, queue)| queue.check_path().is_some()) {
+            None => self.open_queue(name, false)?,
+            known => known,
+        };
+        let Some((_desk, queue)) = found else { return Ok(None) };
+        self.bound(&queue, work(queue.clone())).await.map(Some)
+    }
+
+    /// Ends `work` with the session.
+    async fn bound<T>(&self, queue: &Queue, work: impl Future<Output = io::Result<T>>) -> Result<T> {
+        if let Some(why) = self.lease.ending() {
+            return Err(why);
+        }
+        tokio::select! {
+            biased;
+            done = work => done.map_err(|error| explain(&queue.path, &error)),
+            why = self.lease.ended() => Err(why),
+        }
+    }
+
+    async fn flag(&self, name: &Name, ticket: &Entry, field: usize) -> Result<()> {
+        self.on_queue(name, |queue| async move { queue.flag(ticket, field).await }).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Session for LocalSession {
+    fn lease(&self) -> &Arc<Lease> {
+        &self.lease
+    }
+
+    async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined> {
+        loop {
+            let found = match self.known(name) {
+                None => self.open_queue(name, true)?,
+                known => known,
+            };
+            if let Some((desk, queue)) = found {
+                match self.bound(&queue, queue.join(mode, &data, list)).await {
+                    Ok(Some(made)) => {
+                        let ticket = Box::new(LocalTicket::new(desk, queue, made.own));
+                        return Ok(Joined { ticket, queue: made.listing });
+                    }
+                    Ok(None) => {}
+                    Err(error) => {
+                        desk.retire(&queue).await;
+                        return Err(error);
+                    }
+                }
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn list(&self, name: &Name) -> Result<Vec<Entry>> {
+        Ok(self.on_queue(name, |queue| async move { queue.list().await }).await?.unwrap_or_default())
+    }
+
+    async fn reread(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<Entry>> {
+        Ok(self.on_queue(name, |queue| async move { queue.reread(tickets).await }).await?.unwrap_or_default())
+    }
+
+    async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake> {
+        let wake = self.on_queue(name, |queue| async move { queue.wait(tickets, until).await });
+        Ok(wake.await?.unwrap_or(Wake::Changed))
+    }
+
+    async fn wait_for_any(&self, name: &Name) -> Result<()> {
+        while self.inspect(name).await?.is_empty() {
+            tokio::time::sleep(EMPTY_POLL).await;
+        }
+        Ok(())
+    }
+
+    async fn inspect(&self, name: &Name) -> Result<Vec<Record>> {
+        Ok(self.on_queue(name, |queue| async move { queue.inspect().await }).await?.unwrap_or_default())
+    }
+
+    async fn names(&self) -> Result<Vec<Name>> {
+        let desk = self.current_desk()?;
+        match sweep::sweep(&desk.bell).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            names => names.map_err(|error| explain(&self.root.path, &error)),
+        }
+    }
+
+    async fn revoke(&self, name: &Name, ticket: &Entry) -> Result<()> {
+        self.flag(name, ticket, format::REVOKED).await
+    }
+
+    async fn remove(&self, name: &Name, ticket: &Entry) -> Result<()> {
+        self.flag(name, ticket, format::REMOVED).await
+    }
+
+    async fn close(&self) -> Result<()> {
+        lock(&self.desk).take();
+        Ok(())
+    }
 }

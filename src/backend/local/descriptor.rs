@@ -1,0 +1,90 @@
+//! Descriptors that a forked child does not keep, so that it cannot keep a dead parent's tickets alive.
+//!
+//! Each is opened and closed under the lock that `fork` takes first, so a child sees every open one in the
+//! register. A child that is spawned without the fork handlers loses them at `exec`.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard};
+
+use crate::signal::lock;
+
+static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+
+thread_local! {
+    /// The forking thread's hold on [`OPEN`]. It has no destructor, so it works while a thread ends too.
+    static FORKING: Cell<Option<ManuallyDrop<MutexGuard<'static, BTreeSet<RawFd>>>>> = const { Cell::new(None) };
+}
+
+pub(super) struct Descriptor {
+    file: Option<File>,
+    pid: u32,
+}
+
+impl Descriptor {
+    pub(super) fn open(open: impl FnOnce() -> io::Result<File>) -> io::Result<Self> {
+        // Only the background thread gets here. A `Once` could be inherited half done, and never finish.
+        static HOOKED: AtomicBool = AtomicBool::new(false);
+        if !HOOKED.load(Ordering::Relaxed) {
+            // SAFETY: the handlers are plain functions, which live as long as the process.
+            match unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) } {
+                0 => HOOKED.store(true, Ordering::Relaxed),
+                code => return Err(io::Error::from_raw_os_error(code)),
+            }
+        }
+        let mut register = lock(&OPEN);
+        let file = open()?;
+        register.insert(file.as_raw_fd());
+        Ok(Self { file: Some(file), pid: std::process::id() })
+    }
+}
+
+impl Deref for Descriptor {
+    type Target = File;
+
+    fn deref(&self) -> &File {
+        self.file.as_ref().expect("the file is there until the drop")
+    }
+}
+
+impl AsRawFd for Descriptor {
+    fn as_raw_fd(&self) -> RawFd {
+        self.deref().as_raw_fd()
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        if self.pid != std::process::id() {
+            // It was closed at the fork, and the number may be another file's by now.
+            return std::mem::forget(self.file.take());
+        }
+        let mut register = lock(&OPEN);
+        register.remove(&self.as_raw_fd());
+        self.file = None;
+    }
+}
+
+// A child forked just as the handlers were installed installs them again, so each may run twice.
+extern "C" fn before_fork() {
+    FORKING.set(FORKING.take().or_else(|| Some(ManuallyDrop::new(lock(&OPEN)))));
+}
+
+extern "C" fn in_parent() {
+    drop(FORKING.take().map(ManuallyDrop::into_inner));
+}
+
+extern "C" fn in_child() {
+    let Some(mut register) = FORKING.take().map(ManuallyDrop::into_inner) else { return };
+    // Leaked, because the allocator may not be usable yet.
+    for &descriptor in ManuallyDrop::new(std::mem::take(&mut *register)).iter() {
+        // SAFETY: the descriptor is open, and its owner never uses or closes it in another process.
+        unsafe { libc::close(descriptor) };
+    }
+}

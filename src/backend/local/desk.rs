@@ -1,0 +1,202 @@
+//! One owner in one store: its bell, the queue files that it has open, and the task that watches over them.
+//!
+//! A name costs one descriptor however many tickets it has. Tickets keep their desk, so they are still
+//! told of their removal after the session has moved on to a store that was made again.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use super::bell::Bell;
+use super::directory::{Root, explain, persist};
+use super::latch::{Latch, Pauses};
+use super::queue::Queue;
+use super::{counter, format, os, sweep};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::Host;
+use crate::name::Name;
+use crate::queue::lease::Lease;
+use crate::signal::{Signal, lock};
+
+/// How soon a file that is removed by hand is noticed. It takes no inotify instance, of which a user has few.
+const PATROL: Duration = Duration::from_millis(250);
+/// With very many names in use the patrol slows down, to stay near 1% of a core.
+const PATROL_PER_NAME: Duration = Duration::from_micros(250);
+const SWEEP: Duration = Duration::from_secs(30);
+/// How many files stay open for their next ticket, between patrols.
+const IDLE_FILES: usize = 16;
+/// How often a release tries to remove its idle file before it leaves that to a sweep.
+const RETIRE_TRIES: usize = 5;
+
+pub(super) struct Desk {
+    pub(super) bell: Arc<Bell>,
+    files: Mutex<Files>,
+    opened: Arc<Notify>,
+    dropped: Arc<Signal<bool>>,
+}
+
+#[derive(Default)]
+struct Files {
+    queues: BTreeMap<u128, Arc<Queue>>,
+    /// How many were in use when the idle ones were last closed.
+    in_use: usize,
+}
+
+impl Desk {
+    pub(super) fn open(root: &Root, host: &dyn Host, lease: Arc<Lease>) -> Result<Arc<Self>> {
+        os::block_sigpipe();
+        // The store may be removed, or our draft swept, at any step.
+        let bell =
+            persist(|| Bell::hang(root.open()?), || Ok(())).map_err(|error| explain(&root.path, &error))?;
+        let (files, opened, dropped) = Default::default();
+        let desk = Arc::new(Self { bell: Arc::new(bell), files, opened, dropped });
+        match counter::check(&desk.bell) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                return Err(explain(&desk.bell.directory.path.join(counter::FILE), &error));
+            }
+            _ => {}
+        }
+        let (weak, bell, opened, dropped) =
+            (Arc::downgrade(&desk), desk.bell.clone(), desk.opened.clone(), desk.dropped.clone());
+        host.spawn(Box::pin(async move {
+            tokio::select! {
+                biased;
+                () = dropped.when(|dropped| *dropped) => {}
+                () = answer(&weak, &bell) => {}
+                () = patrol(&weak, &opened) => {}
+                () = keep_tidy(&bell) => {}
+                () = bell.broken.when(|broken| *broken) => {
+                    // A cell that cannot be left stands until its owner is gone.
+                    let why = format!("a ticket in {:?} could not be given up; check the disk", bell.directory.path);
+                    lease.end(Error::new(ErrorKind::Lost, why));
+                }
+            }
+        }));
+        Ok(desk)
+    }
+
+    /// The file that was last opened for `name`, though it may have left its path since.
+    pub(super) fn known(&self, name: &Name) -> Option<Arc<Queue>> {
+        let queue = lock(&self.files).queues.get(&format::key(name)).cloned();
+        queue.filter(|queue| queue.name == *name && !queue.is_detached())
+    }
+
+    pub(super) fn open_queue(&self, name: &Name, create: bool) -> Result<Option<Arc<Queue>>> {
+        let file_name = format::file_name(name);
+        let failed = |error| explain(&self.bell.directory.path.join(&file_name), &error);
+        let mut files = lock(&self.files);
+        if files.queues.len() >= files.in_use + IDLE_FILES.max(files.in_use / 16) {
+            files.close_idle();
+        }
+        if files
+            .queues
+            .get(&format::key(name))
+            .is_some_and(|other| other.name != *name && !other.is_detached())
+        {
+            return Err(failed(format::collision()));
+        }
+        let open = || Queue::open(&self.bell, name, &file_name);
+        let queue = match if create { persist(open, || self.bell.create_file(&file_name)) } else { open() } {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => {
+                // The file may have been made all the same.
+                self.bell.untidy.fetch_or(create, Ordering::Relaxed);
+                return Err(failed(error));
+            }
+            Ok(queue) => Arc::new(queue),
+        };
+        files.queues.insert(queue.key, queue.clone());
+        self.opened.notify_one();
+        Ok(Some(queue))
+    }
+
+    /// Removes the file of a queue that we have left, if everyone else has too.
+    pub(super) async fn retire(&self, queue: &Arc<Queue>) {
+        let mut pauses = Pauses::new();
+        for tries in 1.. {
+            if queue.is_detached() || queue.is_used().unwrap_or(true) {
+                return;
+            }
+            match sweep::retire(&self.bell, &queue.file, &format::file_name(&queue.name)) {
+                Ok(true) => break,
+                Ok(false) if tries < RETIRE_TRIES => pauses.sleep().await,
+                _ => return self.bell.untidy.store(true, Ordering::Relaxed),
+            }
+        }
+        let mut files = lock(&self.files);
+        if queue.check_path().is_none()
+            && files.queues.get(&queue.key).is_some_and(|known| Arc::ptr_eq(known, queue))
+        {
+            files.queues.remove(&queue.key);
+        }
+    }
+
+    /// A process that holds the latch of one of our files, and that file's name.
+    pub(super) fn obstacle(&self) -> Option<(u64, Name)> {
+        lock(&self.files)
+            .queues
+            .values()
+            .find_map(|queue| Some((Latch::holder(&queue.file)?, queue.name.clone())))
+    }
+}
+
+impl Files {
+    fn close_idle(&mut self) {
+        self.queues.retain(|_, queue| Arc::strong_count(queue) > 1);
+        self.in_use = self.queues.len();
+    }
+}
+
+impl Drop for Desk {
+    fn drop(&mut self) {
+        self.bell.take_down();
+        self.dropped.set(true);
+    }
+}
+
+async fn answer(desk: &Weak<Desk>, bell: &Bell) {
+    let heed = |key, cell| {
+        if let Some(queue) = desk.upgrade().and_then(|desk| lock(&desk.files).queues.get(&key).cloned()) {
+            queue.heed(cell);
+        }
+    };
+    loop {
+        if bell.listen(heed).await.is_err() {
+            sleep(PATROL).await;
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+}
+
+/// A desk with no file open sets no timer for this.
+async fn patrol(desk: &Weak<Desk>, opened: &Notify) {
+    let mut names = 0;
+    loop {
+        if names == 0 {
+            opened.notified().await;
+        }
+        sleep(PATROL.max(PATROL_PER_NAME * names)).await;
+        let Some(desk) = desk.upgrade() else { return };
+        desk.bell.close_idle_peers();
+        let mut files = lock(&desk.files);
+        files.close_idle();
+        files.queues.values().for_each(|queue| queue.patrol());
+        names = files.in_use as u32;
+    }
+}
+
+async fn keep_tidy(bell: &Bell) {
+    loop {
+        if sweep::is_due(bell)
+            && let Err(error) = sweep::sweep(bell).await
+        {
+            tracing::debug!("could not sweep {:?}: {error}", bell.directory.path);
+        }
+        sleep(SWEEP).await;
+    }
+}

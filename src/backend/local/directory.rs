@@ -1,0 +1,256 @@
+//! The directory that holds our files, and who may use it.
+//!
+//! All files are in one subdirectory of the address, the store. It admits exactly the classes of user that
+//! can write the address and is never sticky, so the files in it can be open to all and anyone who shares
+//! the locks can clear up after anyone else. No link below the address is ever followed.
+
+use std::fs::{self, DirBuilder, File, Metadata, Permissions};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, AtFlags, CWD, Dir, Mode, OFlags};
+use rustix::process::geteuid;
+
+use super::os;
+use crate::error::{Error, ErrorKind, Result};
+
+const STORE: &str = "fairlock.d";
+const ELSEWHERE: &str = "give another directory as the address";
+
+/// An address: a directory that may be removed and made again.
+pub(super) struct Root {
+    pub(super) path: PathBuf,
+    is_default: bool,
+}
+
+/// One store. Once it is removed, nothing more can be made in it.
+pub(super) struct Directory {
+    pub(super) path: PathBuf,
+    file: File,
+    /// Whether no other user can come across a file before its mode is set.
+    is_private: bool,
+}
+
+/// Tells an open file from every other.
+pub(super) type Identity = (u64, u64);
+
+pub(super) fn identity(file: &Metadata) -> Identity {
+    (file.dev(), file.ino())
+}
+
+impl Root {
+    pub(super) fn resolve(path: Option<PathBuf>) -> Result<Self> {
+        let Some(path) = path else {
+            return Ok(Self {
+                path: format!("/var/tmp/fairlock-{}", geteuid().as_raw()).into(),
+                is_default: true,
+            });
+        };
+        let resolved = persist(|| fs::canonicalize(&path), || fs::create_dir_all(&path));
+        Ok(Self { path: resolved.map_err(|error| explain(&path, &error))?, is_default: false })
+    }
+
+    /// Opens the store, and makes what is missing of the way to it.
+    pub(super) fn open(&self) -> io::Result<Directory> {
+        let root = self.open_root()?;
+        if let Some(kind) = os::network_file_system(&root)? {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                format!(
+                    "is on a network file system ({kind}), where these locks are not safe; use a local \
+                     directory, or zk:// or etcd:// between machines"
+                ),
+            ));
+        }
+        rustix::fs::accessat(CWD, &self.path, Access::WRITE_OK | Access::EXEC_OK, AtFlags::EACCESS)?;
+        let parent = root.metadata()?;
+        let file =
+            persist(|| open_directory(&root, STORE), || make_store(&root, &parent)).map_err(|error| {
+                match error.raw_os_error() {
+                    Some(libc::ELOOP | libc::ENOTDIR) => {
+                        damage(format!("has a {STORE} that is no directory; remove it"))
+                    }
+                    _ => error,
+                }
+            })?;
+        let store = file.metadata()?;
+        if store.mode() & 0o777 != store_mode(&parent)
+            || (store.uid(), store.gid()) != (parent.uid(), parent.gid())
+        {
+            // The address has changed hands or modes. Only the store's owner can follow, so this may fail.
+            let _ = share(&file, &parent);
+        }
+        let is_private = store_mode(&parent) == 0o700 && parent.uid() == geteuid().as_raw();
+        Ok(Directory { path: self.path.join(STORE), file, is_private })
+    }
+
+    fn open_root(&self) -> io::Result<File> {
+        if !self.is_default {
+            let open = || open_at(CWD, &self.path, OFlags::DIRECTORY);
+            return persist(open, || fs::create_dir_all(&self.path));
+        }
+        // Anyone can put something at this path first.
+        let refuse = |what: &str| {
+            io::Error::new(io::ErrorKind::PermissionDenied, format!("{what}; remove it, or {ELSEWHERE}"))
+        };
+        let make = || DirBuilder::new().mode(0o700).recursive(true).create(&self.path);
+        let root = persist(|| open_directory(CWD, &self.path), make).map_err(|error| {
+            match error.raw_os_error() {
+                Some(libc::ELOOP | libc::ENOTDIR) => refuse("is a link or a file, not a directory"),
+                _ => error,
+            }
+        })?;
+        match root.metadata()? {
+            found if found.uid() != geteuid().as_raw() => {
+                Err(refuse(&format!("belongs to user {}", found.uid())))
+            }
+            found if found.mode() & 0o022 != 0 => Err(refuse("can be written by other users")),
+            _ => Ok(root),
+        }
+    }
+}
+
+/// Opens something that others may be making and removing at the same time.
+pub(super) fn persist<T>(
+    open: impl Fn() -> io::Result<T>,
+    make: impl Fn() -> io::Result<()>,
+) -> io::Result<T> {
+    use io::ErrorKind::{AlreadyExists, NotFound};
+    for _ in 0..100 {
+        match open() {
+            Err(error) if error.kind() == NotFound => match make() {
+                Err(error) if !matches!(error.kind(), AlreadyExists | NotFound) => return Err(error),
+                _ => {}
+            },
+            opened => return opened,
+        }
+    }
+    open()
+}
+
+fn open_at(directory: impl AsFd, name: impl rustix::path::Arg, flags: OFlags) -> io::Result<File> {
+    let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    Ok(rustix::fs::openat(directory, name, flags, Mode::from_raw_mode(0o600))?.into())
+}
+
+fn open_directory(parent: impl AsFd, name: impl rustix::path::Arg) -> io::Result<File> {
+    open_at(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW)
+}
+
+fn store_mode(parent: &Metadata) -> u32 {
+    let writers = [0o070, 0o007].into_iter().filter(|class| parent.mode() & class & 0o333 == class & 0o333);
+    writers.fold(0o700, |mode, class| mode | class)
+}
+
+fn share(store: &File, parent: &Metadata) -> io::Result<()> {
+    let grouped = fchown(store, Some(parent.uid()), Some(parent.gid()))
+        .or_else(|_| fchown(store, None, Some(parent.gid())))
+        .is_ok();
+    // Some other group gets what everyone does.
+    let mode = store_mode(parent);
+    store.set_permissions(Permissions::from_mode(if grouped { mode } else { mode & 0o707 | (mode & 7) << 3 }))
+}
+
+/// The store appears with its final mode, so a crash cannot leave one that shuts other users out.
+fn make_store(root: &File, parent: &Metadata) -> io::Result<()> {
+    let draft = format!("{STORE}.{}", uuid::Uuid::new_v4().simple());
+    rustix::fs::mkdirat(root, &draft, Mode::RWXU)?;
+    // A rename replaces only an empty store, which nobody is using yet.
+    let made = open_directory(root, &draft)
+        .and_then(|store| share(&store, parent))
+        .and_then(|()| Ok(rustix::fs::renameat(root, &draft, root, STORE)?));
+    made.or_else(|error| {
+        let _ = rustix::fs::unlinkat(root, &draft, AtFlags::REMOVEDIR);
+        rustix::fs::statat(root, STORE, AtFlags::SYMLINK_NOFOLLOW).map(drop).map_err(|_| error)
+    })
+}
+
+impl Directory {
+    pub(super) fn open(&self, name: &str, flags: OFlags) -> io::Result<File> {
+        open_at(&self.file, name, flags | OFlags::NOFOLLOW)
+    }
+
+    /// Opens a file of ours to read and write.
+    pub(super) fn open_file(&self, name: &str) -> io::Result<File> {
+        match self.open(name, OFlags::RDWR) {
+            Ok(file) if file.metadata()?.is_file() => Ok(file),
+            Err(error) if !matches!(error.raw_os_error(), Some(libc::ELOOP | libc::EISDIR | libc::ENXIO)) => {
+                Err(error)
+            }
+            _ => Err(damage("is a link or otherwise not a regular file; remove it")),
+        }
+    }
+
+    /// Makes an empty file that every user of the store can open, unless the name is taken.
+    pub(super) fn create_file(&self, name: &str, draft: &str) -> io::Result<()> {
+        let create = |name| open_to_all(&self.open(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?);
+        if self.is_private {
+            return create(name);
+        }
+        let linked = create(draft)
+            .and_then(|()| Ok(rustix::fs::linkat(&self.file, draft, &self.file, name, AtFlags::empty())?));
+        let _ = self.remove(draft);
+        linked
+    }
+
+    pub(super) fn create_pipe(&self, name: &str) -> io::Result<()> {
+        os::make_pipe(self.file.as_fd(), name)
+    }
+
+    pub(super) fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        Ok(rustix::fs::renameat(&self.file, from, &self.file, to)?)
+    }
+
+    pub(super) fn remove(&self, name: &str) -> io::Result<()> {
+        Ok(rustix::fs::unlinkat(&self.file, name, AtFlags::empty())?)
+    }
+
+    pub(super) fn file_names(&self) -> io::Result<impl Iterator<Item = io::Result<String>> + use<>> {
+        Ok(Dir::read_from(&self.file)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())))
+    }
+}
+
+pub(super) fn open_to_all(file: &File) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(0o666))
+}
+
+/// The metadata of an open file, if newcomers who follow `path` still find that file.
+pub(super) fn still_at(path: &Path, file: &File, known: Identity) -> Option<Metadata> {
+    match fs::symlink_metadata(path) {
+        Ok(found) => Some(found).filter(|found| identity(found) == known),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => None,
+        // We cannot look, which is not a removal.
+        Err(_) => file.metadata().ok().filter(|file| file.nlink() > 0),
+    }
+}
+
+/// An error whose text follows the path of the file that it is about.
+pub(super) fn damage(what: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what.into())
+}
+
+pub(super) fn explain(path: &Path, error: &io::Error) -> Error {
+    use io::ErrorKind::{AlreadyExists, InvalidFilename, InvalidInput, NotADirectory, PermissionDenied};
+    use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    let (kind, remedy) = match (error.kind(), error.raw_os_error()) {
+        (PermissionDenied | ReadOnlyFilesystem, _) => {
+            (ErrorKind::Denied, "use a directory that this user can write")
+        }
+        (InvalidInput, None) | (AlreadyExists | InvalidFilename | NotADirectory, _) => {
+            (ErrorKind::InvalidInput, "the address must be a directory, or a path where one can be made")
+        }
+        (StorageFull | QuotaExceeded, _) => {
+            (ErrorKind::Io, "free some space, or use a directory on another disk")
+        }
+        (_, Some(libc::EMFILE | libc::ENFILE)) => {
+            (ErrorKind::Io, "each lock name in use takes a descriptor, so raise the limit (ulimit -n)")
+        }
+        _ => (ErrorKind::Io, "check the disk, or use another directory"),
+    };
+    match error.get_ref() {
+        Some(what) => Error::new(kind, format!("{path:?} {what}")),
+        None => Error::new(kind, format!("cannot use {path:?} for locks: {error}; {remedy}")),
+    }
+}

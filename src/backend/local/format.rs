@@ -1,0 +1,237 @@
+//! The bytes and lock ranges of a queue file, as docs/format.md describes them. Pure.
+//!
+//! A file is a header and a table of cells. Whatever changes while a ticket stands is a field of its own
+//! with one writer, and everything else is under a checksum, so a reader needs no lock.
+
+use std::io;
+use std::ops::Range;
+
+use super::directory::damage;
+use crate::name::Name;
+use crate::queue::ticket::{Entry, MAX_SLOTS, Mode};
+use crate::record::{self, Flaw};
+
+pub(super) const SUFFIX: &str = ".queue";
+const KIND: &str = "fairlock-queue";
+
+/// Cells divide a page, so that KILL cannot cut the write of one short.
+pub(super) const CELL_BYTES: usize = 256;
+pub(super) const HEADER_BYTES: usize = 5 * CELL_BYTES;
+pub(super) const DATA_BYTES: usize = CELL_BYTES - DATA;
+pub(super) const MAX_CELLS: u32 = 1 << 20;
+
+// Where a cell's fields start.
+pub(super) const STATE: usize = 0;
+pub(super) const REVOKED: usize = 1;
+pub(super) const REMOVED: usize = 2;
+pub(super) const CLAIM: usize = 4;
+const SEQUENCE: usize = 8;
+const OWNER: usize = 16;
+const MODE: usize = 24;
+const PART: usize = 28;
+const LENGTH: usize = 30;
+const CHECKSUM: usize = 32;
+const DATA: usize = 40;
+
+// These differ from each other, from zeros and from ones in four bits.
+const NO: u8 = 0x0f;
+pub(super) const YES: u8 = 0x33;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Standing = 0x0f,
+    Left = 0x33,
+    /// Left, with every earlier ticket done.
+    Cleared = 0x55,
+}
+
+/// Lock offsets are divided into areas, each with one byte for every possible owner.
+pub(super) const OWNERS: u64 = 1 << 40;
+pub(super) const LATCH: Range<u64> = area(0);
+/// An owner locks its byte here for as long as it has a ticket in the file.
+pub(super) const PRESENCE: Range<u64> = area(1);
+
+/// An owner locks its byte here to be rung when this cell changes, or with `None` when any does.
+pub(super) fn watchers(cell: Option<u32>) -> Range<u64> {
+    area(cell.map_or(2, |cell| 3 + u64::from(cell)))
+}
+
+const fn area(index: u64) -> Range<u64> {
+    index * OWNERS..(index + 1) * OWNERS
+}
+
+pub(super) fn byte_of(owner: u64, area: Range<u64>) -> Range<u64> {
+    area.start + owner..area.start + owner + 1
+}
+
+pub(super) fn offset(cell: u32, field: usize) -> u64 {
+    (HEADER_BYTES + cell as usize * CELL_BYTES + field) as u64
+}
+
+/// FNV-1a, 128 bits. The header has the whole name, so a collision is an error and never a shared lock.
+pub(super) fn key(name: &Name) -> u128 {
+    let step = |sum: u128, byte| (sum ^ u128::from(byte)).wrapping_mul(0x100_0000_0000_0000_0000_013b);
+    name.as_str().bytes().fold(0x6c62_272e_07bb_0142_62b8_2175_6295_c58d, step)
+}
+
+pub(super) fn file_name(name: &Name) -> String {
+    let plain = name.as_str().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
+    format!("{}-{:032x}{SUFFIX}", plain.take(40).collect::<String>(), key(name))
+}
+
+pub(super) fn damaged() -> io::Error {
+    damage("is damaged; it mends itself once its holders and waiters have left, or remove it to evict them")
+}
+
+pub(super) fn later(version: u32) -> io::Error {
+    let what = format!("has format version {version}; upgrade fairlock, or use another directory");
+    io::Error::new(io::ErrorKind::Unsupported, what)
+}
+
+pub(super) fn collision() -> io::Error {
+    io::Error::other("is in use for another lock name; rename one of the two")
+}
+
+pub(super) fn is_damage(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::InvalidData
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Header {
+    /// The number of the latest ticket.
+    pub(super) last: u64,
+    /// Whatever lies beyond this many cells means nothing.
+    pub(super) cells: u32,
+}
+
+impl Header {
+    pub(super) fn encode(self, name: &Name) -> String {
+        record::encode(KIND, &format!("{:020} {:07} {name}", self.last, self.cells))
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> io::Result<(Self, &str)> {
+        let line = bytes[..bytes.len().min(HEADER_BYTES)].split_inclusive(|&byte| byte == b'\n').next();
+        let body = record::decode(KIND, line.unwrap_or_default()).map_err(|flaw| match flaw {
+            Flaw::Damaged => damaged(),
+            Flaw::Later(version) => later(version),
+        })?;
+        let fields = || {
+            let (last, rest) = body.split_once(' ')?;
+            let (cells, name) = rest.split_once(' ')?;
+            let cells = cells.parse().ok().filter(|&cells| cells <= MAX_CELLS)?;
+            Some((Self { last: last.parse().ok()?, cells }, name))
+        };
+        fields().ok_or_else(damaged)
+    }
+}
+
+/// A ticket, or with a `part` above zero some more of its data.
+#[derive(Clone, Copy)]
+pub(super) struct Cell {
+    pub(super) index: u32,
+    pub(super) state: State,
+    pub(super) revoked: bool,
+    pub(super) removed: bool,
+    pub(super) slot: Option<u32>,
+    pub(super) sequence: u64,
+    pub(super) owner: u64,
+    pub(super) mode: Mode,
+    pub(super) part: u16,
+    pub(super) length: u16,
+}
+
+impl Cell {
+    /// A standing cell with no flag set.
+    pub(super) fn encode(sequence: u64, owner: u64, mode: Mode, part: u16, data: &[u8]) -> [u8; CELL_BYTES] {
+        let mode = match mode {
+            Mode::Exclusive => 0,
+            Mode::Shared => u32::MAX,
+            Mode::Slots(limit) => limit,
+        };
+        let mut bytes = [0; CELL_BYTES];
+        let mut put = |at: usize, field: &[u8]| bytes[at..at + field.len()].copy_from_slice(field);
+        put(STATE, &[State::Standing as u8, NO, NO]);
+        put(SEQUENCE, &sequence.to_le_bytes());
+        put(OWNER, &owner.to_le_bytes());
+        put(MODE, &mode.to_le_bytes());
+        put(PART, &part.to_le_bytes());
+        put(LENGTH, &(data.len() as u16).to_le_bytes());
+        put(DATA, data);
+        let checksum = record::checksum(&bytes[SEQUENCE..CHECKSUM]);
+        bytes[CHECKSUM..DATA].copy_from_slice(&checksum.to_le_bytes());
+        bytes
+    }
+
+    pub(super) fn decode(index: u32, bytes: &[u8]) -> Option<Self> {
+        fn field<const N: usize>(bytes: &[u8; CELL_BYTES], at: usize) -> [u8; N] {
+            std::array::from_fn(|offset| bytes[at + offset])
+        }
+        let bytes = bytes.first_chunk()?;
+        let flag = |at: usize| [NO, YES].contains(&bytes[at]).then_some(bytes[at] == YES);
+        let short = |at| u16::from_le_bytes(field(bytes, at));
+        let long = |at| u64::from_le_bytes(field(bytes, at));
+        let mode = match u32::from_le_bytes(field(bytes, MODE)) {
+            u32::MAX => Mode::Shared,
+            limit @ 1..=MAX_SLOTS => Mode::Slots(limit),
+            _ => Mode::Exclusive,
+        };
+        let slot = Some(u32::from(short(CLAIM))).filter(|_| short(CLAIM) == !short(CLAIM + 2));
+        let cell = Self {
+            index,
+            state: [State::Standing, State::Left, State::Cleared]
+                .into_iter()
+                .find(|&s| s as u8 == bytes[STATE])?,
+            revoked: flag(REVOKED)?,
+            removed: flag(REMOVED)?,
+            slot: slot.filter(|&slot| matches!(mode, Mode::Slots(limit) if slot < limit)),
+            sequence: long(SEQUENCE),
+            owner: long(OWNER),
+            mode,
+            part: short(PART),
+            length: short(LENGTH),
+        };
+        let fits = cell.owner < OWNERS && usize::from(cell.length) <= DATA_BYTES;
+        (fits && long(CHECKSUM) == record::checksum(&bytes[SEQUENCE..CHECKSUM])).then_some(cell)
+    }
+
+    /// Whether this is a ticket that stands, provided that its owner is present.
+    pub(super) fn is_ticket(&self) -> bool {
+        self.state == State::Standing && !self.removed && self.part == 0
+    }
+
+    pub(super) fn entry(&self) -> Entry {
+        Entry { slot: self.slot, ..entry(self.sequence, self.index, self.mode) }
+    }
+}
+
+/// With its complement, so that a write seen in part reads as no claim.
+pub(super) fn claim(slot: u32) -> [u8; 4] {
+    (slot | !slot << 16).to_le_bytes()
+}
+
+pub(super) fn entry(sequence: u64, cell: u32, mode: Mode) -> Entry {
+    Entry { id: format!("{sequence}-{cell}").into(), sequence, mode, slot: None }
+}
+
+pub(super) fn cell_of(ticket: &Entry) -> Option<u32> {
+    ticket.id.rsplit_once('-')?.1.parse().ok().filter(|&cell| cell < MAX_CELLS)
+}
+
+/// A whole file, every cell of which is sound.
+pub(super) struct Table {
+    pub(super) header: Header,
+    pub(super) cells: Vec<Cell>,
+    bytes: Vec<u8>,
+}
+
+impl Table {
+    pub(super) fn decode(header: Header, bytes: Vec<u8>) -> io::Result<Self> {
+        let cell = |index| Cell::decode(index, bytes.get(offset(index, 0) as usize..)?);
+        let cells = (0..header.cells).map(cell).collect::<Option<_>>().ok_or_else(damaged)?;
+        Ok(Self { header, cells, bytes })
+    }
+
+    pub(super) fn data(&self, cell: &Cell) -> &[u8] {
+        &self.bytes[offset(cell.index, DATA) as usize..][..cell.length.into()]
+    }
+}

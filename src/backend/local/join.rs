@@ -1,0 +1,165 @@
+//! Taking a ticket: numbering it and writing it, both under the latch.
+//!
+//! The owner is present before its cells are written, and the header is written last. So a process killed
+//! at any point leaves only a dead owner's cells, and every number is above that of every ticket that stands.
+
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::counter;
+use super::format::{self, Cell, DATA_BYTES, Header, MAX_CELLS, PRESENCE, State, Table};
+use super::os::{self, Hold};
+use super::queue::Queue;
+use super::ticket::Own;
+use crate::queue::ticket::{Entry, Mode};
+use crate::signal::lock;
+
+/// What the last reading of the table found, so that a long queue is not read for every ticket.
+#[derive(Default)]
+pub(super) struct Spare {
+    /// Cells that were free, the lowest last.
+    free: Vec<u32>,
+    /// How many cells may be added at the end before the table is read again.
+    additions: u32,
+}
+
+pub(super) struct Made {
+    pub(super) own: Arc<Own>,
+    pub(super) listing: Option<Vec<Entry>>,
+}
+
+/// Where a ticket will go.
+struct Plan {
+    header: Header,
+    cells: Vec<u32>,
+    /// The table before it, if that was read.
+    before: Option<Vec<Cell>>,
+}
+
+impl Queue {
+    /// Returns `None` if the file has left its path, as an idle one may at any time.
+    pub(super) async fn join(&self, mode: Mode, data: &[u8], list: bool) -> io::Result<Option<Made>> {
+        let parts: Vec<_> = if data.is_empty() { vec![data] } else { data.chunks(DATA_BYTES).collect() };
+        let made = self.latched(|| {
+            if self.check_path().is_none() {
+                return Ok(None);
+            }
+            let plan = self.plan(parts.len(), list)?;
+            self.write_ticket(&plan, mode, &parts).map(|own| Some((own, plan.before)))
+        });
+        let Some((own, before)) = made.await? else { return Ok(None) };
+        let listing = before.filter(|_| list).and_then(|cells| self.entries(&cells).ok());
+        let listing = listing.map(|ahead| ahead.into_iter().chain([own.entry.clone()]).collect());
+        Ok(Some(Made { own, listing }))
+    }
+
+    fn plan(&self, needed: usize, list: bool) -> io::Result<Plan> {
+        if !list && let Some(plan) = self.plan_from_spare(needed)? {
+            return Ok(plan);
+        }
+        match self.read_table() {
+            Ok(table) => self.plan_from_table(table, needed),
+            Err(error) if format::is_damage(&error) && !self.is_used()? => {
+                // The file is new, or is what a power cut left. It gets a header before it has an owner, so
+                // that a file in use is always sound.
+                let last = counter::read(&self.bell)?.max(self.read_header().map_or(0, |header| header.last));
+                let header = Header { last, cells: 0 };
+                self.file.write_all_at(header.encode(&self.name).as_bytes(), 0)?;
+                Ok(Plan { header, cells: (0..needed as u32).collect(), before: Some(Vec::new()) })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn plan_from_spare(&self, needed: usize) -> io::Result<Option<Plan>> {
+        let Ok(header) = self.read_header() else { return Ok(None) };
+        let spare = &mut lock(&self.local).spare;
+        let mut cells = Vec::new();
+        while cells.len() < needed
+            && let Some(index) = spare.free.pop()
+        {
+            if index < header.cells
+                && self.read_cell(index)?.is_some_and(|cell| cell.state != State::Standing)
+            {
+                cells.push(index);
+            }
+        }
+        let missing = (needed - cells.len()) as u32;
+        if missing > spare.additions || is_time_to_check(header.cells, missing) {
+            return Ok(None);
+        }
+        spare.additions -= missing;
+        cells.extend(header.cells..header.cells + missing);
+        Ok(Some(Plan { header, cells, before: None }))
+    }
+
+    fn plan_from_table(&self, table: Table, needed: usize) -> io::Result<Plan> {
+        let Table { mut header, cells: mut before, .. } = table;
+        let is_free = |cell: &&Cell| cell.state != State::Standing;
+        let missing = (needed + 1).saturating_sub(before.iter().filter(is_free).count());
+        if lock(&self.local).suspicious || is_time_to_check(header.cells, missing as u32) {
+            self.free_cells_of_the_dead(&mut before)?;
+        }
+        // The successor of the latest release may not have read its proof yet.
+        let latest = before.iter().filter(is_free).max_by_key(|cell| cell.sequence).map(|cell| cell.index);
+        let in_use = before.iter().rposition(|cell| !is_free(&cell)).map_or(0, |last| last as u32 + 1);
+        if in_use + 8 < header.cells / 2 {
+            header.cells = in_use;
+        }
+        let free = before[..header.cells as usize].iter().filter(is_free).map(|cell| cell.index);
+        let mut free: Vec<_> = free.filter(|&index| Some(index) != latest).rev().collect();
+        let cells = std::iter::from_fn(|| free.pop()).chain(header.cells..).take(needed).collect();
+        lock(&self.local).spare = Spare { free, additions: header.cells / 8 };
+        Ok(Plan { header, cells, before: Some(before) })
+    }
+
+    fn free_cells_of_the_dead(&self, cells: &mut [Cell]) -> io::Result<()> {
+        let mut roll = self.roll();
+        for cell in cells.iter_mut().filter(|cell| cell.state == State::Standing) {
+            // An owner that has just left keeps its proof.
+            if !roll.has(cell.owner)? {
+                if self.read_cell(cell.index)?.is_some_and(|now| now.state == State::Standing) {
+                    self.leave(cell.index, State::Left)?;
+                }
+                cell.state = State::Left;
+            }
+        }
+        lock(&self.local).suspicious = false;
+        Ok(())
+    }
+
+    fn write_ticket(&self, plan: &Plan, mode: Mode, parts: &[&[u8]]) -> io::Result<Arc<Own>> {
+        let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
+        let next = plan.header.last.checked_add(1).ok_or_else(format::damaged)?;
+        let cells = plan.cells.iter().fold(plan.header.cells, |cells, index| cells.max(index + 1));
+        let header = Header { last: next.max(clock), cells };
+        if cells > MAX_CELLS {
+            return Err(io::Error::other("has no room for another ticket; wait until its queue is shorter"));
+        }
+        let owner = self.bell.owner;
+        if lock(&self.local).own.is_empty()
+            && !os::set_lock(&self.file, format::byte_of(owner, PRESENCE), Hold::Shared)?
+        {
+            return Err(io::Error::other("is locked by another program; stop that program"));
+        }
+        let own = Own::new(format::entry(header.last, plan.cells[0], mode), owner, plan.cells.clone());
+        if let Some(displaced) = lock(&self.local).own.insert(plan.cells[0], own.clone()) {
+            // Only a file that was changed by hand offers a cell that we are using.
+            displaced.update(None);
+        }
+        let write = || {
+            for (part, (&index, data)) in plan.cells.iter().zip(parts).enumerate() {
+                self.write(index, 0, &Cell::encode(header.last, owner, mode, part as u16, data))?;
+            }
+            self.file.write_all_at(header.encode(&self.name).as_bytes(), 0)
+        };
+        write().inspect_err(|_| self.vacate(&own, State::Left)).map(|()| own)
+    }
+}
+
+/// A table looks for dead owners each time that it doubles, so they cannot make it grow for ever.
+fn is_time_to_check(cells: u32, additions: u32) -> bool {
+    (cells..cells + additions).any(u32::is_power_of_two)
+}

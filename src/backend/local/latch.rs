@@ -1,0 +1,54 @@
+//! The lock under which a file is changed. It is held for a few system calls and never across an await.
+//!
+//! Its holder may be stopped for any length of time, so nobody blocks on it.
+
+use std::fs::File;
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::format::LATCH;
+use super::os::{self, Hold};
+
+/// A running holder lets go sooner than the shortest sleep would end.
+const SPIN: Duration = Duration::from_micros(200);
+
+pub(super) struct Latch<'a>(&'a File);
+
+impl<'a> Latch<'a> {
+    pub(super) fn try_take(file: &'a File) -> io::Result<Option<Self>> {
+        // All these ranges overlap, and the length tells others whom they are waiting for.
+        let (range, start) = (LATCH.start..LATCH.start + u64::from(std::process::id()), Instant::now());
+        while !os::set_lock(file, range.clone(), Hold::Exclusive)? {
+            if start.elapsed() > SPIN {
+                return Ok(None);
+            }
+            std::thread::yield_now();
+        }
+        Ok(Some(Self(file)))
+    }
+
+    /// The process that holds the latch, by its id in its own namespace.
+    pub(super) fn holder(file: &File) -> Option<u64> {
+        os::find_lock(file, LATCH).ok().flatten().map(|range| range.end - range.start)
+    }
+}
+
+impl Drop for Latch<'_> {
+    fn drop(&mut self) {
+        let _ = os::set_lock(self.0, LATCH, Hold::None);
+    }
+}
+
+/// Pauses that double, for what gives no notice when it ends.
+pub(super) struct Pauses(Duration);
+
+impl Pauses {
+    pub(super) fn new() -> Self {
+        Self(Duration::from_millis(1))
+    }
+
+    pub(super) async fn sleep(&mut self) {
+        tokio::time::sleep(self.0).await;
+        self.0 = (self.0 * 2).min(Duration::from_millis(50));
+    }
+}

@@ -1,0 +1,132 @@
+//! The local back end's calls that are unsafe or differ between systems.
+//!
+//! Range locks here are open file description locks: they belong to one `open`, go when its last
+//! descriptor closes, and can be seen without being taken.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+#[derive(Clone, Copy)]
+pub(super) enum Hold {
+    Shared,
+    Exclusive,
+    None,
+}
+
+/// Sets our lock on `range`. Returns false, without waiting, if another's is in the way.
+pub(super) fn set_lock(file: &File, range: Range<u64>, hold: Hold) -> io::Result<bool> {
+    match range_lock(file, false, range, hold) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
+        other => other.map(|_| true),
+    }
+}
+
+/// Any one lock on `range` that is not ours.
+pub(super) fn find_lock(file: &File, range: Range<u64>) -> io::Result<Option<Range<u64>>> {
+    let found = range_lock(file, true, range, Hold::Exclusive)?;
+    let start = found.l_start as u64;
+    Ok((found.l_type != libc::F_UNLCK as libc::c_short).then(|| start..start + found.l_len as u64))
+}
+
+#[cfg(any(target_os = "linux", target_os = "macos", target_os = "illumos"))]
+fn range_lock(file: &File, test: bool, range: Range<u64>, hold: Hold) -> io::Result<libc::flock> {
+    let offset = |bytes: u64| libc::off_t::try_from(bytes).map_err(|_| no_range_locks());
+    // SAFETY: the structure is plain integers, for which zero is valid.
+    let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+    (lock.l_start, lock.l_len) = (offset(range.start)?, offset(range.end - range.start)?);
+    lock.l_type = match hold {
+        Hold::Shared => libc::F_RDLCK,
+        Hold::Exclusive => libc::F_WRLCK,
+        Hold::None => libc::F_UNLCK,
+    } as libc::c_short;
+    let command = if test { libc::F_OFD_GETLK } else { libc::F_OFD_SETLK };
+    // SAFETY: both commands take a pointer to a `flock`, which outlives the call.
+    match unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(lock),
+    }
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "macos", target_os = "illumos")))]
+fn range_lock(_: &File, _: bool, _: Range<u64>, _: Hold) -> io::Result<libc::flock> {
+    Err(no_range_locks())
+}
+
+fn no_range_locks() -> io::Error {
+    let message = "needs 64-bit open file description locks, which this system lacks; use zk:// or etcd://";
+    io::Error::new(io::ErrorKind::Unsupported, message)
+}
+
+pub(super) fn make_pipe(directory: BorrowedFd<'_>, name: &str) -> io::Result<()> {
+    let name = std::ffi::CString::new(name)?;
+    // SAFETY: `name` is a C string that outlives the call.
+    match unsafe { libc::mkfifoat(directory.as_raw_fd(), name.as_ptr(), 0o600) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+/// Makes a write to a pipe without a reader an error on this thread, whatever the program does with SIGPIPE.
+pub(super) fn block_sigpipe() {
+    let mut signals = std::mem::MaybeUninit::<libc::sigset_t>::uninit();
+    // SAFETY: `sigemptyset` initialises the set before the other calls read it.
+    unsafe {
+        libc::sigemptyset(signals.as_mut_ptr());
+        libc::sigaddset(signals.as_mut_ptr(), libc::SIGPIPE);
+        libc::pthread_sigmask(libc::SIG_BLOCK, signals.as_ptr(), std::ptr::null_mut());
+    }
+}
+
+/// The kind of file system that `directory` is on, if other machines may have it too.
+#[cfg(target_os = "linux")]
+pub(super) fn network_file_system(directory: &File) -> io::Result<Option<String>> {
+    let kind = match rustix::fs::fstatfs(directory)?.f_type as u32 {
+        0x6969 => "NFS",
+        0x517b | 0xff53_4d42 | 0xfe53_4d42 => "SMB",
+        0x0102_1997 => "9P",
+        0x00c3_6400 => "CephFS",
+        0x5346_414f | 0x6b41_4653 => "AFS",
+        0x7375_7245 => "Coda",
+        0x0bd0_0bd0 => "Lustre",
+        0x0116_1970 => "GFS2",
+        0x7461_636f => "OCFS2",
+        0x4750_4653 => "GPFS",
+        0x1983_0326 => "BeeGFS",
+        0x786f_4256 => "vboxsf",
+        0x6573_5546 => {
+            let device = rustix::fs::fstat(directory)?.st_dev;
+            let device = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
+            let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+            return Ok(remote_fuse(&mounts, &device).map(String::from));
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(kind.into()))
+}
+
+/// FUSE serves sshfs and object stores, but also disks and the root of a rootless container.
+#[cfg(target_os = "linux")]
+fn remote_fuse<'a>(mounts: &'a str, device: &str) -> Option<&'a str> {
+    let mount = mounts.lines().find(|line| line.split(' ').nth(2) == Some(device));
+    let kind = mount.and_then(|line| line.split_once(" - ")?.1.split(' ').next()).unwrap_or("FUSE");
+    (!matches!(kind, "fuseblk" | "fuse.fuse-overlayfs")).then_some(kind)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn network_file_system(_: &File) -> io::Result<Option<String>> {
+    Ok(None)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    #[test]
+    fn only_fuse_that_is_known_to_be_local_is_accepted() {
+        let mounts = "30 1 0:41 / / rw - fuse.fuse-overlayfs fuse-overlayfs rw\n\
+                      31 30 0:42 / /mnt rw shared:1 - fuse.sshfs host:/ rw\n";
+        assert_eq!(super::remote_fuse(mounts, "0:41"), None);
+        assert_eq!(super::remote_fuse(mounts, "0:42"), Some("fuse.sshfs"));
+        assert_eq!(super::remote_fuse(mounts, "0:4"), Some("FUSE"));
+    }
+}

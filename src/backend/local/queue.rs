@@ -1,0 +1,309 @@
+//! One owner's view of one queue file.
+//!
+//! A ticket stands while its cell says so, its owner holds its presence lock on the file, and the file is
+//! still at its path. A cell is reused only when its owner has left it or is gone, so an owner writes its
+//! own cells without the latch; everyone else writes under it.
+
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use super::bell::Bell;
+use super::descriptor::Descriptor;
+use super::directory::{self, Identity};
+use super::format::{self, CELL_BYTES, Cell, Header, PRESENCE, State, Table};
+use super::join::Spare;
+use super::latch::{Latch, Pauses};
+use super::os;
+use super::ticket::Own;
+use super::watch::Watches;
+use crate::backend::Record;
+use crate::name::Name;
+use crate::queue::data;
+use crate::queue::ticket::Entry;
+use crate::signal::lock;
+
+pub(super) struct Queue {
+    pub(super) bell: Arc<Bell>,
+    pub(super) name: Name,
+    pub(super) key: u128,
+    pub(super) file: Descriptor,
+    pub(super) path: PathBuf,
+    identity: Identity,
+    /// Our own tasks wait for the latch in order, and only the first of them polls it.
+    turn: tokio::sync::Mutex<()>,
+    pub(super) local: Mutex<Local>,
+}
+
+#[derive(Default)]
+pub(super) struct Local {
+    /// Our tickets, by cell. We hold the presence lock exactly while there is one.
+    pub(super) own: BTreeMap<u32, Arc<Own>>,
+    pub(super) watches: Watches,
+    pub(super) spare: Spare,
+    /// Set from when a dead owner's ticket is seen until a listing has none: only then does a listing pay
+    /// for checking every owner.
+    pub(super) suspicious: bool,
+    detached: bool,
+    /// How many cells the file had when it was last read.
+    cells: u32,
+    /// The file's time and size at the last patrol, and for how many patrols they have been the same.
+    stamp: (i64, i64, u64),
+    quiet: u32,
+}
+
+/// Which owners are present, each asked once.
+pub(super) struct Roll<'a>(&'a Queue, BTreeMap<u64, bool>);
+
+impl Roll<'_> {
+    /// The cell must have been read before the roll began: an owner is present before it writes one.
+    pub(super) fn has(&mut self, owner: u64) -> io::Result<bool> {
+        if let Some(&present) = self.1.get(&owner) {
+            return Ok(present);
+        }
+        let Self(queue, known) = self;
+        let present = (owner == queue.bell.owner && !lock(&queue.local).own.is_empty())
+            || os::find_lock(&queue.file, format::byte_of(owner, PRESENCE))?.is_some();
+        lock(&queue.local).suspicious |= !present;
+        known.insert(owner, present);
+        Ok(present)
+    }
+
+    pub(super) fn keep_present(&mut self, cells: impl IntoIterator<Item = Cell>) -> io::Result<Vec<Cell>> {
+        let present = |cell: Cell| self.has(cell.owner).map(|present| present.then_some(cell)).transpose();
+        cells.into_iter().filter_map(present).collect()
+    }
+}
+
+impl Queue {
+    pub(super) fn open(bell: &Arc<Bell>, name: &Name, file_name: &str) -> io::Result<Self> {
+        let file = Descriptor::open(|| bell.directory.open_file(file_name))?;
+        Ok(Self {
+            bell: bell.clone(),
+            name: name.clone(),
+            key: format::key(name),
+            identity: directory::identity(&file.metadata()?),
+            file,
+            path: bell.directory.path.join(file_name),
+            turn: Default::default(),
+            local: Mutex::default(),
+        })
+    }
+
+    pub(super) fn roll(&self) -> Roll<'_> {
+        Roll(self, BTreeMap::new())
+    }
+
+    /// Whether the file was found to have left its path. It is never used again after that.
+    pub(super) fn is_detached(&self) -> bool {
+        lock(&self.local).detached
+    }
+
+    pub(super) fn check_path(&self) -> Option<Metadata> {
+        let found =
+            directory::still_at(&self.path, &self.file, self.identity).filter(|_| !self.is_detached());
+        if found.is_none() {
+            self.detach();
+        }
+        found
+    }
+
+    pub(super) fn detach(&self) {
+        let mut local = lock(&self.local);
+        local.detached = true;
+        local.own.values().for_each(|own| _ = own.update(None));
+        local.watches.wake_all();
+    }
+
+    /// Runs `work` under the latch, however long that takes to get.
+    pub(super) async fn latched<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let _turn = self.turn.lock().await;
+        let mut pauses = Pauses::new();
+        loop {
+            if let Some(_latch) = Latch::try_take(&self.file)? {
+                return work();
+            }
+            if self.check_path().is_none() {
+                // The latch of a removed file guards nothing, and `work` checks the path first.
+                return work();
+            }
+            pauses.sleep().await;
+        }
+    }
+
+    fn read_start(&self, cells: u32) -> io::Result<(Header, Vec<u8>)> {
+        let mut bytes = vec![0; format::offset(cells, 0) as usize];
+        let length = self.file.read_at(&mut bytes, 0)?;
+        bytes.truncate(length);
+        let (header, name) = Header::decode(&bytes)?;
+        if name != self.name.as_str() {
+            return Err(format::collision());
+        }
+        lock(&self.local).cells = header.cells;
+        Ok((header, bytes))
+    }
+
+    pub(super) fn read_header(&self) -> io::Result<Header> {
+        Ok(self.read_start(0)?.0)
+    }
+
+    /// Without the latch, a cell that is being reused can look damaged.
+    pub(super) fn read_table(&self) -> io::Result<Table> {
+        loop {
+            let room = lock(&self.local).cells + 8;
+            let (header, bytes) = self.read_start(room)?;
+            if header.cells <= room {
+                return Table::decode(header, bytes);
+            }
+        }
+    }
+
+    /// The table, unless the file is in a state that only an unused one can be in.
+    async fn table(&self) -> io::Result<Option<Table>> {
+        let read = || match self.read_table() {
+            // A file is empty until its first ticket, and a power cut can leave anything in it.
+            Err(error) if format::is_damage(&error) && (self.is_detached() || !self.is_used()?) => Ok(None),
+            table => table.map(Some),
+        };
+        match read() {
+            Err(error) if format::is_damage(&error) => {}
+            table => return table,
+        }
+        let mut pauses = Pauses::new();
+        loop {
+            let latch = Latch::try_take(&self.file)?;
+            match read() {
+                Err(error) if format::is_damage(&error) && latch.is_none() => {}
+                table => return table,
+            }
+            pauses.sleep().await;
+        }
+    }
+
+    /// Whether anyone has a ticket here.
+    pub(super) fn is_used(&self) -> io::Result<bool> {
+        Ok(!lock(&self.local).own.is_empty() || os::find_lock(&self.file, PRESENCE)?.is_some())
+    }
+
+    pub(super) fn read_cell(&self, index: u32) -> io::Result<Option<Cell>> {
+        let mut bytes = [0; CELL_BYTES];
+        let length = self.file.read_at(&mut bytes, format::offset(index, 0))?;
+        Ok(Cell::decode(index, &bytes[..length]))
+    }
+
+    /// The cell of `ticket`, unless it has been reused or cannot be read.
+    pub(super) fn find(&self, ticket: &Entry) -> io::Result<Option<Cell>> {
+        let Some(index) = format::cell_of(ticket) else { return Ok(None) };
+        Ok(self.read_cell(index)?.filter(|cell| cell.sequence == ticket.sequence && cell.part == 0))
+    }
+
+    pub(super) fn write(&self, cell: u32, field: usize, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, format::offset(cell, field))
+    }
+
+    pub(super) fn leave(&self, cell: u32, state: State) -> io::Result<()> {
+        self.write(cell, format::STATE, &[state as u8])
+    }
+
+    /// The tickets among `cells` in order. A dead owner's may be there, until someone has noticed.
+    pub(super) fn entries(&self, cells: &[Cell]) -> io::Result<Vec<Entry>> {
+        let mut tickets: Vec<_> = cells.iter().copied().filter(Cell::is_ticket).collect();
+        if std::mem::take(&mut lock(&self.local).suspicious) {
+            tickets = self.roll().keep_present(tickets)?;
+        }
+        tickets.sort_unstable_by_key(|cell| cell.sequence);
+        Ok(tickets.iter().map(Cell::entry).collect())
+    }
+
+    pub(super) async fn list(&self) -> io::Result<Vec<Entry>> {
+        self.table().await?.map_or(Ok(Vec::new()), |table| self.entries(&table.cells))
+    }
+
+    pub(super) async fn reread(&self, tickets: &[Entry]) -> io::Result<Vec<Entry>> {
+        let mut cells: Vec<_> = tickets.iter().map(|ticket| self.find(ticket)).collect::<io::Result<_>>()?;
+        if cells.iter().any(Option::is_none) {
+            // Damage must not pass for a slot that has come free.
+            let table = self.table().await?.map(|table| table.cells).unwrap_or_default();
+            let find = |ticket| {
+                table.get(format::cell_of(ticket)? as usize).filter(|cell| cell.sequence == ticket.sequence)
+            };
+            cells = tickets.iter().map(|ticket| find(ticket).copied()).collect();
+        }
+        let standing = self.roll().keep_present(cells.into_iter().flatten().filter(Cell::is_ticket))?;
+        Ok(standing.iter().map(Cell::entry).collect())
+    }
+
+    pub(super) async fn inspect(&self) -> io::Result<Vec<Record>> {
+        let Some(table) = self.table().await? else { return Ok(Vec::new()) };
+        let mut cells = table.cells.clone();
+        cells.sort_unstable_by_key(|cell| (cell.sequence, cell.owner, cell.part));
+        let (mut roll, mut records) = (self.roll(), Vec::new());
+        for parts in cells.chunk_by(|a, b| (a.sequence, a.owner) == (b.sequence, b.owner)) {
+            let ticket = parts[0];
+            if !ticket.is_ticket() || !roll.has(ticket.owner)? {
+                continue;
+            }
+            let mut data: Vec<_> = parts.iter().flat_map(|part| table.data(part)).copied().collect();
+            if let Some(slot) = ticket.slot {
+                data = data::claimed(&data, slot);
+            }
+            if ticket.revoked {
+                data = data::revoked(&data);
+            }
+            records.push(Record { entry: ticket.entry(), fence: ticket.sequence, data, created: None });
+        }
+        Ok(records)
+    }
+
+    /// Sets a flag of anyone's ticket. The latch keeps its cell from being reused meanwhile.
+    pub(super) async fn flag(&self, ticket: &Entry, field: usize) -> io::Result<()> {
+        let flagged = self.latched(|| {
+            let cell = if self.check_path().is_some() { self.find(ticket)? } else { None };
+            let Some(cell) = cell.filter(Cell::is_ticket) else { return Ok(None) };
+            self.write(cell.index, field, &[format::YES]).map(|()| Some(cell))
+        });
+        if let Some(cell) = flagged.await? {
+            // The owner hears before its successor does.
+            self.bell.ring(cell.owner, self.key, cell.index);
+            self.heed(cell.index);
+            if field == format::REMOVED {
+                self.announce(cell.index);
+            }
+        }
+        Ok(())
+    }
+
+    /// Acts on a ring about this cell.
+    pub(super) fn heed(&self, cell: u32) {
+        let local = lock(&self.local);
+        if let (Some(own), true) = (local.own.get(&cell), !local.detached)
+            && let Ok(found) = self.read_cell(cell)
+        {
+            own.update(found);
+        }
+        local.watches.wake(cell);
+    }
+
+    /// Finds what no ring told us of: the file removed or changed by hand, or a ring that was lost.
+    pub(super) fn patrol(&self) {
+        let Some(file) = self.check_path() else { return };
+        let mut local = lock(&self.local);
+        let stamp = (file.ctime(), file.ctime_nsec(), file.size());
+        local.quiet = if stamp == local.stamp { local.quiet.wrapping_add(1) } else { 0 };
+        local.stamp = stamp;
+        // File times are coarse, so the patrol after a change looks too. A death changes no time at all.
+        if local.quiet < 2 {
+            for (&cell, own) in &local.own {
+                if let Ok(found) = self.read_cell(cell) {
+                    own.update(found);
+                }
+            }
+        }
+        if local.quiet < 2 || local.quiet.is_multiple_of(20) {
+            local.watches.wake_all();
+        }
+    }
+}

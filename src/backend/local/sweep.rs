@@ -1,0 +1,86 @@
+//! Removing what nobody uses: idle queue files, and the bells and drafts of the dead.
+//!
+//! A queue file is removed only under its latch, with nobody present, and after the counter has its last
+//! number. Whoever has opened it meanwhile finds under the latch that it has left its path.
+
+use std::fs::File;
+use std::io;
+use std::sync::atomic::Ordering;
+
+use super::bell::{self, Bell};
+use super::descriptor::Descriptor;
+use super::format::{self, HEADER_BYTES, Header, PRESENCE};
+use super::latch::Latch;
+use super::{counter, directory, os};
+use crate::name::Name;
+
+/// How many files a look for dead bells takes in, so that starting in a large store stays quick.
+const SAMPLE: usize = 64;
+/// How many files are dealt with before other tasks get a turn.
+const BATCH: usize = 32;
+
+/// Removes a queue file unless another owner is present. Returns false if a latch was in the way.
+pub(super) fn retire(bell: &Bell, file: &File, file_name: &str) -> io::Result<bool> {
+    let Some(_latch) = Latch::try_take(file)? else { return Ok(false) };
+    let (path, identity) = (bell.directory.path.join(file_name), directory::identity(&file.metadata()?));
+    if os::find_lock(file, PRESENCE)?.is_some() || directory::still_at(&path, file, identity).is_none() {
+        return Ok(true);
+    }
+    match read_header(file) {
+        Ok((header, _)) if !counter::raise(bell, header.last)? => return Ok(false),
+        Err(error) if !format::is_damage(&error) => return Err(error),
+        _ => {}
+    }
+    bell.directory.remove(file_name).map(|()| true)
+}
+
+fn read_header(file: &File) -> io::Result<(Header, String)> {
+    let mut bytes = [0; HEADER_BYTES];
+    let length = std::os::unix::fs::FileExt::read_at(file, &mut bytes, 0)?;
+    Header::decode(&bytes[..length]).map(|(header, name)| (header, name.into()))
+}
+
+/// Whoever dies with a ticket leaves a bell, so a store without a dead one needs no sweep.
+pub(super) fn is_due(bell: &Bell) -> bool {
+    bell.untidy.load(Ordering::Relaxed)
+        || bell
+            .directory
+            .file_names()
+            .is_ok_and(|files| files.take(SAMPLE).flatten().any(|file| is_litter(bell, &file)))
+}
+
+fn is_litter(bell: &Bell, file_name: &str) -> bool {
+    let owner = file_name.strip_suffix(bell::SUFFIX).or_else(|| file_name.strip_suffix(bell::DRAFT_SUFFIX));
+    let owner = owner.and_then(|owner| u64::from_str_radix(owner, 16).ok());
+    owner.is_some_and(|owner| owner != bell.owner && bell.is_silent(owner))
+}
+
+/// Sweeps the whole store, and returns the names that are in use.
+pub(super) async fn sweep(bell: &Bell) -> io::Result<Vec<Name>> {
+    let mut files = bell.directory.file_names()?.collect::<io::Result<Vec<_>>>()?;
+    // A short-lived process may not get to the end, so each starts somewhere else.
+    let start = bell.owner as usize % files.len().max(1);
+    files.rotate_left(start);
+    // The dead are found first and removed last, so that a sweep cut short is begun again.
+    let litter: Vec<_> = files.iter().filter(|file| is_litter(bell, file)).collect();
+    let (mut names, mut tidy) = (Vec::new(), true);
+    for (done, file_name) in files.iter().filter(|file| file.ends_with(format::SUFFIX)).enumerate() {
+        if done % BATCH == BATCH - 1 {
+            tokio::task::yield_now().await;
+        }
+        let file = match Descriptor::open(|| bell.directory.open_file(file_name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound || format::is_damage(&error) => continue,
+            file => file?,
+        };
+        if os::find_lock(&file, PRESENCE)?.is_none() {
+            tidy &= retire(bell, &file, file_name).unwrap_or(true);
+        } else if let Some((_, name)) = (0..3).find_map(|_| read_header(&file).ok()) {
+            names.extend(Name::check(&name));
+        }
+    }
+    bell.untidy.store(!tidy, Ordering::Relaxed);
+    for file_name in litter {
+        let _ = bell.directory.remove(file_name);
+    }
+    Ok(names)
+}
