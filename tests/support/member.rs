@@ -170,12 +170,12 @@ impl Member {
     #[track_caller]
     pub fn metric_where(&self, name: &str, label: &str) -> f64 {
         let text = wait_for("the server's metrics", || self.metrics().ok());
-        sum(&text, name, label).unwrap_or_else(|| panic!("no metric {name} {label}"))
+        metric_sum(&text, name, label).unwrap_or_else(|| panic!("no metric {name} {label}"))
     }
 
     /// Like [`metric`](Self::metric), but `None` if the server does not give it now.
     pub fn try_metric(&self, name: &str) -> Option<f64> {
-        sum(&self.metrics().ok()?, name, "")
+        metric_sum(&self.metrics().ok()?, name, "")
     }
 
     /// The text of all metrics.
@@ -229,7 +229,8 @@ impl Drop for Member {
     }
 }
 
-fn sum(metrics: &str, name: &str, label: &str) -> Option<f64> {
+/// Like [`Member::metric_where`], on the text of [`Member::metrics`].
+pub fn metric_sum(metrics: &str, name: &str, label: &str) -> Option<f64> {
     let value = |line: &str| {
         let (labels, value) = line.strip_prefix(name)?.rsplit_once([' ', '\t'])?;
         let wanted = (labels.is_empty() || labels.starts_with('{')) && labels.contains(label);

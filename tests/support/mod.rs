@@ -57,7 +57,7 @@ mod wait;
 pub use certificates::Certificates;
 pub use cluster::{Cluster, Service, unique_root};
 pub use launch::Builder;
-pub use member::Member;
+pub use member::{Member, metric_sum};
 pub use port::Port;
 pub use process::{scratch_dir, signal, spawn_bound};
 pub use proxy::{Action, Counters, Fault, Pick, Protocol, Proxy, opcode};

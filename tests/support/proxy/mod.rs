@@ -24,6 +24,10 @@ pub struct Counters {
     pub requests: u64,
     /// Replies and watch events.
     pub replies: u64,
+    /// Of the requests, ZooKeeper's reads of a node's children. A `multi` read counts as one.
+    pub listings: u64,
+    /// Of the replies, ZooKeeper's watch events.
+    pub notifications: u64,
     pub bytes_to_server: u64,
     pub bytes_to_client: u64,
 }
@@ -192,13 +196,17 @@ impl Shared {
             return None;
         }
         state.counters.requests += 1;
+        let listings = [opcode::GET_CHILDREN, opcode::GET_CHILDREN2, opcode::MULTI_READ];
+        state.counters.listings += u64::from(frame.opcode.is_some_and(|code| listings.contains(&code)));
         let index = state.armed.iter_mut().position(|(pick, ..)| pick.takes(frame))?;
         let (_, action, fault) = state.armed.remove(index);
         Some((action, fault))
     }
 
     fn count_reply(&self, frame: &Frame) {
+        const NOTIFICATION_XID: i32 = -1;
         let counters = &mut self.state().counters;
+        counters.notifications += u64::from(frame.call == Some(NOTIFICATION_XID));
         counters.bytes_to_client += frame.bytes.len() as u64;
         counters.replies += u64::from(frame.is_message);
     }
