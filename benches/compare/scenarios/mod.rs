@@ -1,0 +1,32 @@
+//! Every scenario, in the order of docs/performance.md, which has a pair of markers for each.
+
+mod command;
+mod designs;
+mod handoff;
+mod throughput;
+mod waiters;
+
+use crate::report::Report;
+use crate::stage::{Site, Stage};
+
+type Scenario = (&'static str, fn(&Stage) -> Report);
+
+pub const ALL: [Scenario; 17] = [
+    ("zookeeper-1", |stage| throughput::zookeeper(stage, 1, 0.95)),
+    ("zookeeper-16", |stage| throughput::zookeeper(stage, 16, 1.5)),
+    ("zookeeper-256", |stage| throughput::zookeeper(stage, stage.options.size(256, 32), 1.6)),
+    ("zookeeper-2000", throughput::zookeeper_crowded),
+    ("zookeeper-one-client", throughput::zookeeper_one_client),
+    ("zookeeper-handoff", handoff::run),
+    ("designs", designs::run),
+    ("etcd-1", |stage| throughput::etcd(stage, 1, 0.95)),
+    ("etcd-16", |stage| throughput::etcd(stage, 16, 2.5)),
+    ("etcd-256", |stage| throughput::etcd(stage, stage.options.size(256, 32), 1.5)),
+    ("etcd-aged", throughput::etcd_aged),
+    ("local", throughput::local),
+    ("command-time", command::time),
+    ("command-memory", command::memory),
+    ("waiters-local", |stage| waiters::run(stage, Site::Directory)),
+    ("waiters-zookeeper", |stage| waiters::run(stage, stage.zookeeper())),
+    ("waiters-etcd", |stage| waiters::run(stage, stage.etcd())),
+];
