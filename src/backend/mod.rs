@@ -16,7 +16,8 @@ mod tls;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
-use std::sync::Arc;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -119,6 +120,11 @@ pub(crate) trait OwnTicket: Send + Sync {
     /// Above that of every ticket made earlier under this name.
     fn fence(&self) -> u64;
 
+    /// Where an open file is the evidence that the ticket's owner lives, that file.
+    fn evidence(&self) -> Option<Evidence> {
+        None
+    }
+
     /// Sleeps until the ticket is revoked (reported once) or no longer stands. The queue polls this for
     /// the ticket's whole life, always before its other futures, and cancels it only to release.
     async fn notice(&self) -> Notice;
@@ -138,6 +144,8 @@ pub(crate) trait OwnTicket: Send + Sync {
     /// lived. Where it went with its session, this fails like any other call.
     async fn release(&self, clears: bool) -> Result<bool>;
 }
+
+pub(crate) type Evidence = Weak<dyn AsFd + Send + Sync>;
 
 pub(crate) struct Joined {
     pub(crate) ticket: Box<dyn OwnTicket>,

@@ -1,10 +1,11 @@
 //! A grant, as its holder sees it.
 
 use std::fmt;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::queue::place::{Grant, Place, Stake};
 use crate::queue::sessions::SETTLE;
 
@@ -91,6 +92,21 @@ impl Guard {
     /// stopping when it runs low. It is zero once the hold is lost.
     pub fn lease_left(&self) -> Option<Duration> {
         self.ttl().map(|_| self.place().check_hold().unwrap_or_default())
+    }
+
+    /// For a local directory, a descriptor that keeps the ticket standing if this process dies.
+    ///
+    /// Pass it to a process that will stop the work in that event: the lock moves on once every copy is
+    /// closed. It keeps this client's other tickets of the same name too, and a release still ends each at
+    /// once. It is closed on `exec`; do not read, write or lock it. Other addresses give `None`.
+    pub fn keep_alive(&self) -> Result<Option<OwnedFd>> {
+        self.place().host.check_process()?;
+        let Some(evidence) = &self.0.grant.evidence else { return Ok(None) };
+        // The file is closed only after the hold has been marked as lost.
+        let Some(file) = evidence.upgrade() else { return self.place().check_hold().map(|_| None) };
+        file.as_fd().try_clone_to_owned().map(Some).map_err(|error| {
+            Error::new(ErrorKind::Io, format!("cannot copy the descriptor of {:?}: {error}", self.name()))
+        })
     }
 
     /// Whether the hold is lost. This reads the clock, so it is right straight after a pause or a suspend.

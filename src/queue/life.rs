@@ -233,8 +233,8 @@ impl Life {
         let slot = waiter.reach_front(queue).await?;
         member.reach_front();
         let lease = session.lease();
-        let grant =
-            Grant { entry: Entry { slot, ..own.entry().clone() }, fence: own.fence(), lease: lease.clone() };
+        let entry = Entry { slot, ..own.entry().clone() };
+        let grant = Grant { entry, fence: own.fence(), lease: lease.clone(), evidence: own.evidence() };
         loop {
             lease.fresh().await;
             self.place.offer(grant.clone());

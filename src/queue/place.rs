@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::lease::{Epoch, Lease};
 use super::ticket::Entry;
+use crate::backend::Evidence;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{Chore, Host, Moment};
 use crate::name::Name;
@@ -57,6 +58,7 @@ pub(crate) struct Grant {
     pub(crate) entry: Entry,
     pub(crate) fence: u64,
     pub(crate) lease: Arc<Lease>,
+    pub(crate) evidence: Option<Evidence>,
 }
 
 /// Names one offer, so that the answer to an old one cannot apply to the next.

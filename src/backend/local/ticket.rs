@@ -1,6 +1,7 @@
 //! Our own tickets. Each writes only its own cells, which nobody reuses before it has left them.
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -11,7 +12,7 @@ use super::directory::explain;
 use super::format::{self, Cell, PRESENCE, State};
 use super::os::{self, Hold};
 use super::queue::Queue;
-use crate::backend::{Notice, OwnTicket};
+use crate::backend::{Evidence, Notice, OwnTicket};
 use crate::error::Result;
 use crate::queue::ticket::Entry;
 use crate::signal::{Signal, lock};
@@ -81,6 +82,12 @@ impl Queue {
     }
 }
 
+impl AsFd for Queue {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
 pub(super) struct LocalTicket {
     desk: Arc<Desk>,
     queue: Arc<Queue>,
@@ -103,6 +110,10 @@ impl OwnTicket for LocalTicket {
 
     fn fence(&self) -> u64 {
         self.own.entry.sequence
+    }
+
+    fn evidence(&self) -> Option<Evidence> {
+        Some(Arc::<Queue>::downgrade(&self.queue))
     }
 
     async fn notice(&self) -> Notice {

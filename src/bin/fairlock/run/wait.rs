@@ -2,9 +2,10 @@
 //! is running and knows how to clean up, and the lease has time to spare.
 
 use std::ffi::OsString;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use fairlock::{Client, Guards, Mode};
+use fairlock::{Client, Guard, Guards, Mode};
 use tokio::time::sleep;
 
 use super::grant::Grant;
@@ -89,7 +90,8 @@ fn wanted(client: &Client, args: &Args) -> Result<Vec<Wanted>, Failure> {
 
 async fn may_start(supervisor: &mut Supervisor, grant: &Grant) -> Result<bool, Refusal> {
     let failed = |error| Failure::io("share the lock with the front process", error);
-    let kept: Vec<_> = grant.entries.descriptors().collect();
+    let alive = grant.guards().map(Guard::keep_alive).collect::<fairlock::Result<Vec<_>>>()?;
+    let kept: Vec<_> = alive.iter().flatten().map(AsFd::as_fd).chain(grant.entries.descriptors()).collect();
     let prepared = supervisor.prepare_front(&kept, grant.leased_tickets()).await.map_err(failed)?;
     if let Some(exit) = supervisor.called_off() {
         return Err(Refusal::CalledOff(exit));
