@@ -1,0 +1,187 @@
+//! However a hold ends, the job has ended before the next one starts.
+
+use rustix::process::Signal;
+
+use crate::rig::{IDLE, Rig, STUBBORN, await_stop, is_alive, pid, send};
+use crate::support::eventually;
+
+everywhere!(
+    killing_the_front_ends_the_tree_first,
+    killing_the_supervisor_ends_the_tree_first,
+    killing_the_process_group_ends_the_tree_first,
+    a_stopped_front_still_ends_the_tree,
+    killing_both_processes_frees_the_lock,
+    revocation_is_term_and_then_kill,
+    a_revoked_waiter_starts_no_job,
+    forced_removal_is_kill_at_once,
+    max_hold_ends_the_tree_first,
+    a_daemon_is_left_alone_and_does_not_keep_the_lock,
+);
+
+/// Longer than any wait in a test, so a test that passes did not wait for it.
+const LONG: &str = "x --ttl 10m --grace 10m";
+
+fn killing_the_front_ends_the_tree_first(rig: &Rig) {
+    let holder = rig.hold(LONG, STUBBORN);
+    let successor = rig.successor();
+    holder.signal(Signal::KILL);
+    rig.assert_clean_succession(successor);
+}
+
+fn killing_the_supervisor_ends_the_tree_first(rig: &Rig) {
+    let mut holder = rig.hold(LONG, STUBBORN);
+    let successor = rig.successor();
+    send(holder.supervisor(), Signal::KILL);
+    rig.assert_clean_succession(successor);
+    holder.exits(76).says("the supervisor was killed");
+}
+
+fn killing_the_process_group_ends_the_tree_first(rig: &Rig) {
+    let holder = rig.hold("x --ttl 10m", STUBBORN);
+    let successor = rig.successor();
+    holder.signal_group(Signal::KILL);
+    rig.assert_clean_succession(successor);
+}
+
+fn a_stopped_front_still_ends_the_tree(rig: &Rig) {
+    let mut holder = rig.hold(LONG, STUBBORN);
+    let successor = rig.successor();
+    holder.signal(Signal::STOP);
+    await_stop(holder.pid());
+    send(holder.supervisor(), Signal::KILL);
+    rig.assert_clean_succession(successor);
+    holder.exits(76);
+}
+
+fn killing_both_processes_frees_the_lock(rig: &Rig) {
+    let holder = rig.hold("x --ttl 4", IDLE);
+    let (supervisor, job, mut next) = (holder.supervisor(), holder.job(), rig.join("x", "true"));
+    for signal in [Signal::STOP, Signal::KILL] {
+        holder.signal(signal);
+        // The kernel has the job die with its parent, and may have the supervisor go on when the front dies.
+        let _ = rustix::process::kill_process(supervisor, signal);
+    }
+    next.exits(0);
+    eventually("the job's own process to die", || !is_alive(job));
+}
+
+fn revocation_is_term_and_then_kill(rig: &Rig) {
+    let mut holder = rig.hold("x --grace 2", &format!("trap 'echo tidied; exit' TERM; {STUBBORN}"));
+    let successor = rig.successor();
+    rig.fairlock("revoke x").exits(0);
+    rig.assert_clean_succession(successor);
+    holder.exits(76).says("was revoked").says("killing it").prints("up\ntidied\n");
+}
+
+fn a_revoked_waiter_starts_no_job(rig: &Rig) {
+    let _holder = rig.hold("x", IDLE);
+    let mut waiter = rig.join("x", "echo ran");
+    rig.fairlock(&format!("revoke x {}", rig.ticket_of(&waiter).unwrap().id())).exits(0);
+    waiter.exits(76).says("revoked").prints("");
+}
+
+fn forced_removal_is_kill_at_once(rig: &Rig) {
+    let mut holder = rig.hold(LONG, &format!("trap 'echo tidied' TERM; {STUBBORN}"));
+    rig.fairlock("revoke x --force").exits(0);
+    holder.exits(76).says("lost").prints("up\n");
+    assert!(!is_alive(pid(&rig.read("stubborn"))));
+}
+
+fn max_hold_ends_the_tree_first(rig: &Rig) {
+    let mut first = rig.hold("x", IDLE);
+    let mut holder = rig.join("x --max-hold 2 --grace 0.5", STUBBORN);
+    let successor = rig.successor();
+    first.end_input().exits(0);
+    rig.assert_clean_succession(successor);
+    holder.exits(124).says("--max-hold");
+}
+
+fn a_daemon_is_left_alone_and_does_not_keep_the_lock(rig: &Rig) {
+    let mut holder = rig.hold("x", STUBBORN);
+    holder.end_input().exits(1).is_silent();
+    rig.run("-n x", "true").exits(0);
+    let written = rig.read("log").len();
+    eventually("the daemon to go on", || rig.read("log").len() > written);
+    send(pid(&rig.read("stubborn")), Signal::KILL);
+}
+
+/// A debugger's stop is the one that CONT does not end, so it shows what the front does while it is slow.
+#[test]
+fn a_local_lock_stays_until_the_front_has_ended_the_tree() {
+    let rig = Rig::local();
+    let holder = rig.hold("x", STUBBORN);
+    let (supervisor, successor) = (holder.supervisor(), rig.successor());
+    let trace = |request| {
+        let nothing = std::ptr::null_mut::<libc::c_void>();
+        // SAFETY: none of the requests below reads or writes memory.
+        assert_eq!(unsafe { libc::ptrace(request, holder.pid().as_raw_pid(), nothing, nothing) }, 0);
+    };
+    trace(libc::PTRACE_SEIZE);
+    trace(libc::PTRACE_INTERRUPT);
+    eventually("the front to halt", || crate::rig::state(holder.pid()) == Some('t'));
+    send(supervisor, Signal::KILL);
+    eventually("the supervisor to die", || !is_alive(supervisor));
+    rig.run("-w 0.5 x", "true").exits(75);
+    assert_eq!(rig.tickets("x").len(), 2);
+    trace(libc::PTRACE_DETACH);
+    rig.assert_clean_succession(successor);
+}
+
+#[test]
+fn a_stopped_job_gets_its_term() {
+    let rig = Rig::local();
+    let mut holder = rig.hold(LONG, &format!("trap 'echo tidied; exit' TERM; {IDLE}"));
+    send(holder.job(), Signal::STOP);
+    await_stop(holder.pid());
+    rig.fairlock("revoke x").exits(0);
+    holder.exits(76).prints("up\ntidied\n");
+}
+
+#[test]
+fn a_stopped_supervisor_is_continued() {
+    let rig = Rig::local();
+    let mut holder = rig.hold("x", IDLE);
+    send(holder.supervisor(), Signal::STOP);
+    holder.end_input().exits(0);
+}
+
+#[test]
+fn processes_that_keep_forking_do_not_outrun_the_sweep() {
+    let rig = Rig::local();
+    // Each lives for a moment, so the load is bounded, and they stop when the directory goes.
+    let hopper = "trap '' TERM; hop() { echo old >> log && { hop & }; }; hop; hop; hop; hop";
+    let mut first = rig.hold("x", IDLE);
+    let mut holder = rig.join("x --max-hold 0.2 --grace 0", &format!("{hopper}; read -r _"));
+    let mut successor = rig.join("x", "echo new >> log; sleep 0.2");
+    first.end_input().exits(0);
+    holder.exits(124);
+    successor.exits(0);
+    assert!(rig.read("log").ends_with("old\nnew\n"));
+}
+
+#[test]
+fn a_blocked_standard_error_does_not_delay_the_end() {
+    let rig = Rig::local();
+    let job = STUBBORN.replace("echo up", "echo up; yes >&2 &");
+    std::fs::write(rig.path("job"), job).unwrap();
+    let holder = rig.shell("fairlock run x --grace 0.2 sh job 2> >(exec sleep 1000)");
+    holder.await_output("up");
+    let successor = rig.successor();
+    rig.fairlock("revoke x").exits(0);
+    rig.assert_clean_succession(successor);
+}
+
+#[test]
+fn the_front_spares_children_from_before_the_run() {
+    let rig = Rig::local();
+    std::fs::write(rig.path("job"), STUBBORN).unwrap();
+    let mut holder = rig.shell("sleep 60 & echo $! > elder; exec fairlock run x sh job");
+    holder.await_output("up");
+    let successor = rig.successor();
+    send(holder.supervisor(), Signal::KILL);
+    rig.assert_clean_succession(successor);
+    holder.exits(76);
+    let elder = pid(&rig.read("elder"));
+    assert!(is_alive(elder));
+    send(elder, Signal::KILL);
+}

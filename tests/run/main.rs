@@ -1,0 +1,46 @@
+//! `fairlock run`, as the real binary.
+#![cfg(feature = "cli")]
+
+/// Makes a test of each scenario for each service.
+macro_rules! on_services {
+    ($($scenario:ident),* $(,)?) => {
+        on_services!(@one on_zookeeper "zookeeper" "needs ZooKeeper" ZooKeeper $($scenario)*);
+        on_services!(@one on_etcd "etcd" "needs etcd" Etcd $($scenario)*);
+    };
+    (@one $module:ident $feature:literal $needs:literal $service:ident $($scenario:ident)*) => {
+        #[cfg(feature = $feature)]
+        mod $module {
+            $(#[test]
+            #[ignore = $needs]
+            fn $scenario() {
+                super::$scenario(&crate::rig::Rig::on(crate::support::Service::$service));
+            })*
+        }
+    };
+}
+
+/// The same, and for a local directory.
+macro_rules! everywhere {
+    ($($scenario:ident),* $(,)?) => {
+        on_services!($($scenario),*);
+        mod local {
+            $(#[test]
+            fn $scenario() {
+                super::$scenario(&crate::rig::Rig::local());
+            })*
+        }
+    };
+}
+
+mod ending;
+mod exits;
+mod inheritance;
+mod nesting;
+mod outages;
+mod pty;
+mod queueing;
+mod rig;
+mod signals;
+#[path = "../support/mod.rs"]
+mod support;
+mod terminal;

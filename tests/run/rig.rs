@@ -1,0 +1,291 @@
+//! A scratch directory and an address of a test's own, and the runs that it starts there.
+
+use std::fs::{self, File};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use fairlock::TicketInfo;
+use rustix::process::{Pid, Signal};
+use tempfile::TempDir;
+
+use crate::support::{Cluster, Service, eventually, scratch_dir, spawn_bound, unique_root, wait_for};
+
+pub const FAIRLOCK: &str = env!("CARGO_BIN_EXE_fairlock");
+
+/// Runs until its input ends.
+pub const IDLE: &str = "echo up; read -r _; true";
+
+/// Leaves a grandchild in a session of its own, which ignores TERM and writes for as long as it can.
+pub const STUBBORN: &str = r#"
+    (setsid sh -c 'trap "" TERM HUP INT; echo $$ > stubborn; echo old >> log; echo up
+        while echo old >> log; do sleep 0.01; done' &)
+    read -r _"#;
+
+/// The holder after a [`STUBBORN`] one.
+const SUCCESSOR: &str = r#"echo new >> log; ! kill -0 "$(cat stubborn)" 2> /dev/null"#;
+
+pub struct Rig {
+    pub url: String,
+    pub root: String,
+    pub cluster: Option<&'static Cluster>,
+    client: fairlock::blocking::Client,
+    directory: TempDir,
+}
+
+impl Rig {
+    pub fn local() -> Self {
+        let directory = scratch_dir();
+        Self::new(directory.path().join("locks").to_str().unwrap().into(), directory)
+    }
+
+    pub fn on(service: Service) -> Self {
+        let (cluster, root) = (Cluster::shared(service), unique_root());
+        Self { cluster: Some(cluster), ..Self::at(cluster, root) }
+    }
+
+    pub fn at(cluster: &Cluster, root: String) -> Self {
+        Self { root: root.clone(), ..Self::new(cluster.url(&root), scratch_dir()) }
+    }
+
+    fn new(url: String, directory: TempDir) -> Self {
+        let client =
+            fairlock::Client::builder(&url).connect_timeout(crate::support::LIMIT).build().unwrap().into();
+        Self { url, root: String::new(), cluster: None, client, directory }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn touch(&self, name: &str) {
+        File::create(self.path(name)).unwrap();
+    }
+
+    /// A command that runs in the directory, and finds `fairlock` and the address.
+    pub fn program(&self, program: &str) -> Command {
+        let binaries = Path::new(FAIRLOCK).parent().unwrap().display();
+        let mut command = Command::new(program);
+        command.current_dir(self.directory.path()).env("FAIRLOCK_URL", &self.url).env_remove("FAIRLOCK_HELD");
+        command.env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap()));
+        command
+    }
+
+    /// Starts a command in a process group of its own, with a pipe as its input.
+    pub fn spawn(&self, mut command: Command) -> Run {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let number = NEXT.fetch_add(1, Ordering::Relaxed);
+        let [out, err] = ["out", "err"].map(|stream| self.path(&format!("{stream}.{number}")));
+        command.stdin(Stdio::piped()).stdout(File::create(&out).unwrap()).stderr(File::create(&err).unwrap());
+        command.process_group(0);
+        default_signals(&mut command);
+        Run { child: spawn_bound(command), out, err }
+    }
+
+    pub fn fairlock(&self, words: &str) -> Run {
+        let mut command = self.program(FAIRLOCK);
+        command.args(words.split_whitespace());
+        self.spawn(command)
+    }
+
+    pub fn shell(&self, script: &str) -> Run {
+        let mut command = self.program("bash");
+        command.args(["-c", script]);
+        self.spawn(command)
+    }
+
+    /// `fairlock run WORDS -c SCRIPT`.
+    pub fn run(&self, words: &str, script: &str) -> Run {
+        let mut command = self.program(FAIRLOCK);
+        command.arg("run").args(words.split_whitespace()).args(["-c", script]);
+        self.spawn(command)
+    }
+
+    /// Starts a run, and waits until its script has printed `up`.
+    pub fn hold(&self, words: &str, script: &str) -> Run {
+        let run = self.run(words, script);
+        run.await_output("up");
+        run
+    }
+
+    /// Starts a run, and waits until it has a ticket for `x`.
+    pub fn join(&self, words: &str, script: &str) -> Run {
+        let run = self.run(words, script);
+        eventually("a ticket", || self.ticket_of(&run).is_some());
+        run
+    }
+
+    pub fn tickets(&self, name: &str) -> Vec<TicketInfo> {
+        self.client.queue(name).unwrap()
+    }
+
+    pub fn ticket_of(&self, run: &Run) -> Option<TicketInfo> {
+        self.tickets("x").into_iter().find(|ticket| ticket.pid() == Some(run.child.id()))
+    }
+
+    pub fn successor(&self) -> Run {
+        self.join("x", SUCCESSOR)
+    }
+
+    /// The successor found the stubborn process gone, and that wrote nothing after the successor did.
+    #[track_caller]
+    pub fn assert_clean_succession(&self, mut successor: Run) {
+        successor.exits(0);
+        assert!(self.read("log").ends_with("old\nnew\n"), "the old job wrote beside the next holder");
+    }
+}
+
+/// Tests may be started with signals ignored, as in the background of a script.
+pub fn default_signals(command: &mut Command) {
+    // SAFETY: `signal` is safe between fork and exec.
+    unsafe {
+        command.pre_exec(|| {
+            for signal in
+                [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]
+            {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+            Ok(())
+        });
+    }
+}
+
+pub struct Run {
+    child: Child,
+    out: PathBuf,
+    err: PathBuf,
+}
+
+impl Run {
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    pub fn supervisor(&self) -> Pid {
+        only_child(self.pid())
+    }
+
+    pub fn job(&self) -> Pid {
+        children(self.supervisor())[0]
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        send(self.pid(), signal);
+    }
+
+    pub fn signal_group(&self, signal: Signal) {
+        rustix::process::kill_process_group(self.pid(), signal).unwrap();
+    }
+
+    pub fn stdout(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.out).unwrap()).into()
+    }
+
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(&self.err).unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_output(&self, text: &str) {
+        eventually(text, || self.stdout().contains(text));
+    }
+
+    #[track_caller]
+    pub fn await_message(&self, text: &str) {
+        eventually(text, || self.stderr().contains(text));
+    }
+
+    pub fn end_input(&mut self) -> &mut Self {
+        self.child.stdin = None;
+        self
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    #[track_caller]
+    pub fn status(&mut self) -> ExitStatus {
+        wait_for("the run to end", || self.child.try_wait().unwrap())
+    }
+
+    #[track_caller]
+    pub fn exits(&mut self, code: i32) -> &mut Self {
+        let status = self.status();
+        assert_eq!(status.code(), Some(code), "{status}");
+        self
+    }
+
+    #[track_caller]
+    pub fn dies_by(&mut self, signal: Signal) {
+        let status = self.status();
+        assert_eq!(status.signal(), Some(signal.as_raw()), "{status}");
+    }
+
+    #[track_caller]
+    pub fn says(&mut self, text: &str) -> &mut Self {
+        assert!(self.stderr().contains(text), "it did not say {text:?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(&mut self, text: &str) -> &mut Self {
+        assert_eq!(self.stdout(), text);
+        self
+    }
+
+    #[track_caller]
+    pub fn is_silent(&mut self) -> &mut Self {
+        assert_eq!(self.stderr(), "");
+        self
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let [out, err] = [&self.out, &self.err].map(|path| fs::read_to_string(path).unwrap_or_default());
+            eprintln!("run {}: output {out:?}, errors {err:?}", self.child.id());
+        }
+        if self.is_running() {
+            self.signal_group(Signal::KILL);
+            self.child.wait().unwrap();
+        }
+    }
+}
+
+pub fn send(pid: Pid, signal: Signal) {
+    rustix::process::kill_process(pid, signal).unwrap();
+}
+
+fn children(parent: Pid) -> Vec<Pid> {
+    let list = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).unwrap();
+    list.split_whitespace().map(pid).collect()
+}
+
+pub fn only_child(parent: Pid) -> Pid {
+    wait_for("a child", || children(parent).pop())
+}
+
+pub fn pid(text: &str) -> Pid {
+    Pid::from_raw(text.trim().parse().unwrap()).unwrap()
+}
+
+/// The letter that `ps` shows, or `None` once the process has gone.
+pub fn state(pid: Pid) -> Option<char> {
+    fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
+}
+
+pub fn is_alive(pid: Pid) -> bool {
+    state(pid).is_some_and(|state| state != 'Z')
+}
+
+#[track_caller]
+pub fn await_stop(pid: Pid) {
+    eventually("a process to stop", || state(pid) == Some('T'));
+}

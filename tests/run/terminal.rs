@@ -1,0 +1,135 @@
+//! At a terminal a job behaves as it does without fairlock, and a wait shows a live line.
+
+use crate::pty::{COLUMNS, PROMPT, Terminal};
+use crate::rig::{FAIRLOCK, IDLE, Rig};
+use crate::support::{eventually, wait_for};
+
+const CTRL_C: &str = "\x03";
+const CTRL_Z: &str = "\x1a";
+const ERASE: &str = "\r\x1b[K";
+const ASK: &str = r#"fairlock run x -c 'echo asking; read -r word; echo "got $word"'"#;
+
+everywhere!(the_live_line_shows_the_place_and_the_holder, ctrl_z_keeps_the_lock_and_fg_goes_on);
+
+fn the_live_line_shows_the_place_and_the_holder(rig: &Rig) {
+    let mut holder = rig.hold("x --label v42", IDLE);
+    let mut ahead = rig.join(&format!("x --label \x1b[2J{}", "long".repeat(100)), IDLE);
+    let mut terminal = Terminal::shell(rig);
+    terminal
+        .enter("fairlock run x echo started")
+        .expect("\rfairlock: waiting ")
+        .expect(" for x: 2nd in line, held by ");
+    terminal.expect(&format!(" pid {} (v42)", holder.pid()));
+    holder.end_input();
+    terminal.expect("next in line").expect("\r");
+    let line = terminal.until("\x1b[K");
+    assert!(line.contains(r"(\u{1b}[2J") && line.chars().count() < COLUMNS.into(), "{line:?}");
+    ahead.end_input();
+    assert!(terminal.until("started\r\n").ends_with(ERASE));
+    assert_eq!(terminal.until(PROMPT), "");
+}
+
+fn ctrl_z_keeps_the_lock_and_fg_goes_on(rig: &Rig) {
+    let mut terminal = Terminal::shell(rig);
+    terminal.enter(ASK).expect("asking\r\n").press(CTRL_Z).expect("Stopped").expect_code(148);
+    rig.run("-n x", "true").exits(75);
+    terminal.enter("fg").expect("\r\n").enter("word").expect("got word").expect_code(0);
+    assert_eq!(rig.tickets("x"), []);
+}
+
+#[test]
+fn nothing_is_shown_when_quiet_or_in_the_background() {
+    let rig = Rig::local();
+    let _holder = rig.hold("x", IDLE);
+    let mut terminal = Terminal::shell(&rig);
+    assert_eq!(terminal.enter("fairlock run -q -w 1 x true").until(PROMPT), "");
+    let shown = terminal.enter("stty tostop; fairlock run -w 1 x true & wait").until(PROMPT);
+    assert!(
+        shown.contains("timed out") && shown.contains("Exit 75") && !shown.contains("in line"),
+        "{shown:?}"
+    );
+}
+
+#[test]
+fn ctrl_c_reaches_the_job_once_and_the_job_decides() {
+    let rig = Rig::local();
+    let mut terminal = Terminal::shell(&rig);
+    terminal
+        .enter("fairlock run -v x -c 'trap \"echo caught\" INT; echo asking; read -r _; read -r _; exit 3'");
+    let before = terminal.expect("asking\r\n").press(CTRL_C).until("caught");
+    let after = terminal.press("\n\n").until("released");
+    assert!(!(before + &after).contains("passing signal") && !after.contains("caught"), "{after:?}");
+    terminal.expect(PROMPT).enter("echo code $?").expect("code 3");
+}
+
+#[test]
+fn ctrl_c_stops_a_shell_loop_whether_the_job_runs_or_waits() {
+    let rig = Rig::local();
+    let mut terminal = Terminal::shell(&rig);
+    let script = r#"bash -c 'for _ in 1 2; do fairlock run x -c "echo asking; exec cat"; touch again; done'"#;
+    terminal.enter(script).expect("asking\r\n").press(CTRL_C).expect_code(130);
+    let _holder = rig.hold("-n x", IDLE);
+    terminal.enter(script).expect("in line").press(CTRL_C).expect(ERASE).expect_code(130);
+    assert_eq!(rig.tickets("x").len(), 1);
+    assert!(!rig.path("again").exists());
+}
+
+#[test]
+fn a_waiter_suspended_with_ctrl_z_lets_others_pass() {
+    let rig = Rig::local();
+    let mut holder = rig.hold("x", IDLE);
+    let mut terminal = Terminal::shell(&rig);
+    terminal
+        .enter("fairlock run x touch ran")
+        .expect("in line")
+        .press(CTRL_Z)
+        .expect("Stopped")
+        .expect(PROMPT);
+    let mut behind = rig.join("x", "test ! -e ran");
+    holder.end_input();
+    behind.exits(0);
+    terminal.enter("fg").expect_code(0);
+    assert!(rig.path("ran").exists());
+}
+
+#[test]
+fn a_background_job_that_reads_is_stopped_until_fg() {
+    let rig = Rig::local();
+    let mut terminal = Terminal::shell(&rig);
+    terminal.enter(&format!("{ASK} & wait")).expect("Stopped").expect(PROMPT);
+    terminal.enter("fg").expect("\r\n").enter("word").expect("got word").expect_code(0);
+}
+
+#[test]
+fn a_pager_works_behind_a_job_and_as_one() {
+    let rig = Rig::local();
+    let mut terminal = Terminal::shell(&rig);
+    terminal.enter("fairlock run x seq 5000 5100 | less").expect("5022");
+    eventually("the release, with the pager still open", || rig.tickets("x").is_empty());
+    terminal.press("G").expect("5100").press("q").expect_code(0);
+    terminal.enter("fairlock run x yes | less").expect("y\r\n:").press("q").expect_code(0);
+    terminal.enter("seq 5000 5100 | fairlock run x less").expect("5022").press(CTRL_Z).expect("Stopped");
+    terminal.expect(PROMPT).enter("fg").expect("5022").press("q").expect_code(0);
+    assert_eq!(rig.tickets("x"), []);
+}
+
+#[test]
+fn an_interactive_shell_can_be_the_job() {
+    let rig = Rig::local();
+    let mut terminal = Terminal::shell(&rig);
+    terminal.enter("PS1='inner> ' fairlock run x bash --norc --noediting").expect("inner> ");
+    terminal.enter(ASK).expect("asking\r\n").press(CTRL_Z).expect("Stopped").expect("inner> ");
+    terminal.enter("fg").expect("\r\n").enter("word").expect("got word").expect("inner> ");
+    terminal.enter("exit 5").expect_code(5);
+}
+
+/// As under `ssh -t host fairlock run ...`: no shell could continue the job, so the kernel drops the signal.
+#[test]
+fn ctrl_z_does_nothing_where_there_is_no_job_control() {
+    let rig = Rig::local();
+    let mut command = rig.program(FAIRLOCK);
+    command.args(["run", "x", "-c", r#"echo asking; read -r word; echo "got $word""#]);
+    let mut terminal = Terminal::open(command);
+    terminal.expect("asking\r\n").press(CTRL_Z).expect("^Z").enter("word").expect("got word");
+    assert!(wait_for("the run to end", || terminal.program.try_wait().unwrap()).success());
+}
