@@ -90,11 +90,12 @@ impl Session for EtcdSession {
 
     async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined> {
         let (store, queue, data) = (&self.0.store, self.queue(name), Bytes::from(data));
-        let made = self.0.joiner.join(store, &queue, mode, &data, list).await?;
+        let mut made = self.0.joiner.join(store, &queue, mode, &data, list).await?;
         let entry = queue.entry(&made.key, made.created).filter(|entry| entry.sequence > 0);
         let entry = entry.ok_or_else(|| store.nonsense()).inspect_err(|why| abandon(store, why))?;
-        let ticket = Box::new(Ticket::new(self.0.clone(), name.clone(), entry, &made, data));
-        Ok(Joined { ticket, queue: made.listing.map(|found| queue.entries(found)) })
+        let listing = made.listing.take().map(|found| queue.entries(found));
+        let ticket = Ticket::new(self.0.clone(), name.clone(), entry, made, data, listing.as_deref());
+        Ok(Joined { ticket: Box::new(ticket), queue: listing })
     }
 
     async fn list(&self, name: &Name) -> Result<Vec<Entry>> {

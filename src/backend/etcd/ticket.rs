@@ -21,7 +21,8 @@ use crate::queue::data;
 use crate::queue::ticket::{Entry, Mode};
 use crate::signal::lock;
 
-/// A ticket that is gone sooner than this is never watched, which spares a short hold three requests.
+/// Unless it has to wait, a ticket that is gone sooner than this is never watched. That halves the requests
+/// of a short hold.
 const WATCH_AFTER: Duration = Duration::from_millis(25);
 /// For how long the read that woke a ticket also serves as its check.
 const CONFIRMATION_LIFE: Duration = Duration::from_millis(10);
@@ -37,22 +38,42 @@ pub(super) struct Ticket {
     /// The value as it was put, kept only for a claim.
     data: Bytes,
     subject: Arc<Subject>,
-    /// Whether the queue was empty when it joined.
-    alone: bool,
+    /// Whether it was seen to join behind a ticket that it may have to wait for, or behind none.
+    is_behind: Option<bool>,
     watched: AtomicBool,
     was_stripped: AtomicBool,
     told_revoked: AtomicBool,
 }
 
 impl Ticket {
-    pub(super) fn new(shared: Arc<Shared>, name: Name, entry: Entry, made: &Made, data: Bytes) -> Self {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        name: Name,
+        entry: Entry,
+        made: Made,
+        data: Bytes,
+        queue: Option<&[Entry]>,
+    ) -> Self {
         let subject = Subject::ticket(made.key.clone(), &entry);
         lock(&shared.own).insert((name.clone(), entry.sequence), subject.clone());
         let data = if matches!(entry.mode, Mode::Slots(_)) { data } else { Bytes::new() };
-        let alone = made.listing.as_ref().is_some_and(|listing| listing.len() == 1);
-        let (key, number) = (made.key.clone(), made.number);
+        let all_read = |queue: &[Entry]| queue.iter().all(|entry| entry.mode == Mode::Shared);
+        let is_behind = queue.map(|queue| queue.len() > 1 && !all_read(queue));
+        let Made { key, number, .. } = made;
         let (watched, was_stripped, told_revoked) = Default::default();
-        Self { shared, name, entry, key, number, data, subject, alone, watched, was_stripped, told_revoked }
+        Self {
+            shared,
+            name,
+            entry,
+            key,
+            number,
+            data,
+            subject,
+            is_behind,
+            watched,
+            was_stripped,
+            told_revoked,
+        }
     }
 
     fn if_standing(&self, then: impl IntoIterator<Item = Operation>) -> Txn {
@@ -120,7 +141,7 @@ impl OwnTicket for Ticket {
 
     async fn notice(&self) -> Notice {
         let seen = &self.subject.seen;
-        if !self.watched.load(Relaxed) {
+        if !self.watched.load(Relaxed) && self.is_behind != Some(true) {
             tokio::select! {
                 biased;
                 () = seen.when(|seen| seen.over || seen.revoked) => {}
@@ -170,7 +191,7 @@ impl OwnTicket for Ticket {
 
     async fn release(&self, clears: bool) -> Result<bool> {
         // Few can have queued behind a brief hold of a free lock, and a listing of few is cheap.
-        let is_brief = self.alone && !self.watched.load(Relaxed);
+        let is_brief = self.is_behind == Some(false) && !self.watched.load(Relaxed);
         let deleted = self.delete(clears && !is_brief).await;
         match &deleted {
             Ok(_) => self.number.into_iter().for_each(|number| self.shared.joiner.reuse(number)),

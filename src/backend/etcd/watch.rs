@@ -21,7 +21,7 @@ use super::subject::Subject;
 use crate::error::{Error, Result};
 use crate::signal::Signal;
 
-const RECHECK_PERIOD: Duration = Duration::from_secs(5);
+const RECHECK_PERIOD: Duration = Duration::from_secs(10);
 /// Stretches the period, so that thousands of waiters cost a steady trickle of reads.
 const RECHECK_TIME_PER_WATCH: Duration = Duration::from_millis(3);
 const REOPEN_PAUSE: Duration = Duration::from_millis(50);
@@ -33,6 +33,8 @@ pub(super) struct Watches(Signal<Table>);
 struct Table {
     subjects: BTreeMap<i64, Arc<Subject>>,
     last_id: i64,
+    /// The latest watch that etcd has answered for.
+    last_answered: i64,
     /// The watches whose subjects must be read.
     unread: BTreeSet<i64>,
     stream: Option<UnboundedSender<WatchRequest>>,
@@ -58,6 +60,15 @@ impl Table {
             create: Some(CreateWatch { key: range.key, end: range.end, id }),
             cancel: None,
         });
+    }
+
+    fn is_answered(&self) -> bool {
+        self.subjects.last_key_value().is_none_or(|(&newest, _)| newest <= self.last_answered)
+    }
+
+    /// Watches that were asked for together, such as a waiter's two, share one read.
+    fn is_read_due(&self) -> bool {
+        self.unread.len() >= BATCH || (!self.unread.is_empty() && self.is_answered())
     }
 
     fn read_all(&mut self) {
@@ -95,7 +106,7 @@ impl Watches {
             }
             // If the stream was refused, these reads renew the token or find that we are denied.
             self.0.update(|table| {
-                table.stream = None;
+                (table.stream, table.last_answered) = (None, table.last_id);
                 table.read_all();
             });
             sleep(REOPEN_PAUSE).await;
@@ -121,18 +132,24 @@ impl Watches {
     /// Returns false if etcd has refused or ended a watch. A stream keeps the token that it was opened with,
     /// so the cure is a new stream.
     fn deliver(&self, reply: &WatchReply) -> bool {
-        let subject = self.0.read(|table| table.subjects.get(&reply.id).cloned());
+        let subject = self.0.update(|table| {
+            let subject = table.subjects.get(&reply.id).cloned();
+            if reply.created {
+                table.last_answered = table.last_answered.max(reply.id);
+                if subject.as_ref().is_some_and(|subject| subject.predates(reply.header.revision)) {
+                    table.unread.insert(reply.id);
+                }
+            }
+            subject
+        });
         let Some(subject) = subject else { return !(reply.created && reply.cancelled) };
-        if reply.created && subject.predates(reply.header.revision) {
-            self.0.update(|table| table.unread.insert(reply.id));
-        }
         reply.events.iter().for_each(|event| subject.note_event(event));
         !reply.cancelled
     }
 
     async fn read_subjects(&self, store: &Store) -> Result<Infallible> {
         loop {
-            self.0.when(|table| !table.unread.is_empty()).await;
+            self.0.when(Table::is_read_due).await;
             // The newest first: a hand-off may hang on it, while the rest is likely a routine check.
             let subjects: Vec<_> = self.0.update(|table| {
                 let ids = std::iter::from_fn(|| table.unread.pop_last());
