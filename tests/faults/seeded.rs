@@ -1,0 +1,168 @@
+//! Every primitive under every fault, in an order and at moments that a seed picks.
+//!
+//! Each fault is aimed at a holder, which keeps its guard meanwhile. The other locks go on being handed
+//! over, so the same fault meets them at any point of the protocol.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use crate::history::{Fault, Mode, Step};
+use crate::stage::{Lingerer, MEMBERS, Stage, run_length};
+use crate::support::{Cluster, Member, Service, signal};
+
+const TTL: Duration = Duration::from_secs(3);
+
+const FAULTS: [Fault; 7] = [
+    Fault::LeaderKilled,
+    Fault::ClusterRestarted,
+    Fault::FollowerCutOff,
+    Fault::LeaderCutOff,
+    Fault::ClientBlackHoled,
+    Fault::ClientStopped,
+    Fault::ClientKilled,
+];
+
+/// The tasks of each process. Every gate has writers in two processes, so a stale one meets a higher mark.
+const CAST: [&[(&str, Mode)]; 5] = [
+    &[("mutex", Mode::Mutex)],
+    &[("mutex", Mode::Mutex), ("mutex", Mode::Mutex), ("mutex", Mode::Mutex), ("pool", Mode::Slot)],
+    &[("table", Mode::Write), ("table", Mode::Read), ("pool", Mode::Slot), ("pool", Mode::Slot)],
+    &[("table", Mode::Read), ("table", Mode::Read), ("mutex", Mode::Mutex), ("pool", Mode::Mutex)],
+    &[("table", Mode::Write), ("pool", Mode::Slot), ("pool", Mode::Mutex)],
+];
+
+#[test]
+#[ignore = "needs ZooKeeper"]
+fn zookeeper_keeps_its_promises() {
+    run(Service::ZooKeeper);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_keeps_its_promises() {
+    run(Service::Etcd);
+}
+
+fn run(service: Service) {
+    // A ZooKeeper member that is cut off goes on answering for 4 s, which is longer than the TTL.
+    let cluster = Cluster::builder(service).peer_proxies().config("syncLimit=20");
+    let mut stage = Stage::start(cluster, Some(TTL));
+    for tasks in CAST {
+        stage.spawn(tasks.iter().map(|&(lock, mode)| (lock.into(), mode)).collect(), &MEMBERS);
+    }
+    stage.demand_progress();
+    let start = Instant::now();
+    let mut faults = FAULTS;
+    stage.random.shuffle(&mut faults);
+    for fault in faults {
+        Blow::aim(&mut stage, fault, true).strike();
+    }
+    while start.elapsed() < run_length() {
+        let fault = FAULTS[stage.random.usize(..FAULTS.len())];
+        Blow::aim(&mut stage, fault, false).strike();
+    }
+
+    let summary = stage.finish("seeded faults");
+    assert!(summary.faults.keys().eq(&FAULTS), "a fault is missing");
+    assert!(summary.grants >= 100 && summary.admitted >= 50, "too little happened");
+    // The first round takes a lock from five holders. Four live to be refused, and three of those run on.
+    assert!(summary.deadline_margins.len() >= 5 && summary.lost_margins.len() >= 3, "too few takeovers");
+    assert!(summary.losses >= 4 && summary.refused >= 4, "too few losses");
+}
+
+struct Blow<'a> {
+    stage: &'a mut Stage,
+    fault: Fault,
+    /// The member that is hit, if one is.
+    member: usize,
+    holder: Lingerer,
+    writes: bool,
+    /// How long the fault lasts. If none, until the holder's lock has passed on.
+    length: Option<Duration>,
+    /// Whether the holder may move to another member.
+    may_move: bool,
+}
+
+impl<'a> Blow<'a> {
+    /// A `decisive` blow is at a holder that writes, and lasts. Others may end around the lease deadline.
+    fn aim(stage: &'a mut Stage, fault: Fault, decisive: bool) -> Self {
+        let tasks = stage.contenders.iter().flat_map(|(&number, contender)| {
+            contender
+                .tasks
+                .iter()
+                .enumerate()
+                .map(move |(task, (_, mode))| (number, task, *mode != Mode::Read))
+        });
+        let tasks: Vec<_> = tasks.filter(|&(.., writes)| writes || !decisive).collect();
+        let (victim, task, writes) = tasks[stage.random.usize(..tasks.len())];
+        let brief = !decisive && stage.random.bool();
+        let length = brief.then(|| TTL.mul_f64(0.2 + 1.3 * stage.random.f64()));
+        let may_move = brief && stage.random.bool();
+        let member = if fault == Fault::FollowerCutOff { stage.follower() } else { stage.cluster.leader() };
+        if matches!(fault, Fault::LeaderKilled | Fault::FollowerCutOff | Fault::LeaderCutOff) {
+            stage.contenders[&victim].confine(&[member]);
+        }
+        let holder = stage.linger(victim, task);
+        stage.dawdle(TTL / 4);
+        Blow { stage, fault, member, holder, writes, length, may_move }
+    }
+
+    fn strike(mut self) {
+        let victim = self.holder.turn.contender;
+        self.stage.note_fault(self.fault, victim);
+        match self.fault {
+            Fault::LeaderKilled => {
+                self.stage.contenders[&victim].confine(&MEMBERS);
+                self.stage.cluster.member(self.member).kill();
+                self.stage.cluster.leader();
+                self.stage.cluster.member(self.member).restart();
+            }
+            Fault::ClusterRestarted => {
+                self.stage.cluster.members().iter().for_each(Member::kill);
+                std::thread::sleep(self.length.unwrap_or_default());
+                self.stage.cluster.members().iter().for_each(Member::restart);
+            }
+            Fault::FollowerCutOff | Fault::LeaderCutOff => {
+                self.stage.cluster.isolate(self.member);
+                if self.may_move {
+                    self.stage.contenders[&victim].confine(&MEMBERS);
+                }
+                self.last();
+                self.await_refusal();
+            }
+            Fault::ClientBlackHoled => {
+                self.stage.contenders[&victim].proxies.iter().for_each(|proxy| proxy.swallow());
+                self.last();
+                self.await_refusal();
+            }
+            Fault::ClientStopped => {
+                signal(&self.stage.contenders[&victim].process, Signal::STOP);
+                self.last();
+                signal(&self.stage.contenders[&victim].process, Signal::CONT);
+                self.await_refusal();
+            }
+            Fault::ClientKilled => {
+                let tasks = self.stage.contenders.remove(&victim).unwrap().tasks.clone();
+                self.stage.spawn(tasks, &MEMBERS);
+                self.stage.wait_until_passed_on(self.holder);
+            }
+            other => unreachable!("{other:?} is not drawn"),
+        }
+        self.stage.heal();
+    }
+
+    fn last(&mut self) {
+        match self.length {
+            Some(length) => std::thread::sleep(length),
+            None => self.stage.wait_until_passed_on(self.holder),
+        }
+    }
+
+    fn await_refusal(&mut self) {
+        if self.writes && self.length.is_none() {
+            let refused = |_, step: &Step| *step == Step::Refused;
+            self.stage.wait_for_step("the gate to refuse the old holder", self.holder, refused);
+        }
+    }
+}
