@@ -175,7 +175,7 @@ impl Builder {
             let mut route = |target: SocketAddr, protocol| {
                 if from == to { target } else { self.route(Some(from), to, target, protocol, proxies) }
             };
-            let quorum = route(ports[to].peer.address(), Protocol::Raw);
+            let quorum = route(ports[to].peer.address(), Protocol::ZooKeeperQuorum);
             let election = route(ports[to].side.address(), Protocol::ZooKeeperElection);
             format!("server.{}={quorum}:{}", to + 1, election.port())
         };

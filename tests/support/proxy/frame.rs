@@ -12,6 +12,8 @@ pub enum Protocol {
     ZooKeeper,
     /// A request is an HTTP/2 DATA frame that is not empty. Keep-alives count.
     Etcd,
+    /// From a ZooKeeper follower to its leader.
+    ZooKeeperQuorum,
     /// Between ZooKeeper members.
     ZooKeeperElection,
     /// Between etcd members.
@@ -96,7 +98,7 @@ impl<R: BufRead> Reader<R> {
                 self.append(&mut Vec::new(), integer(bytes, 16) as u64)?;
                 *bytes = bytes[8..16].to_vec();
             }
-            Protocol::Raw | Protocol::ZooKeeperElection | Protocol::EtcdPeer => {
+            Protocol::Raw | Protocol::ZooKeeperQuorum | Protocol::ZooKeeperElection | Protocol::EtcdPeer => {
                 bytes.extend(self.source.fill_buf()?);
                 self.source.consume(bytes.len());
                 if bytes.is_empty() {

@@ -3,6 +3,7 @@
 use std::io::{self, BufReader, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::frame::{Frame, Reader};
 use super::{Action, Fault, Protocol, Shared};
@@ -20,7 +21,7 @@ pub(super) struct Link {
 impl Link {
     /// Carries a connection until it ends.
     pub fn serve(shared: &Arc<Shared>, client: TcpStream) -> io::Result<()> {
-        let server = TcpStream::connect(shared.target)?;
+        let server = connect(shared)?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
         let (origin, held, doomed) = Default::default();
@@ -118,4 +119,17 @@ impl Link {
             let _ = (&self.client).write_all(&frame.bytes);
         }
     }
+}
+
+/// A follower may call before its new leader listens. Refused, it would call again; accepted by us and then
+/// dropped, it leaves the leader waiting for `initLimit`. So we call again for it.
+fn connect(shared: &Shared) -> io::Result<TcpStream> {
+    let retries = if shared.protocol == Protocol::ZooKeeperQuorum { 150 } else { 0 };
+    for _ in 0..retries {
+        match TcpStream::connect(shared.target) {
+            Ok(server) => return Ok(server),
+            Err(_) => std::thread::sleep(Duration::from_millis(20)),
+        }
+    }
+    TcpStream::connect(shared.target)
 }
