@@ -44,8 +44,11 @@ fn etcd_leader() {
 
 /// Its members put up with two minutes of silence from their peers.
 fn zookeeper(tick: Duration) -> Builder {
-    let sync_limit = 120_000 / tick.as_millis();
-    Cluster::builder(Service::ZooKeeper).tick(tick).config(format!("syncLimit={sync_limit}"))
+    let limit = |name, seconds: u128| format!("{name}={}", 1000 * seconds / tick.as_millis());
+    Cluster::builder(Service::ZooKeeper)
+        .tick(tick)
+        .config(limit("syncLimit", 120))
+        .config(limit("initLimit", 10))
 }
 
 fn run(cluster: Builder, ttl: Duration, fault: Fault) {

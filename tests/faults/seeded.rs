@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::history::{Fault, Mode, Step};
+use crate::history::{Fault, Mode, Step, now};
 use crate::stage::{Lingerer, MEMBERS, Stage, run_length};
 use crate::support::{Cluster, Member, Service, signal};
 
@@ -110,7 +110,7 @@ impl<'a> Blow<'a> {
 
     fn strike(mut self) {
         let victim = self.holder.turn.contender;
-        self.stage.note_fault(self.fault, victim);
+        let struck = self.stage.note_fault(self.fault, victim);
         match self.fault {
             Fault::LeaderKilled => {
                 self.stage.contenders[&victim].confine(&MEMBERS);
@@ -150,6 +150,7 @@ impl<'a> Blow<'a> {
             other => unreachable!("{other:?} is not drawn"),
         }
         self.stage.heal();
+        println!("{struck:.3}: {:?}, and all were served again {:.1} s later", self.fault, now() - struck);
     }
 
     fn last(&mut self) {
