@@ -38,8 +38,8 @@ impl<T> Acquire<T> {
     ///
     /// The error is [`Busy`](crate::ErrorKind::Busy) if other tickets were in the way, and
     /// [`Unreachable`](crate::ErrorKind::Unreachable) if the service did not answer; telling the two apart
-    /// can take 0.4 s more. Zero means *try*: take the lock only if nothing conflicts, and give the
-    /// service the client's connect timeout to say so.
+    /// can take 0.4 s more, or 0.8 s for several locks. Zero means *try*: take the lock only if nothing
+    /// conflicts, and give the service the client's connect timeout to say so.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.plan.timeout = Some(timeout);
         self

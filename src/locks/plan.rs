@@ -203,7 +203,8 @@ impl Terms {
             let Err(setback) = self.take_each(targets, &mut held, ready).await else {
                 return Ok(held.into_iter().collect());
             };
-            host.within(Some(host.now() + SETTLE), join_all(held.into_iter().map(Guard::release))).await;
+            let from = self.answer_by().map_or(host.now(), |latest| latest.min(host.now()));
+            host.within(Some(from + SETTLE), join_all(held.into_iter().map(Guard::release))).await;
             let too_late = match setback {
                 Setback::Failed(error) => return Err(error),
                 Setback::Unready => life::unready(&targets[0].name),
@@ -226,6 +227,11 @@ impl Terms {
         ready: &mut Option<Check>,
     ) -> Result<(), Setback> {
         for target in targets {
+            // Each lock may be answered a little late, and that must not add up.
+            if self.answer_by().is_some_and(|latest| self.sessions.host.now() >= latest) {
+                let message = format!("timed out before asking for {:?}; allow more time", target.name);
+                return Err(Setback::Failed(Error::new(ErrorKind::Unreachable, message)));
+            }
             let guard = tokio::select! {
                 biased;
                 _ = held.lost() => break,
@@ -251,6 +257,11 @@ impl Terms {
             lost.name()
         );
         Err(Setback::Expired)
+    }
+
+    /// When the service has had all the time that the timeout gives it.
+    fn answer_by(&self) -> Option<Moment> {
+        self.deadline.filter(|_| !self.is_try).map(|deadline| deadline + SETTLE)
     }
 
     fn limit(&self, guard: &Guard) {
