@@ -7,6 +7,8 @@ use std::fmt;
 use std::net::Ipv6Addr;
 use std::path::PathBuf;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
 use super::{Password, decode};
 use crate::name::Name;
 
@@ -145,7 +147,7 @@ impl Cluster {
             login.trim_start().split(':').next().unwrap_or(""),
             if user.is_some() { "@" } else { "" },
             hosts.join(","),
-            root.replace('%', "%25").replace('?', "%3F").replace('@', "%40"),
+            escape_root(&root),
             if query.is_empty() { "" } else { "?" },
         );
         let service = service(&options, &root, user.is_some())?;
@@ -157,6 +159,13 @@ impl fmt::Display for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.shown)
     }
+}
+
+/// The root in a form that parses back: a space at the very end of an address would be trimmed.
+fn escape_root(root: &str) -> String {
+    let (body, spaces) = root.split_at(root.trim_end().len());
+    let body = body.replace('%', "%25").replace('?', "%3F").replace('@', "%40");
+    format!("{body}{}", utf8_percent_encode(spaces, NON_ALPHANUMERIC))
 }
 
 fn parse_options(query: &str, own_options: &[&str]) -> Result<Options, String> {
