@@ -21,7 +21,7 @@ use crate::queue::lease::Lease;
 use crate::queue::ticket::{Entry, Mode, Until};
 
 /// How long a listing may go on showing a ticket.
-const GHOST_LIFE: Millis = 60;
+pub(super) const GHOST_LIFE: Millis = 60;
 
 pub(super) struct Simulated {
     pub(super) process: Process,
@@ -64,6 +64,7 @@ impl SimulatedSession {
         world.log(format_args!("s{session} makes #{} on {name} for r{request}: {mode:?}", ticket.entry().id));
         world.note_return(request, name, session);
         world.ledger().add_ticket(name, ticket.entry(), Some((session, request)));
+        world.ledger().note_turns(world.now());
         ticket
     }
 
@@ -138,6 +139,12 @@ impl Session for SimulatedSession {
     async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake> {
         let (world, session) = (self.connection.world(), self.connection.session);
         world.log(format_args!("s{session} waits until {until:?}: {:?}", numbers(tickets)));
+        let ours = world.ledger().standing(|ticket| ticket.session == Some(session) && ticket.name == *name);
+        if let Some(&waiter) = ours.iter().find(|&&own| tickets.iter().all(|ahead| ahead.sequence < own))
+            && world.takes(Quirk::RemovalInWait, 12)
+        {
+            world.delete(waiter, Departure::Forced);
+        }
         let mut wake = self.watch(self.memory.wait(name, tickets, until), Wake::Changed).await?;
         if wake == Wake::Cleared && world.takes(Quirk::ProofWithheld, 2) {
             wake = Wake::Changed;
@@ -248,6 +255,7 @@ impl OwnTicket for SimulatedTicket {
         let claim = self.connection.call(Access::Own, || {
             world.log(format_args!("#{} claims slot {slot}", self.number()));
             world.ledger().ticket_mut(self.number()).has_claimed = true;
+            world.ledger().note_turns(world.now());
             at_once(self.memory.claim(slot))
         });
         Ok(self.tell(claim.await?))

@@ -28,12 +28,16 @@ macro_rules! kinds {
 }
 
 kinds! {
-    /// A liberty that the back-end contract allows, taken within one call.
+    /// A liberty that the back-end contract allows, or a blow timed to one call.
     Quirk {
         LateMessage,
         LostReply,
         /// The process stops with a reply in its socket.
         PauseInFlight,
+        /// Likewise with a holder's heartbeat, for just under a TTL.
+        PauseInRenewal,
+        /// A ticket is removed by force just as it begins to wait.
+        RemovalInWait,
         SpuriousWake,
         /// A listing shows a ticket that has just gone.
         Ghost,

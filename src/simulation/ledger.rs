@@ -81,6 +81,8 @@ pub(super) struct TicketFacts {
     pub(super) request: Option<usize>,
     /// The tickets that stood in its queue when it was made.
     pub(super) found: Vec<u64>,
+    /// When the service first showed nothing in its way.
+    pub(super) due_at: Option<Millis>,
     pub(super) has_claimed: bool,
     pub(super) was_granted: bool,
     pub(super) was_revoked: bool,
@@ -140,6 +142,7 @@ impl Ledger {
             session,
             request,
             found: self.standing(|ticket| ticket.name == *name),
+            due_at: None,
             has_claimed: false,
             was_granted: false,
             was_revoked: false,
@@ -159,11 +162,28 @@ impl Ledger {
         self.tickets.iter().filter(move |ticket| ticket.request == Some(request))
     }
 
-    /// The earlier tickets that bar this one now.
+    pub(super) fn has_holder(&self, session: usize) -> bool {
+        self.holds.iter().any(|hold| self.ticket(hold.ticket).session == Some(session))
+    }
+
+    /// The earlier tickets that bar this one now. One whose release has begun no longer does.
     pub(super) fn blockers(&self, number: u64) -> Vec<u64> {
+        self.blockers_among(number, |other| other.gone.is_none() && !other.is_released)
+    }
+
+    /// Call it after each change to a queue.
+    pub(super) fn note_turns(&mut self, now: Millis) {
+        for number in self.standing(|ticket| ticket.due_at.is_none()) {
+            if self.blockers_among(number, |other| other.gone.is_none()).is_empty() {
+                self.ticket_mut(number).due_at = Some(now);
+            }
+        }
+    }
+
+    fn blockers_among(&self, number: u64, counts: fn(&TicketFacts) -> bool) -> Vec<u64> {
         let TicketFacts { entry, found, .. } = self.ticket(number);
         let mut ahead = found.clone();
-        ahead.retain(|&other| self.ticket(other).gone.is_none() && !self.ticket(other).is_released);
+        ahead.retain(|&other| counts(self.ticket(other)));
         let is_full = matches!(entry.mode, Mode::Slots(limit) if ahead.len() >= limit as usize);
         ahead.retain(|&other| {
             let other = self.ticket(other);

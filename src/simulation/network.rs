@@ -156,6 +156,10 @@ impl Connection {
                     return Err::<(), _>(self.lease.expire());
                 };
                 answer?;
+                if world.ledger().has_holder(self.session) && world.takes(Quirk::PauseInRenewal, 3) {
+                    self.process.pause(world.draw(ttl * 7 / 10..=ttl));
+                    yield_now().await;
+                }
                 self.lease.renew(self.process.moment(sent));
                 world.check_renewal(self.session, sent);
             }

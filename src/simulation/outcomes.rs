@@ -1,6 +1,7 @@
 //! The checkers of what callers are told: in time, and only what is true.
 
-use super::kinds::{Event, Primitive};
+use super::backend::GHOST_LIFE;
+use super::kinds::{Event, Fault, Primitive, Quirk};
 use super::ledger::{Ledger, Request, TicketFacts};
 use super::world::{Millis, World};
 use crate::name::Name;
@@ -9,8 +10,6 @@ use crate::{Error, ErrorKind, Guard, Result};
 
 /// The documented time that it may take to tell busy from unreachable.
 const TELLING: Millis = 400;
-/// Ample for any exchange of messages that are on time.
-const PROMPTLY: Millis = 200;
 
 impl World {
     /// A request has ended. Its task has been awaiting it since `awaited`.
@@ -21,6 +20,7 @@ impl World {
         let is_try = request.timeout == Some(0);
         let Some(error) = error else {
             self.saw(request.primitive);
+            self.check_prompt(&ledger, number, awaited);
             if is_try {
                 self.saw(Event::TryGranted);
             }
@@ -34,7 +34,8 @@ impl World {
                 let held_itself_up = request.unready.is_some()
                     || request.claim_within.is_some()
                     || request.primitive == Primitive::Reentrant;
-                let was_blocked = held_itself_up || met_rivals(&ledger, number);
+                let lingering = if self.profile.quirks.contains(&Quirk::Ghost) { GHOST_LIFE } else { 0 };
+                let was_blocked = held_itself_up || met_rivals(&ledger, number, lingering);
                 (is_late && was_blocked, if is_try { Event::TryBusy } else { Event::TimedOut })
             }
             ErrorKind::Unreachable => (self.was_troubled(&ledger, request), Event::Unreachable),
@@ -63,6 +64,23 @@ impl World {
         }
     }
 
+    /// A lost wake-up must not hide behind a later one: without faults, a grant soon follows its turn.
+    fn check_prompt(&self, ledger: &Ledger, number: usize, awaited: Millis) {
+        let request = &ledger.requests[number];
+        let Some(due_at) = ledger.tickets_of(number).last().and_then(|ticket| ticket.due_at) else { return };
+        let claims_may_be_unreadable =
+            request.primitive == Primitive::Semaphore && self.profile.faults.contains(&Fault::OutsideWrite);
+        let checking = request.unready.map_or(0, |(_, time)| time);
+        let is_prompt = self.now() <= due_at.max(awaited) + checking + self.promptly();
+        let is_excused = claims_may_be_unreadable || self.was_troubled(ledger, request);
+        self.require(is_prompt || is_excused, "progress", format_args!("r{number} was due at {due_at}"));
+    }
+
+    /// Ample for a dozen exchanges of messages that are on time.
+    fn promptly(&self) -> Millis {
+        30 + self.profile.latency * 24
+    }
+
     /// How long past its timeout a request may end.
     fn allowance(&self, request: &Request) -> Millis {
         let checking = request.unready.map_or(0, |(_, time)| time);
@@ -84,7 +102,7 @@ impl World {
         let (ledger, number, now) = (self.ledger(), guard.sequence(), self.now());
         let (request, ticket) = (&ledger.requests[request], ledger.ticket(number));
         let is_long_past = |moment: Millis| {
-            let since = now.saturating_sub(PROMPTLY);
+            let since = now.saturating_sub(self.promptly());
             moment < since && ledger.processes[request.process].is_calm_since(since)
         };
         let is_overdue = ticket.hold_ends.is_some_and(|end| now >= end);
@@ -148,12 +166,12 @@ impl World {
 }
 
 /// Whether any ticket was in a request's way. A slot ticket waits for the claims ahead, however few.
-fn met_rivals(ledger: &Ledger, number: usize) -> bool {
+fn met_rivals(ledger: &Ledger, number: usize, lingering: Millis) -> bool {
     let request = &ledger.requests[number];
     ledger.tickets.iter().any(|other| {
         let ours = ledger.tickets_of(number).filter(|ticket| ticket.name == other.name).last();
         request.names.contains(&other.name)
-            && other.gone.is_none_or(|gone| gone.at >= request.began)
+            && other.gone.is_none_or(|gone| gone.at + lingering >= request.began)
             && ours.is_none_or(|ours| other.entry.sequence < ours.entry.sequence)
             && (request.primitive, other.entry.mode) != (Primitive::Read, Mode::Shared)
     })

@@ -42,7 +42,7 @@ pub(super) fn run(seed: u64, traced: bool) -> Report {
 }
 
 async fn play(world: &Arc<World>) {
-    let applications: Vec<_> = (0..world.draw(1..=4)).map(|_| Application::start(world)).collect();
+    let applications: Vec<_> = (0..world.draw(1..=5)).map(|_| Application::start(world)).collect();
     let processes = applications.iter().map(|application| application.process.clone()).collect();
     let faults = tokio::spawn(faults::inflict(world.clone(), processes));
     let observer = world.profile.primitives.contains(&Primitive::Election).then(|| {

@@ -124,7 +124,7 @@ impl Application {
             world.saw(Event::OwnTtl);
         }
         let work = async {
-            world.sleep(world.span(10)).await;
+            world.sleep(world.span(10) + world.span(50)).await;
             if request.primitive == Primitive::Reentrant && world.one_in(2) {
                 self.reenter(handles, &request).await;
             }

@@ -64,13 +64,18 @@ impl World {
         let names = ["a", "b", "c"].iter().take(1 + dice.usize(..5).saturating_sub(2));
         let mut primitives = some_of(&mut dice, Primitive::ALL, 3);
         primitives.push(Primitive::ALL[dice.usize(..Primitive::ALL.len())]);
+        // Several hold at once only where most requests are of one kind.
+        if let Some(&crowd) = [Primitive::Semaphore, Primitive::Read].get(dice.usize(..5)) {
+            primitives.extend(vec![crowd; primitives.len() * 4]);
+        }
         let profile = Profile {
             names: names.map(|name| Name::parse(name).unwrap()).collect(),
             primitives,
             slots: dice.u32(1..=3),
             quirks: some_of(&mut dice, Quirk::ALL, 2),
             faults: some_of(&mut dice, Fault::ALL, 3),
-            heals_at: dice.u64(500..5000),
+            // Some runs are healed from the start, where no delay, loss or silence has an excuse.
+            heals_at: if dice.u8(..6) == 0 { 0 } else { dice.u64(500..5000) },
             ttl: dice.u64(1..=3) * 1000,
             connect_timeout: dice.u64(1..=3) * 1000,
             latency: [0, 1, 3, 8][dice.usize(..4)],
@@ -152,6 +157,7 @@ impl World {
         if ticket.gone.is_none() {
             self.log(format_args!("#{number} goes: {how:?}"));
             self.check_departure(number, how);
+            self.ledger().note_turns(self.now());
         }
         self.store.delete(&ticket.name, &ticket.entry, how == Departure::Released { clears: true })
     }
