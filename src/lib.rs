@@ -59,6 +59,8 @@ mod locks;
 mod name;
 mod queue;
 mod record;
+#[cfg(test)]
+mod seeded;
 mod signal;
 #[cfg(test)]
 mod simulation;

@@ -90,3 +90,6 @@ impl fmt::Debug for Name {
         write!(f, "\"{self}\"")
     }
 }
+
+#[cfg(test)]
+mod tests;

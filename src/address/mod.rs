@@ -110,3 +110,6 @@ fn decode(text: &str) -> Result<String, String> {
         _ => Err("a %-escape in it is not text".into()),
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -124,3 +124,6 @@ pub(crate) fn claimed(data: &[u8], slot: u32) -> Vec<u8> {
     fields.insert("slot".into(), slot.into());
     Value::Object(fields).to_string().into()
 }
+
+#[cfg(test)]
+mod tests;

@@ -75,3 +75,6 @@ pub(crate) fn holders(queue: &[Entry]) -> usize {
     let twins = queue.iter().take_while(|entry| entry.sequence == first.sequence);
     together.count().max(twins.count())
 }
+
+#[cfg(test)]
+mod tests;
