@@ -1,0 +1,57 @@
+//! What goes over the wire: the hand-off, and the heartbeats behind the lease.
+
+use std::time::Duration;
+
+use crate::expect::{eventually, ok, pause};
+use crate::site::{self, Site};
+use crate::support::{Action, Pick, opcode};
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn a_hand_off_needs_no_request_from_any_waiter() {
+    let site = Site::shared().await;
+    let proxy = site.cluster.member(0).proxy();
+    let mutex = || site::client(&proxy.url(&site.root)).mutex("job").unwrap();
+    let mut guard = ok(mutex().lock()).await;
+    let mut tickets = Vec::new();
+    for _ in 0..6 {
+        tickets.push(ok(mutex().lock().enqueue()).await);
+    }
+    let watches = async || {
+        let watched = site.cluster.member(0).four_letters("wchp").unwrap();
+        let mut ours = false;
+        let sessions = watched.lines().filter(|line| {
+            ours = if line.starts_with('/') { line.starts_with(&site.root) } else { ours };
+            ours && line.starts_with('\t')
+        });
+        sessions.count() == 1 + 3 * 6
+    };
+    eventually("each waiter to watch its ticket, the one ahead and its marker", watches).await;
+    pause().await;
+
+    let reads = [opcode::GET_CHILDREN, opcode::GET_DATA, opcode::REMOVE_WATCHES];
+    let read = proxy.arm(Pick::next().opcodes(&reads), Action::LoseRequest);
+    for ticket in tickets {
+        ok(guard.release()).await;
+        guard = ok(ticket).await;
+    }
+    assert!(!read.fired());
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn an_idle_session_heartbeats_without_writing_and_still_grants_at_once() {
+    let site = Site::shared().await;
+    let proxy = site.cluster.member(0).proxy();
+    let client = ok(site::builder(&proxy.url(&site.root)).ttl(Duration::from_secs(4)).connect()).await;
+    let write = proxy.arm(Pick::next().opcodes(&[opcode::MULTI]), Action::LoseRequest);
+    // Eleven beats make a TTL.
+    eventually("more than a TTL of heartbeats", async || proxy.counters().requests > 12).await;
+    assert!(!write.fired());
+    proxy.disarm();
+
+    let guard = ok(client.mutex("job").unwrap().try_lock()).await;
+    let write = proxy.arm(Pick::next().opcodes(&[opcode::MULTI]), Action::LoseReply);
+    eventually("a holder to heartbeat with a write", async || write.fired()).await;
+    ok(guard.release()).await;
+}
