@@ -185,3 +185,21 @@ fn the_front_spares_children_from_before_the_run() {
     assert!(is_alive(elder));
     send(elder, Signal::KILL);
 }
+
+/// Without CAP_KILL even root cannot signal another user, as a user cannot signal what `sudo` started.
+#[test]
+#[ignore = "needs root"]
+fn what_cannot_be_killed_keeps_the_ticket() {
+    let rig = Rig::local();
+    let job = format!("setpriv --reuid 65534 sh -c '{IDLE}'");
+    let mut command = rig.program("setpriv");
+    command.args(["--bounding-set=-kill", "fairlock", "run", "x", "--grace", "0", "-c", &job]);
+    let mut holder = rig.spawn(command);
+    holder.await_output("up");
+    let mut next = rig.join("x", "true");
+    rig.fairlock("revoke x").exits(0);
+    holder.await_message("cannot be killed");
+    assert!(next.is_running() && rig.ticket_of(&holder).is_some());
+    holder.end_input().exits(76);
+    next.exits(0);
+}

@@ -6,7 +6,6 @@ use std::os::unix::process::CommandExt;
 use rustix::process::Signal;
 
 use crate::rig::{FAIRLOCK, IDLE, Rig};
-use crate::support::Port;
 
 everywhere!(the_jobs_outcome_is_passed_on_in_silence, verbose_explains_each_step);
 
@@ -86,7 +85,7 @@ fn bad_input_is_refused_before_any_wait() {
 #[test]
 #[cfg(all(feature = "zookeeper", feature = "etcd"))]
 fn a_closed_port_is_unreachable() {
-    let (rig, port) = (Rig::local(), Port::reserve());
+    let (rig, port) = (Rig::local(), crate::support::Port::reserve());
     for scheme in ["zk", "etcd"] {
         let words = format!("--url {scheme}://{}/locks -w 0.5 -E 0 -q x", port.address());
         rig.run(&words, "echo ran").exits(69).says(&port.address().to_string()).prints("");
@@ -119,4 +118,15 @@ fn a_directory_that_we_may_not_write_is_denied() {
         });
     }
     rig.spawn(command).exits(77).says("closed").prints("");
+}
+
+#[test]
+#[cfg(feature = "zookeeper")]
+#[ignore = "needs ZooKeeper"]
+fn a_lock_that_another_user_has_closed_is_denied() {
+    let rig = Rig::on(crate::support::Service::ZooKeeper);
+    let login = |password| rig.url.replace("://", &format!("://ann:{password}@")) + "?acl=creator";
+    let _holder = rig.hold(&format!("--url {} x", login("right")), &format!("! env | grep right && {IDLE}"));
+    let mut refused = rig.run(&format!("-v --url {} x", login("guess")), "echo ran");
+    assert!(!refused.exits(77).prints("").stderr().contains("guess"));
 }

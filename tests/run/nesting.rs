@@ -180,6 +180,7 @@ fn another_user_cannot_register() {
         let mut command = rig.program(binary.to_str().unwrap());
         command.args(words.split(' ')).env("FAIRLOCK_URL", url).current_dir("/").uid(65534).gid(65534);
         command.env("FAIRLOCK_HELD", holder.stdout().lines().next().unwrap());
-        rig.spawn(command).exits(code);
+        command.env("FAIRLOCK_NAME", "x");
+        rig.spawn(command).exits(code).says("another user");
     }
 }

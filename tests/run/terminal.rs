@@ -133,3 +133,16 @@ fn ctrl_z_does_nothing_where_there_is_no_job_control() {
     terminal.expect("asking\r\n").press(CTRL_Z).expect("^Z").enter("word").expect("got word");
     assert!(wait_for("the run to end", || terminal.program.try_wait().unwrap()).success());
 }
+
+/// `script` holds the other side of a terminal of its own, so that killing it hangs that one up.
+#[test]
+fn a_hang_up_reaches_the_job_when_fairlock_leads_the_session() {
+    let rig = Rig::local();
+    let job = "trap 'touch hung-up; exit' HUP; echo up; while sleep 0.02 && [ -e job ]; do :; done";
+    std::fs::write(rig.path("job"), job).unwrap();
+    let line = rig.shell("SHELL=/bin/sh exec script -qc 'exec fairlock run x sh job' /dev/null");
+    line.await_output("up");
+    line.signal(rustix::process::Signal::KILL);
+    eventually("the release", || rig.tickets("x").is_empty());
+    assert!(rig.path("hung-up").exists());
+}

@@ -201,6 +201,13 @@ impl Entry {
                     locks.push((name.clone(), held.fence, held.slot_for(name, (*mode).into())?));
                 }
                 Some(Reply::Holds(_)) => {}
+                Some(Reply::Denied) if std::env::var("FAIRLOCK_NAME").is_ok_and(|outer| outer == *name) => {
+                    tracing::warn!(
+                        "the enclosing run of {name:?} is another user's and cannot be entered; if it is the same \
+                         lock, this run will wait for it"
+                    );
+                    return Ok(None);
+                }
                 _ => {
                     tracing::debug!("an enclosing run has ended or is another user's; queueing as usual");
                     return Ok(None);

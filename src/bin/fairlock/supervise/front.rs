@@ -125,15 +125,14 @@ impl Front {
     }
 
     fn take_signals(&mut self) {
-        while let Some(Caught { signal, mut origin }) = self.inbox.next() {
+        while let Some(Caught { signal, origin }) = self.inbox.next() {
             match signal {
                 libc::SIGCHLD => self.reap(),
                 libc::SIGCONT if origin == Origin::Process(self.supervisor.as_raw_pid()) => {}
                 _ => {
                     // A terminal that hangs up tells the leader of its session, and nobody else.
-                    if signal == libc::SIGHUP && process::getsid(None) == Ok(getpid()) {
-                        origin = if origin == Origin::Terminal { Origin::Other } else { origin };
-                    }
+                    let hung_up = (signal, origin) == (libc::SIGHUP, Origin::Terminal);
+                    let origin = if hung_up && leads_session() { Origin::Other } else { origin };
                     self.interrupted_late |= signal == libc::SIGINT && self.phase == Phase::Ended;
                     self.tell(&ToSupervisor::Signal(Caught { signal, origin }));
                 }
@@ -215,4 +214,9 @@ impl Front {
         self.screen.say(&format!("the supervisor was killed (signal {signal}); {outcome}"));
         Orphaned { tickets: std::mem::take(&mut self.tickets) }
     }
+}
+
+fn leads_session() -> bool {
+    // SAFETY: `getsid` takes no pointer. It gives 0 for a leader outside our PID namespace.
+    unsafe { libc::getsid(0) == getpid().as_raw_pid() }
 }

@@ -27,7 +27,8 @@ impl Screen {
 
     /// Whether we are in the foreground, and no pager or editor of the same pipeline has the screen.
     pub fn is_ours() -> bool {
-        termios::tcgetpgrp(stderr()) == Ok(rustix::process::getpgrp())
+        // SAFETY: neither call takes a pointer. Both give 0 for a group outside our PID namespace.
+        (unsafe { libc::tcgetpgrp(libc::STDERR_FILENO) == libc::getpgrp() })
             && termios::tcgetattr(stderr()).is_ok_and(|modes| modes.local_modes.contains(LocalModes::ICANON))
     }
 

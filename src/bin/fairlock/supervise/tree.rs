@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::io::Read;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -29,12 +30,18 @@ struct Stat {
 }
 
 fn stat(pid: i32) -> Option<Stat> {
-    let text = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let mut text = [0; 1024];
+    let length = fs::File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut text).ok()?;
     // The program's name comes first, and may hold anything.
-    let after_name = text.rsplit(|&byte| byte == b')').next()?;
+    let after_name = text[..length].rsplit(|&byte| byte == b')').next()?;
     let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
     let state = fields.next()?.bytes().next()?;
     Some(Stat { state, parent: fields.next()?.parse().ok()?, born: fields.nth(17)?.parse().ok()? })
+}
+
+/// Our id as /proc has it. If that belongs to an outer PID namespace, its ids are of no use to `kill`.
+fn own_id() -> Option<i32> {
+    fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()
 }
 
 pub fn is_stopped(pid: i32) -> bool {
@@ -53,7 +60,11 @@ impl Process {
         }
         match (process::pidfd_send_signal(&handle, signal), Pid::from_raw(self.pid)) {
             // An old kernel, or a filter on system calls.
-            (Err(Errno::NOSYS | Errno::PERM), Some(pid)) => process::kill_process(pid, signal).is_ok(),
+            (Err(Errno::NOSYS | Errno::PERM), Some(pid))
+                if own_id() == Some(process::getpid().as_raw_pid()) =>
+            {
+                process::kill_process(pid, signal).is_ok()
+            }
             (sent, _) => sent.is_ok(),
         }
     }
@@ -97,8 +108,7 @@ fn numbers_in(directory: &str) -> impl Iterator<Item = i32> + use<> {
 
 /// Visits each descendant before looking for its children, and returns them in that order.
 fn walk(spared: &[Process], mut visit: impl FnMut(Process)) -> Vec<Process> {
-    let own = fs::read_link("/proc/self").ok().and_then(|link| link.to_str()?.parse().ok());
-    let (lineage, mut parents, mut found) = (Lineage::read(), Vec::from_iter(own), Vec::new());
+    let (lineage, mut parents, mut found) = (Lineage::read(), Vec::from_iter(own_id()), Vec::new());
     while let Some(parent) = parents.pop() {
         // The youngest first: one that keeps forking and exiting is soon gone.
         for pid in lineage.children(parent).into_iter().rev() {
