@@ -107,10 +107,13 @@ impl FenceGate {
     }
 
     fn try_admit(&self, fence: u64) -> Result<Option<Admission>> {
-        let Some(file) = self.open(true)? else {
-            let path = self.target();
-            let created = record::create(&path, &record::encode(KIND, NO_MARK), File::sync_all);
-            return created.map(|()| None).map_err(|error| self.failed(&error));
+        let file = match self.open(true)? {
+            Some(file) => file,
+            None => {
+                let created = record::create(&self.target(), &record::encode(KIND, NO_MARK), File::sync_all);
+                created.map_err(|error| self.failed(&error))?;
+                self.open(true)?.ok_or_else(|| self.failed(&io::ErrorKind::NotFound.into()))?
+            }
         };
         match file.try_lock() {
             Ok(()) => {}

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, AtFlags, CWD, Dir, Mode, OFlags};
 use rustix::process::geteuid;
 
-use super::os;
+use super::{counter, os};
 use crate::error::{Error, ErrorKind, Result};
 
 const STORE: &str = "fairlock.d";
@@ -76,10 +76,12 @@ impl Root {
                 }
             })?;
         let store = file.metadata()?;
-        if store.mode() & 0o777 != store_mode(&parent)
-            || (store.uid(), store.gid()) != (parent.uid(), parent.gid())
+        let wanted = (store_mode(&parent), parent.uid(), parent.gid());
+        if (store.mode() & 0o777, store.uid(), store.gid()) != wanted
+            && rustix::fs::statat(&file, counter::FILE, AtFlags::SYMLINK_NOFOLLOW).is_ok()
         {
             // The address has changed hands or modes. Only the store's owner can follow, so this may fail.
+            // Without a counter it could be some other directory of ours, moved here to be opened up.
             let _ = share(&file, &parent);
         }
         let is_private = store_mode(&parent) == 0o700 && parent.uid() == geteuid().as_raw();

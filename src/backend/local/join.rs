@@ -46,7 +46,11 @@ impl Queue {
             if self.check_path().is_none() {
                 return Ok(None);
             }
-            let plan = self.plan(parts.len(), list)?;
+            let plan = match self.plan(parts.len(), list) {
+                // The store went, and the counter with it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+                plan => plan?,
+            };
             self.write_ticket(&plan, mode, &parts).map(|own| Some((own, plan.before)))
         });
         let Some((own, before)) = made.await? else { return Ok(None) };

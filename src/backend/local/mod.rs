@@ -26,7 +26,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use self::desk::Desk;
-use self::directory::{Root, explain};
+use self::directory::{Root, damage, explain};
 use self::queue::Queue;
 use self::ticket::LocalTicket;
 use super::{Backend, Joined, Record, Session, Wake};
@@ -39,6 +39,8 @@ use crate::signal::lock;
 
 /// How often an observer looks at a name that has no ticket, and so no file to watch.
 const EMPTY_POLL: Duration = Duration::from_millis(50);
+/// A file that is removed as we join it is made again, but not for ever.
+const JOIN_TRIES: usize = 1000;
 
 pub(super) fn backend(directory: Option<PathBuf>, host: Arc<dyn Host>) -> Result<Arc<dyn Backend>> {
     let root = Arc::new(Root::resolve(directory)?);
@@ -159,7 +161,7 @@ impl Session for LocalSession {
     }
 
     async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined> {
-        loop {
+        for _ in 0..JOIN_TRIES {
             let found = match self.known(name) {
                 None => self.open_queue(name, true)?,
                 known => known,
@@ -179,6 +181,9 @@ impl Session for LocalSession {
             }
             tokio::task::yield_now().await;
         }
+        let why =
+            damage("loses each file as soon as it is made; stop what removes them, or use another directory");
+        Err(explain(&self.root.path, &why))
     }
 
     async fn list(&self, name: &Name) -> Result<Vec<Entry>> {

@@ -10,6 +10,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use super::bell::Bell;
 use super::descriptor::Descriptor;
@@ -25,6 +26,11 @@ use crate::name::Name;
 use crate::queue::data;
 use crate::queue::ticket::Entry;
 use crate::signal::lock;
+
+/// The kernel walks every lock of a file to find one, so the owners of a longer table than this are checked
+/// only at that pace, unless a dead one has been seen.
+const SHORT_TABLE: usize = 64;
+const CHECK_PACE: Duration = Duration::from_millis(500);
 
 pub(super) struct Queue {
     pub(super) bell: Arc<Bell>,
@@ -44,9 +50,9 @@ pub(super) struct Local {
     pub(super) own: BTreeMap<u32, Arc<Own>>,
     pub(super) watches: Watches,
     pub(super) spare: Spare,
-    /// Set from when a dead owner's ticket is seen until a listing has none: only then does a listing pay
-    /// for checking every owner.
+    /// Set from when a dead owner's ticket is seen until a listing has none.
     pub(super) suspicious: bool,
+    checked: Option<Instant>,
     detached: bool,
     /// How many cells the file had when it was last read.
     cells: u32,
@@ -219,7 +225,14 @@ impl Queue {
     }
 
     pub(super) async fn list(&self) -> io::Result<Vec<Entry>> {
-        self.table().await?.map_or(Ok(Vec::new()), |table| self.entries(&table.cells))
+        let Some(table) = self.table().await? else { return Ok(Vec::new()) };
+        {
+            let mut local = lock(&self.local);
+            if table.cells.len() <= SHORT_TABLE || local.checked.is_none_or(|at| at.elapsed() > CHECK_PACE) {
+                (local.suspicious, local.checked) = (true, Some(Instant::now()));
+            }
+        }
+        self.entries(&table.cells)
     }
 
     pub(super) async fn reread(&self, tickets: &[Entry]) -> io::Result<Vec<Entry>> {

@@ -5,6 +5,8 @@
 
 use std::fs::File;
 use std::io;
+use std::io::ErrorKind::{InvalidData, NotFound, PermissionDenied};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering;
 
 use super::bell::{self, Bell};
@@ -36,7 +38,7 @@ pub(super) fn retire(bell: &Bell, file: &File, file_name: &str) -> io::Result<bo
 
 fn read_header(file: &File) -> io::Result<(Header, String)> {
     let mut bytes = [0; HEADER_BYTES];
-    let length = std::os::unix::fs::FileExt::read_at(file, &mut bytes, 0)?;
+    let length = file.read_at(&mut bytes, 0)?;
     Header::decode(&bytes[..length]).map(|(header, name)| (header, name.into()))
 }
 
@@ -69,7 +71,7 @@ pub(super) async fn sweep(bell: &Bell) -> io::Result<Vec<Name>> {
             tokio::task::yield_now().await;
         }
         let file = match Descriptor::open(|| bell.directory.open_file(file_name)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound || format::is_damage(&error) => continue,
+            Err(error) if matches!(error.kind(), NotFound | PermissionDenied | InvalidData) => continue,
             file => file?,
         };
         if os::find_lock(&file, PRESENCE)?.is_none() {

@@ -1,0 +1,14 @@
+//! What is particular to a local directory, through the public API and with real processes.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod access;
+mod chaos;
+mod damage;
+mod death;
+mod format;
+mod helper;
+mod removal;
+mod scale;
+mod site;
