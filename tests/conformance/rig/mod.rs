@@ -55,7 +55,8 @@ pub fn run(backend: Backend, test: &'static str, case: impl AsyncFn(&Rig)) {
             proxy.heal();
         });
         eventually("no ticket to be left", async || ok(rig.observer().names()).await.is_empty()).await;
-        for client in rig.clients.lock().unwrap().drain(..).collect::<Vec<_>>() {
+        let clients = std::mem::take(&mut *rig.clients.lock().unwrap());
+        for client in clients {
             let _ = client.close().await;
         }
     });
