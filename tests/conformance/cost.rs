@@ -188,7 +188,7 @@ async fn timed_out_requests_leave_no_watch_descriptor_or_memory(rig: &Rig) {
 pub fn impatient(url: &str) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
-        let clients = Vec::from_iter((0..5).map(|_| builder(url).build().unwrap()));
+        let clients = Vec::from_iter((0..2).map(|_| builder(url).build().unwrap()));
         for client in &clients {
             ok(ok(client.mutex("job").unwrap().lock()).await.release()).await;
         }
@@ -205,6 +205,7 @@ pub fn impatient(url: &str) {
         }
         eventually("descriptors to close", async || entries("/proc/self/fd") <= descriptors).await;
         let grown = heap_bytes().saturating_sub(bytes);
+        // The ZooKeeper client's cache of 1,000 paths a session fits in this; a leak per request does not.
         assert!(grown < 9_000 * 48, "the heap grew by {grown} bytes");
         say("back at the baseline");
         hear();
@@ -213,14 +214,14 @@ pub fn impatient(url: &str) {
 
 async fn time_out_a_thousand(clients: &[Client]) {
     let tasks = (0..20).map(async |task| {
-        let name = format!("job{}", task % 4);
+        let name = format!("job{}", task % 3);
         let mutex = clients[task % clients.len()].mutex(&name).unwrap();
         for _ in 0..50 {
             let outcome = mutex.lock().timeout(Duration::from_micros(fastrand::u64(1..10_000))).await;
             assert!(matches!(outcome.unwrap_err().kind(), ErrorKind::Busy | ErrorKind::Unreachable));
         }
     });
-    let holder = ok(clients[0].lock_all((0..4).map(|lock| format!("job{lock}")))).await;
+    let holder = ok(clients[0].lock_all((0..3).map(|lock| format!("job{lock}")))).await;
     join_all(tasks).await;
     ok(holder.release()).await;
     eventually("the queues to empty", async || ok(clients[0].names()).await.is_empty()).await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fairlock::ErrorKind::{Busy, InvalidInput, Lost, Revoked};
 use futures_util::future::try_join_all;
 
-use crate::rig::{Rig, Section, eventually, fails, ok, soon};
+use crate::rig::{Rig, SHORT_TTL, Section, eventually, fails, ok, soon, waits};
 
 cases! { everywhere:
     every_named_lock_is_held,
@@ -13,10 +13,11 @@ cases! { everywhere:
     nothing_is_kept_after_a_failure,
     duplicates_and_empty_lists_are_refused,
     losing_one_lock_is_losing_the_set,
-    a_lock_lost_while_waiting_for_the_next_is_taken_again,
-    a_lock_revoked_while_waiting_for_the_next_ends_the_request,
+    a_lock_taken_away_while_waiting_for_the_next_ends_the_request,
     also_keeps_the_mode_of_the_first_lock,
 }
+
+cases! { on_services: a_lock_that_expires_while_waiting_for_the_next_is_taken_again }
 
 async fn every_named_lock_is_held(rig: &Rig) {
     let guards = ok(rig.client().lock_all(["c", "/a", "b/"]).label("set")).await;
@@ -76,24 +77,35 @@ async fn losing_one_lock_is_losing_the_set(rig: &Rig) {
     fails(Lost, guards.release()).await;
 }
 
-async fn a_lock_lost_while_waiting_for_the_next_is_taken_again(rig: &Rig) {
-    let holder = ok(rig.mutex("b").lock()).await;
-    let request = tokio::spawn(ok(rig.client().lock_all(["a", "b"])));
-    rig.queue_reaches("b", 2).await;
-    rig.delete_ticket("a", 0).await;
-    rig.queue_reaches("a", 1).await;
-    ok(holder.release()).await;
-    ok(request.await.unwrap().release()).await;
+async fn a_lock_taken_away_while_waiting_for_the_next_ends_the_request(rig: &Rig) {
+    let _holder = ok(rig.mutex("b").lock()).await;
+    for by_force in [false, true] {
+        let request = tokio::spawn(fails(Revoked, rig.client().lock_all(["a", "b"])));
+        rig.queue_reaches("b", 2).await;
+        if by_force {
+            rig.delete_ticket("a", 0).await;
+        } else {
+            ok(rig.observer().revoke("a", None)).await;
+        }
+        request.await.unwrap();
+        rig.queue_reaches("a", 0).await;
+        rig.queue_reaches("b", 1).await;
+    }
 }
 
-async fn a_lock_revoked_while_waiting_for_the_next_ends_the_request(rig: &Rig) {
-    let _holder = ok(rig.mutex("b").lock()).await;
-    let request = tokio::spawn(fails(Revoked, rig.client().lock_all(["a", "b"])));
+async fn a_lock_that_expires_while_waiting_for_the_next_is_taken_again(rig: &Rig) {
+    let (proxy, settings) = rig.proxy();
+    let holder = ok(rig.mutex("b").lock()).await;
+    let mut request = tokio::spawn(ok(rig.keep(settings.ttl(SHORT_TTL)).lock_all(["a", "b"])));
     rig.queue_reaches("b", 2).await;
-    ok(rig.observer().revoke("a", None)).await;
-    request.await.unwrap();
-    rig.queue_reaches("a", 0).await;
-    rig.queue_reaches("b", 1).await;
+    proxy.refuse();
+    let thief = ok(rig.mutex("a").lock()).await;
+    ok(holder.release()).await;
+    proxy.heal();
+    rig.queue_reaches("a", 2).await;
+    waits(&mut request).await;
+    ok(thief.release()).await;
+    ok(request.await.unwrap().release()).await;
 }
 
 async fn also_keeps_the_mode_of_the_first_lock(rig: &Rig) {

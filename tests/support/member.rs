@@ -1,7 +1,7 @@
 //! One server process. Its ports and data stay its own across kills and restarts.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -211,8 +211,12 @@ impl Member {
         let mut stream = TcpStream::connect_timeout(&address, PATIENCE)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.write_all(request.as_bytes())?;
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer)?;
+        let (mut stream, mut answer) = (BufReader::new(stream), String::new());
+        stream.read_line(&mut answer)?;
+        // A ZooKeeper that is still starting says so, and then fails to close the connection.
+        if !answer.contains("not currently serving") {
+            stream.read_to_string(&mut answer)?;
+        }
         Ok(answer)
     }
 }
@@ -222,7 +226,7 @@ impl Drop for Member {
         self.kill();
         if std::thread::panicking() {
             let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
+            let lines: Vec<_> = log.lines().filter(|line| !line.contains("/health error")).collect();
             let tail = lines[lines.len().saturating_sub(30)..].join("\n");
             eprintln!("--- the log of {:?} at {} ends:\n{tail}", self.service, self.address());
         }
