@@ -83,20 +83,20 @@ fn panel(area: &Area, (title, figure): Panel, programs: &[Program], outcomes: &[
     let shown = || outcomes.iter().filter(|outcome| figure(outcome) > 0.0);
     let low = shown().map(figure).reduce(f64::min).unwrap_or(1.0);
     let high = shown().map(figure).fold(low, f64::max);
-    let (low, high) = (10_f64.powf((low * 1.5).log10().floor()) / 1.5, high * 1.5);
+    let (low, high) = (low / 1.5, high * 1.5);
     let mut counts: Vec<_> = outcomes.iter().map(|outcome| outcome.contenders as f64).collect();
     counts.sort_by(f64::total_cmp);
     counts.dedup();
     let most = counts.last().copied().unwrap_or(1.0);
-    let decades =
-        (-1..10).map(|power| 10_f64.powi(power)).filter(|step| (low..high).contains(step)).collect();
+    let steps = (-1..10).flat_map(|power| [1.0, 2.0, 5.0].map(|digit| digit * 10_f64.powi(power)));
+    let steps = steps.filter(|step| (low..high).contains(step)).collect();
     let across = (0.85..most * 1.2).log_scale().with_key_points(counts);
     let mut chart = ChartBuilder::on(area)
         .caption(title, (FONT, 18))
         .margin(12)
         .x_label_area_size(42)
         .y_label_area_size(70)
-        .build_cartesian_2d(across, (low..high).log_scale().with_key_points(decades))?;
+        .build_cartesian_2d(across, (low..high).log_scale().with_key_points(steps))?;
     chart
         .configure_mesh()
         .light_line_style(TRANSPARENT)

@@ -10,6 +10,7 @@ use crate::driver::{Driver, Program};
 use crate::history::{Figures, History, Window};
 use crate::machine::{cores, now};
 use crate::stage::{Lock, Site, Stage, TTL};
+use crate::support::LIMIT;
 use crate::traffic::Traffic;
 
 /// The contenders in one process.
@@ -108,10 +109,14 @@ impl<'a> Lane<'a> {
         let (windows, traffic, counted) = Default::default();
         let history = History::new(contenders);
         let mut lane = Lane { stage, contestant, contenders, drivers, history, windows, traffic, counted };
-        // An unfair lock may never serve them all.
-        let limit = Instant::now() + Duration::from_secs(2) + lane.for_each_contender(5000);
-        while lane.run(Duration::from_millis(400)) == 0 || !lane.history.served_all() {
+        // An unfair lock may never serve them all, and a herd takes too long.
+        let hopeless =
+            matches!(lane.contestant.program(), Program::Flock | Program::Race | Program::WatchParent);
+        let limit = Instant::now() + if hopeless { lane.for_each_contender(10_000) } else { 2 * LIMIT };
+        while !lane.history.served_all() {
+            lane.run(Duration::from_millis(400).max(lane.for_each_contender(1000)));
             if Instant::now() > limit {
+                assert!(hopeless, "{}: not every contender was served", lane.contestant.label);
                 break;
             }
         }

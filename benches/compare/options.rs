@@ -32,6 +32,10 @@ pub struct Options {
     #[arg(long, default_value = "16", value_name = "SECONDS", value_parser = seconds)]
     pub warm_up: Duration,
 
+    /// The grants that age the server in etcd-aged
+    #[arg(long, default_value_t = 100_000, value_name = "GRANTS")]
+    pub age: usize,
+
     /// Shrink the large scenarios and skip the warm-up, to see that everything runs
     #[arg(long)]
     pub quick: bool,

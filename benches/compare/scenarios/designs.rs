@@ -11,7 +11,7 @@ const PROGRAMS: [Program; 4] = [Program::Fairlock, Program::ListOnWake, Program:
 
 const PANELS: [Panel; 4] = [
     ("Grants a second", |outcome| outcome.figures.rate()),
-    ("Overtakes for each grant (0.1 or fewer shown as 0.1)", |outcome| outcome.figures.overtakes.max(0.1)),
+    ("Overtakes for each grant (cut off at 0.1)", |outcome| outcome.figures.overtakes.max(0.1)),
     ("Requests for each grant", |outcome| outcome.traffic.unwrap_or_default().requests),
     ("Bytes for each grant", |outcome| outcome.traffic.unwrap_or_default().bytes),
 ];

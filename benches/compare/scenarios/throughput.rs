@@ -64,7 +64,7 @@ pub fn etcd_aged(stage: &Stage) -> Report {
     const AGED: &str = "fairlock, aged server and lock";
     let (new, aged) = (new_etcd(), new_etcd());
     let (new, aged) = (Site::Server(&new), Site::Server(&aged));
-    let (aged_lock, wanted) = (stage.lock(aged), stage.options.size(100_000, 500));
+    let (aged_lock, wanted) = (stage.lock(aged), stage.options.size(stage.options.age, 500));
 
     // One client's tasks get through the grants soonest.
     let mut lane = Lane::open(stage, Contestant::new(Fairlock, aged_lock.clone(), 1, 64));
@@ -149,7 +149,7 @@ fn race(stage: &Stage, title: &str, field: Vec<Contestant>) -> (Report, Vec<Outc
     let outcomes = contest::run(stage, field, stage.options.seconds);
     let mut report = Report::new(caption(stage, title, stage.options.seconds), table(&outcomes));
     if outcomes.iter().any(|outcome| outcome.contenders > 1) {
-        report.chart = Some(chart::bars(&format!("{title}: grants a second"), &outcomes));
+        report.chart = Some(chart::bars(&format!("{title} (grants a second)"), &outcomes));
     }
     (report, outcomes)
 }

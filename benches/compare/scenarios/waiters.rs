@@ -12,15 +12,15 @@ use crate::report::{Bound, Report, Table, duration, number};
 use crate::stage::{Lock, Site, Stage};
 use crate::support::{LIMIT, eventually_within};
 
-/// Each round has to fill the queue anew.
-const MOST_ROUNDS: u16 = 3;
+/// Each round has to fill and drain the queue, so none starts after this.
+const BUDGET: Duration = Duration::from_secs(15);
 
 pub fn run(stage: &Stage, site: Site) -> Report {
     let counts = stage.options.size([1000, 10_000], [50, 500]);
-    let rounds = stage.options.rounds.min(MOST_ROUNDS);
+    let began = Instant::now();
     let mut samples = [Vec::new(), Vec::new()];
     let mut idle = None;
-    for round in 1..=rounds {
+    for round in (1..=stage.options.rounds).take_while(|_| began.elapsed() < BUDGET) {
         for (count, samples) in counts.into_iter().zip(&mut samples) {
             let (mut driver, kib_each) = fill(&stage.lock(site), count);
             if count == counts[1] {
@@ -35,6 +35,7 @@ pub fn run(stage: &Stage, site: Site) -> Report {
             samples.push([kib_each, drain.as_nanos() as f64]);
         }
     }
+    let rounds = samples[0].len();
     let medians =
         samples.map(|rows| [0, 1].map(|column| median(rows.iter().map(|row| row[column]).collect())));
     let mut table = Table::new(&["Waiters", "KiB each", "Time to drain"]);
@@ -43,7 +44,7 @@ pub fn run(stage: &Stage, site: Site) -> Report {
     }
     let [few, many] = counts.map(|count| number(count as f64));
     let [[_, short], [kib_each, long]] = medians;
-    let mut report = Report::new(format!("Median of {rounds} rounds."), table);
+    let mut report = Report::new(format!("Rounds: {rounds}. The table gives their median."), table);
     report.target(&format!("memory for each of {many}"), Bound::Under(8.0), " KiB", Some(kib_each));
     report.target(&format!("use of a core by {many} idle"), Bound::Under(1.0), "%", idle);
     report.target(
