@@ -76,6 +76,9 @@ fn tls_needs_a_trusted_authority() {
     hand_over(&tls_url(&cluster, &files, None));
     denial(&tls_url(&cluster, &Certificates::generate(), None), "is not trusted");
 
+    let mistaken = fairlock::Client::builder(&tls_url(shared(), &files, None));
+    let error = try_connect(mistaken.connect_timeout(Duration::from_secs(1))).unwrap_err();
+    assert!(error.to_string().contains("TLS"), "{error:?}");
     let plain = fairlock::Client::builder(&cluster.url("/r")).connect_timeout(Duration::from_secs(1));
     let error = try_connect(plain).unwrap_err();
     assert!(error.kind() == ErrorKind::Unreachable && error.to_string().contains("etcds://"), "{error:?}");

@@ -95,7 +95,7 @@ impl Connection {
                     sleep((FIRST_PAUSE * (1 << rounds.min(8)) / 2).min(self.patience / 4)).await;
                 }
                 let endpoint = lock(&self.state).next_endpoint;
-                let dialing = Box::pin(dial(&endpoints[endpoint], self.settings.tls.as_ref()));
+                let dialing = Box::pin(dial(&endpoints[endpoint], rounds, self.settings.tls.as_ref()));
                 match self.in_time(dialing).await {
                     Ok(channel) => {
                         let wire = Arc::new(Wire { channel, endpoint, dropped: Signal::default() });
@@ -186,9 +186,10 @@ impl Connection {
         Ok(lock(&self.state).token.insert(Arc::new(token)).clone())
     }
 
-    /// When every member is slow, the cluster or this machine is busy, and waiting longer is the only cure.
+    /// With no other member to turn to, or with all of them slow, waiting longer is the better cure.
     async fn in_time<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-        let rounds = lock(&self.state).silences / self.settings.cluster.endpoints.len();
+        let members = self.settings.cluster.endpoints.len();
+        let rounds = lock(&self.state).silences / members + usize::from(members == 1);
         timeout(self.patience * (1 << rounds.min(3)), work).await.unwrap_or_else(|_| {
             lock(&self.state).silences += 1;
             Err(Fault::Unsure("no answer".into()))

@@ -7,7 +7,7 @@ use std::time::Duration;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tonic::transport::Channel;
@@ -26,13 +26,22 @@ pub(super) fn tls_connector(files: &TlsFiles) -> Result<TlsConnector> {
     Ok(Arc::new(config).into())
 }
 
-pub(super) async fn dial(endpoint: &Endpoint, tls: Option<&TlsConnector>) -> Result<Channel, Fault> {
+/// `turn` chooses the first address to try, since one host name may stand for several members.
+pub(super) async fn dial(
+    endpoint: &Endpoint,
+    turn: usize,
+    tls: Option<&TlsConnector>,
+) -> Result<Channel, Fault> {
     let failed = |error: io::Error| {
         let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
         let refusal = cause.and_then(|cause| tls::refusal(&endpoint.to_string(), cause));
         refusal.map_or_else(|| Fault::Unsure(error.to_string()), Fault::Final)
     };
-    let socket = TcpStream::connect((endpoint.host.as_str(), endpoint.port)).await.map_err(failed)?;
+    let mut addresses =
+        Vec::from_iter(lookup_host((endpoint.host.as_str(), endpoint.port)).await.map_err(failed)?);
+    let first = turn % addresses.len().max(1);
+    addresses.rotate_left(first);
+    let socket = TcpStream::connect(&*addresses).await.map_err(failed)?;
     socket.set_nodelay(true).map_err(failed)?;
     let Some(tls) = tls else { return speak_http2(format!("http://{endpoint}"), socket).await };
     let name = ServerName::try_from(endpoint.host.clone())
