@@ -91,7 +91,7 @@ fn a_waiter_that_was_away_for_a_release_and_a_compaction_is_served() {
     assert_eq!(guard.id(), id);
     assert_waiting(&mut later);
     guard.release().unwrap();
-    granted(later);
+    granted(later).release().unwrap();
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn an_earlier_release_on_the_same_key_is_no_proof_for_a_waiter_that_gives_up() {
     eventually("the waiter to leave", || first.queue("a").unwrap().len() == 2);
     assert_waiting(&mut last);
     holder.release().unwrap();
-    granted(last);
+    granted(last).release().unwrap();
 }
 
 #[test]
