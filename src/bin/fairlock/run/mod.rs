@@ -89,24 +89,22 @@ async fn run(
     let door = Door::open().map_err(|error| Failure::io("listen for nested runs", error))?;
     let grant = wait::for_grant(supervisor, client, chain, connection.connect_timeout, args).await?;
     supervisor.start_job(&grant.variables(chain.with(door.token())));
-    let exit = hold::watch(supervisor, client, &grant, door, args).await;
-    Ok(match release(supervisor, grant).await {
-        Some(Ok(())) => (exit.unwrap_or_else(Exit::Code), FAREWELL),
-        Some(Err(error)) if error.kind() == ErrorKind::Lost && exit.is_ok() => {
-            (Exit::Code(Failure::from(error).report()), HASTY_FAREWELL)
+    let outcome = hold::watch(supervisor, client, &grant, door, args).await;
+    let exit = outcome.unwrap_or_else(Exit::Code);
+    match release(supervisor, grant).await {
+        Some(Ok(())) => return Ok((exit, FAREWELL)),
+        // The operator has been told already.
+        _ if outcome == Err(exit::LOST) => {}
+        Some(Err(error)) if error.kind() == ErrorKind::Lost => {
+            return Ok((Exit::Code(Failure::from(error).report()), HASTY_FAREWELL));
         }
-        unconfirmed => {
-            match unconfirmed {
-                _ if exit == Err(exit::LOST) => {}
-                Some(Err(error)) => tracing::warn!("{error}"),
-                _ => tracing::warn!(
-                    "{} has not confirmed the release; the ticket goes when its session expires",
-                    client.address()
-                ),
-            }
-            (exit.unwrap_or_else(Exit::Code), HASTY_FAREWELL)
-        }
-    })
+        Some(Err(error)) => tracing::warn!("{error}"),
+        None => tracing::warn!(
+            "{} has not confirmed the release; the ticket goes when its session expires",
+            client.address()
+        ),
+    }
+    Ok((exit, HASTY_FAREWELL))
 }
 
 /// Gives up on a confirmation when the lease is over anyway, or the user loses patience.

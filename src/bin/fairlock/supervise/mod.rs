@@ -12,6 +12,9 @@
 //!
 //! This module holds all of the command's calls that are particular to Linux.
 
+#[cfg(not(target_os = "linux"))]
+compile_error!("the fairlock command needs Linux; for the library alone, turn the `cli` feature off");
+
 mod caller;
 pub mod channel;
 mod front;

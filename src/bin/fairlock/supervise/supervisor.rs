@@ -130,7 +130,8 @@ impl Supervisor {
         let forward = !job_has_it && self.status.is_none();
         if ENDING.contains(&caught.signal) {
             self.signal = Some(caught.signal);
-            self.must_end_tree |= caught.origin != Origin::Terminal || self.front_knows_of_end();
+            let too_late_for_job = self.status.is_some() && self.has_answered();
+            self.must_end_tree |= caught.origin != Origin::Terminal || too_late_for_job;
             if self.last_signal.is_some_and(|(last, at)| last == caught && at.elapsed() < ECHO) {
                 return;
             }
@@ -143,10 +144,6 @@ impl Supervisor {
             self.stop_forwarded = STOPPING.contains(&caught.signal);
             signals::forward(self.job.pid, caught.signal);
         }
-    }
-
-    fn front_knows_of_end(&self) -> bool {
-        self.status.is_some() && self.has_answered()
     }
 
     fn reap(&mut self) {

@@ -78,9 +78,10 @@ enum Lineage {
 
 impl Lineage {
     fn read() -> Self {
-        if Path::new("/proc/thread-self/children").exists() {
-            return Self::Listed;
-        }
+        if Path::new("/proc/thread-self/children").exists() { Self::Listed } else { Self::scan() }
+    }
+
+    fn scan() -> Self {
         let mut children = HashMap::<_, Vec<_>>::new();
         for pid in numbers_in("/proc") {
             stat(pid).into_iter().for_each(|stat| children.entry(stat.parent).or_default().push(pid));
@@ -184,5 +185,27 @@ impl Sweep {
         }
         let pids: Vec<_> = found.iter().take(8).map(|pid| format!(" (pid {pid})")).collect();
         Some(format!("part of the job cannot be killed{}; keeping the ticket until it ends", pids.concat()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_scan_finds_children_and_a_reused_id_is_not_signalled() {
+        let mut command = Command::new("sh");
+        command.args(["-c", "echo 'a) T 1 (b' > /proc/$$/comm; echo; read -r _"]);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        let pid = child.id() as i32;
+        assert!(Lineage::scan().children(own_id().unwrap()).contains(&pid));
+        assert!(!is_stopped(pid));
+        let born = stat(pid).unwrap().born;
+        assert!(!Process { pid, born: born - 1 }.signal(Signal::KILL));
+        assert!(Process { pid, born }.signal(Signal::KILL));
+        child.wait().unwrap();
     }
 }
