@@ -1,5 +1,6 @@
 //! `fairlock run`, as the real binary.
 #![cfg(feature = "cli")]
+#![cfg_attr(not(any(feature = "zookeeper", feature = "etcd")), allow(dead_code))]
 
 /// Makes a test of each scenario for each service.
 macro_rules! on_services {

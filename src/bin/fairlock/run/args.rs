@@ -31,8 +31,8 @@ The command's environment:
 /// Jobs get the lock in the order in which they asked for it. The command keeps its arguments, streams and
 /// terminal, and its exit code becomes that of fairlock.
 ///
-/// If the lock is lost or revoked, or fairlock is killed, the command and all that it started are ended before
-/// the lock can pass on. A nested run of a lock that an enclosing run holds enters at once.
+/// If the lock is lost or revoked, or fairlock is killed, the command and all that it started are ended
+/// before the lock can pass on. A nested run of a lock that an enclosing run holds enters at once.
 ///
 /// Options may stand before or after NAME. Those after COMMAND are the command's.
 #[derive(clap::Args)]
@@ -43,7 +43,8 @@ pub struct Args {
     pub name: String,
 
     /// The command and its arguments
-    #[arg(trailing_var_arg = true, required_unless_present = "shell", value_hint = clap::ValueHint::CommandWithArguments)]
+    #[arg(trailing_var_arg = true, required_unless_present = "shell")]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 
     /// Run TEXT with /bin/sh, in place of a command
@@ -91,15 +92,15 @@ pub struct Args {
 
     /// Start only if this shell text succeeds; else go to the back of the queue
     ///
-    /// It runs each time that the job's turn comes, and holds up the queue meanwhile, so keep it short. It has no
-    /// input and no terminal, and its output goes to standard error.
+    /// It runs each time that the job's turn comes, and holds up the queue meanwhile, so keep it short. It
+    /// has no input and no terminal, and its output goes to standard error.
     #[arg(long, value_name = "TEXT", help_heading = "Waiting")]
     pub ready: Option<OsString>,
 
     /// How long the lock outlives a holder that died or was cut off [default: 15s]
     ///
-    /// A job whose service falls silent is ended within this time. The service may grant another TTL, which -v
-    /// shows. A local directory needs none.
+    /// A job whose service falls silent is ended within this time. The service may grant another TTL,
+    /// which -v shows. A local directory needs none.
     #[arg(long, value_name = "DUR", help_heading = "Holding")]
     #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
     pub ttl: Option<Duration>,

@@ -203,8 +203,8 @@ impl Entry {
                 Some(Reply::Holds(_)) => {}
                 Some(Reply::Denied) if std::env::var("FAIRLOCK_NAME").is_ok_and(|outer| outer == *name) => {
                     tracing::warn!(
-                        "the enclosing run of {name:?} is another user's and cannot be entered; if it is the same \
-                         lock, this run will wait for it"
+                        "the enclosing run of {name:?} is another user's and cannot be entered; if it is \
+                         the same lock, this run will wait for it"
                     );
                     return Ok(None);
                 }
@@ -238,8 +238,8 @@ impl Held {
             (held, _) => Err(Failure::new(
                 exit::CONFLICT,
                 format!(
-                    "an enclosing run holds {name:?} with {held}, so {wanted} would wait for ever; use the same \
-                     option in both, or make the outer one exclusive"
+                    "an enclosing run holds {name:?} with {held}, so {wanted} would wait for ever; use \
+                     the same option in both, or make the outer one exclusive"
                 ),
             )),
         }

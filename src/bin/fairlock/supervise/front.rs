@@ -181,7 +181,8 @@ impl Front {
         }
     }
 
-    /// A shell sees only us stop. Following the job, rather than the key, lets it put the terminal in order first.
+    /// A shell sees only us stop. Following the job, rather than the key, lets the job put the terminal in
+    /// order first.
     fn stop_with(&mut self, job: i32, signal: i32) {
         self.screen.erase_line();
         self.take_signals();
