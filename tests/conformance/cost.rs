@@ -15,14 +15,17 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::rig::{Backend, Helper, Rig, Role, builder, eventually, hear, ok, pause, say};
 
-cases! { everywhere:
+cases! { everywhere by run_alone:
     a_release_wakes_one_of_a_thousand_on_one_client,
     a_release_wakes_one_of_a_thousand_on_many_clients,
+}
+
+cases! { everywhere:
     idle_waiters_burn_no_cpu_and_need_no_threads,
     timed_out_requests_leave_no_watch_descriptor_or_memory,
 }
 
-cases! { on_services:
+cases! { on_services by run_alone:
     a_mutex_grant_takes_the_same_packets_with_8_and_64_waiting,
     a_slot_grant_takes_the_same_packets_with_8_and_64_waiting,
 }
@@ -98,11 +101,8 @@ async fn a_release_wakes_one_of_a_thousand(rig: &Rig, clients: usize) {
     // Waking each of 100 sessions would take 100 notifications, before any of them asks anything.
     assert!(per_grant < 100.0, "{per_grant} packets per grant");
     assert_eq!(woken.0.load(SeqCst), 0, "waiters woke before their turn");
-
-    drop(holder);
-    for ticket in rest {
-        drop(ok(ticket).await);
-    }
+    // From the back, so that nobody is woken on the way out.
+    rest.into_iter().rev().for_each(drop);
 }
 
 async fn a_mutex_grant_takes_the_same_packets_with_8_and_64_waiting(rig: &Rig) {
@@ -121,29 +121,29 @@ async fn compare_depths(rig: &Rig, holders: usize, request: fn(&Client) -> Acqui
     for client in (0..holders).map(|_| rig.client()) {
         holding.push_back((ok(request(&client)).await, client));
     }
-    let mut per_grant = Vec::new();
-    for depth in [8, 64] {
+    let mut packets_per_grant = async |depth| {
         for client in (waiting.len()..depth).map(|_| rig.client()) {
             waiting.push_back((ok(request(&client).enqueue()).await, client));
         }
-        // Heartbeats are in the count too, and grow with time and sessions. They spare the cheapest round.
-        let (mut before, mut cheapest) = (settled_packets(rig).await, f64::MAX);
-        for _ in 0..8 {
-            for _ in 0..GRANTS {
-                let (guard, leaver) = holding.pop_front().unwrap();
-                let (ticket, next) = waiting.pop_front().unwrap();
-                ok(guard.release()).await;
-                holding.push_back((ok(ticket).await, next));
-                waiting.push_back((ok(request(&leaver).enqueue()).await, leaver));
-            }
-            pause().await;
-            let after = packets(rig);
-            cheapest = cheapest.min(after - std::mem::replace(&mut before, after));
+        pause().await;
+        let before = packets(rig);
+        for _ in 0..GRANTS {
+            let (guard, leaver) = holding.pop_front().unwrap();
+            let (ticket, next) = waiting.pop_front().unwrap();
+            ok(guard.release()).await;
+            holding.push_back((ok(ticket).await, next));
+            waiting.push_back((ok(request(&leaver).enqueue()).await, leaver));
         }
-        per_grant.push(cheapest / f64::from(GRANTS));
-    }
-    println!("{per_grant:?} packets per grant");
-    assert!(per_grant[0] >= 4.0 && per_grant[1] <= per_grant[0] * 1.25, "{per_grant:?} packets per grant");
+        pause().await;
+        let per_grant = (packets(rig) - before) / f64::from(GRANTS);
+        println!("{per_grant} packets per grant with {depth} waiting");
+        per_grant
+    };
+    let mut shallow = [packets_per_grant(8).await, packets_per_grant(8).await, packets_per_grant(8).await];
+    shallow.sort_by(f64::total_cmp);
+    assert!(shallow[1] >= 4.0);
+    // Heartbeats are in the count too, and grow with the sessions, so it takes a round that most spare.
+    eventually("a round that costs no more", async || packets_per_grant(64).await <= shallow[1] * 1.15).await;
 }
 
 async fn idle_waiters_burn_no_cpu_and_need_no_threads(rig: &Rig) {

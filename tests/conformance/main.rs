@@ -5,38 +5,37 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-/// Makes tests of the `async fn(&Rig)`s listed, on the back ends that the first word selects.
+/// Makes tests of the `async fn(&Rig)`s listed, on the back ends that the first word selects. With
+/// `by run_alone` after it, each has a process to itself.
 macro_rules! cases {
-    (everywhere: $($case:ident),+ $(,)?) => {
+    ($backends:ident: $($case:ident),+ $(,)?) => {
+        cases!($backends by run: $($case),+);
+    };
+    ($backends:ident by $run:ident: $($case:ident),+ $(,)?) => {
         $(mod $case {
-            cases!(@test $case, memory, Memory);
-            cases!(@test $case, local, Local);
-            cases!(@services $case);
+            cases!(@$backends $run $case);
         })+
     };
-    (across_processes: $($case:ident),+ $(,)?) => {
-        $(mod $case {
-            cases!(@test $case, local, Local);
-            cases!(@services $case);
-        })+
+    (@everywhere $run:ident $case:ident) => {
+        cases!(@test $run $case, memory, Memory);
+        cases!(@across_processes $run $case);
     };
-    (on_services: $($case:ident),+ $(,)?) => {
-        $(mod $case {
-            cases!(@services $case);
-        })+
+    (@across_processes $run:ident $case:ident) => {
+        cases!(@test $run $case, local, Local);
+        cases!(@on_services $run $case);
     };
-    (@services $case:ident) => {
+    (@on_services $run:ident $case:ident) => {
         #[cfg(feature = "zookeeper")]
-        cases!(@test $case, zookeeper, ZooKeeper, ignore = "needs ZooKeeper");
+        cases!(@test $run $case, zookeeper, ZooKeeper, ignore = "needs ZooKeeper");
         #[cfg(feature = "etcd")]
-        cases!(@test $case, etcd, Etcd, ignore = "needs etcd");
+        cases!(@test $run $case, etcd, Etcd, ignore = "needs etcd");
     };
-    (@test $case:ident, $test:ident, $backend:ident $(, $attribute:meta)?) => {
+    (@test $run:ident $case:ident, $test:ident, $backend:ident $(, $attribute:meta)?) => {
         #[test]
         $(#[$attribute])?
         fn $test() {
             let name = concat!(module_path!(), "::", stringify!($test));
-            crate::rig::run(crate::rig::Backend::$backend, name, super::$case);
+            crate::rig::$run(crate::rig::Backend::$backend, name, super::$case);
         }
     };
 }

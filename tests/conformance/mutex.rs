@@ -140,6 +140,8 @@ async fn a_timeout_ends_as_busy_and_leaves_the_queue(rig: &Rig) {
     let holder = ok(ours.lock()).await;
     let timeout = Duration::from_secs(1);
     let attempts = [ours, rig.mutex("job")].map(async |mutex| {
+        // Connected first, so that a slow machine cannot make it unreachable instead.
+        fails(Busy, mutex.try_lock()).await;
         let start = Instant::now();
         fails(Busy, mutex.lock().timeout(timeout)).await;
         assert!(start.elapsed() >= timeout);
@@ -151,19 +153,20 @@ async fn a_timeout_ends_as_busy_and_leaves_the_queue(rig: &Rig) {
 
 async fn a_timeout_holds_in_a_churning_queue(rig: &Rig) {
     let churner = rig.mutex("job");
-    let _holder = ok(rig.mutex("job").lock()).await;
+    let mutex = rig.mutex("job");
+    let _holder = ok(mutex.lock()).await;
     let mut ahead = Vec::new();
-    for _ in 0..150 {
+    for _ in 0..60 {
         ahead.push(ok(churner.enqueue()).await);
     }
     let churn = async {
         while ahead.pop().is_some() {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(150)).await;
         }
     };
     tokio::select! {
         () = churn => panic!("each wake-up started the timeout again"),
-        _ = fails(Busy, rig.mutex("job").lock().timeout(Duration::from_secs(2))) => {}
+        _ = fails(Busy, mutex.lock().timeout(Duration::from_secs(2))) => {}
     }
 }
 

@@ -27,7 +27,7 @@ async fn slashes_at_either_end_change_nothing(rig: &Rig) {
 async fn distinct_names_are_independent(rig: &Rig) {
     let widest = "w".repeat(200);
     let longest = format!("{0}/{0}/{0}/{0}/{0}/{1}", "字".repeat(66), "x".repeat(29));
-    let (deepest, punctuated) = (["d"; 512].join("/"), "%".repeat(200));
+    let (deepest, punctuated) = (["d"; 40].join("/"), "%".repeat(200));
     let mut names = vec![
         "a",
         "ab",

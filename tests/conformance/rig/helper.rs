@@ -37,6 +37,14 @@ pub(super) fn play_role_if_asked() {
     std::process::exit(0);
 }
 
+/// A command that runs one test of this binary.
+pub(super) fn rerun(test: &str) -> Command {
+    let (_crate, test) = test.split_once("::").unwrap();
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", test, "--include-ignored", "--nocapture"]);
+    command
+}
+
 /// In the helper: sends a line to the case.
 pub fn say(text: impl std::fmt::Display) {
     println!("{MARK}{text}");
@@ -55,9 +63,7 @@ pub struct Helper {
 
 impl Helper {
     pub fn start(rig: &Rig, role: Role) -> Helper {
-        let (_crate, test) = rig.test.split_once("::").unwrap();
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args(["--exact", test, "--include-ignored", "--nocapture"]);
+        let mut command = rerun(rig.test);
         command.env(ROLE, format!("{role:?}")).env(URL, rig.url());
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = support::spawn_bound(command);

@@ -4,10 +4,12 @@ mod expect;
 mod helper;
 mod outside;
 
+use std::process::Stdio;
 use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use fairlock::{Client, ClientBuilder};
+use futures_util::future::join_all;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tempfile::TempDir;
 
@@ -56,10 +58,22 @@ pub fn run(backend: Backend, test: &'static str, case: impl AsyncFn(&Rig)) {
         });
         eventually("no ticket to be left", async || ok(rig.observer().names()).await.is_empty()).await;
         let clients = std::mem::take(&mut *rig.clients.lock().unwrap());
-        for client in clients {
-            let _ = client.close().await;
-        }
+        join_all(clients.iter().map(Client::close)).await;
     });
+}
+
+/// For a heavy case: all clients of a process share one thread, and it would hold up the other cases'.
+pub fn run_alone(backend: Backend, test: &'static str, case: impl AsyncFn(&Rig)) {
+    const ALONE: &str = "FAIRLOCK_TEST_ALONE";
+    if std::env::var_os(ALONE).is_some() {
+        return run(backend, test, case);
+    }
+    let mut command = helper::rerun(test);
+    command.env(ALONE, "1").stdout(Stdio::piped()).stderr(Stdio::piped());
+    let output = support::spawn_bound(command).wait_with_output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    println!("{text}");
+    assert!(output.status.success() && text.contains("1 passed"));
 }
 
 /// The settings of the suite's clients. They connect on first use.
