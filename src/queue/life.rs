@@ -273,6 +273,7 @@ impl Life {
             Err(_) => {
                 match &end {
                     End::Unwanted => self.place.report_release(Err(self.unconfirmed())),
+                    End::Removed if held => self.place.report_release(Err(place::lost(REMOVED))),
                     End::Failed(why) if why.kind() != ErrorKind::Lost => drop(self.place.fail(why.clone())),
                     _ => {}
                 }
@@ -290,8 +291,9 @@ impl Life {
         }
         if held || matches!(end, End::Unwanted) {
             self.place.report_release(match deleted {
-                Ok(true) => Ok(()),
-                Ok(false) => Err(place::lost(REMOVED)),
+                // The owner's thread may have found its hold unbroken just before the notice came.
+                Ok(true) if !matches!(end, End::Removed) => Ok(()),
+                Ok(_) => Err(place::lost(REMOVED)),
                 Err(_) if ending.is_some() => Err(self.unconfirmed()),
                 Err(error) => Err(error),
             });
