@@ -73,15 +73,16 @@ impl Waiter<'_> {
         if let Some(listing) = listing {
             return Ok((self.line.remember(listing), true));
         }
-        self.follow_siblings().await?;
+        self.follow_siblings().await;
         match self.line.last_listing().filter(|queue| ticket::position(queue, self.own.entry()).is_some()) {
             Some(queue) => Ok((queue, false)),
             None => Ok((self.read().await?, true)),
         }
     }
 
-    /// While a sibling ahead still waits, so must we, and there is nothing to ask the service.
-    async fn follow_siblings(&self) -> Result<(), End> {
+    /// While a sibling ahead still waits, so must we, and there is nothing to ask the service. At the
+    /// deadline there is: only the service can tell whether the lock is busy.
+    async fn follow_siblings(&self) {
         let mode = self.request.mode;
         while let Some(sibling) = self.line.waiting_ahead_of(self.own.entry()) {
             if matches!(mode, Mode::Slots(_)) && sibling.entry.mode != mode {
@@ -90,10 +91,9 @@ impl Waiter<'_> {
             }
             self.held_up.fetch_or(sibling.blocks(mode), Ordering::Relaxed);
             if self.before(self.request.deadline, sibling.done_waiting()).await.is_none() {
-                return if sibling.blocks(mode) { Err(self.request.busy().into()) } else { Ok(()) };
+                break;
             }
         }
-        Ok(())
     }
 
     async fn read(&self) -> Result<Arc<[Entry]>, End> {
@@ -128,7 +128,7 @@ impl Waiter<'_> {
         }
         // Busy is said only of tickets that really stand: not a dead owner's, nor a guard just dropped here.
         let mut ours = tickets.iter().filter_map(|entry| self.line.sibling(entry));
-        if let Some(leaving) = ours.find(|sibling| sibling.place.is_unwanted()) {
+        if let Some(leaving) = ours.find(|sibling| sibling.place.is_leaving()) {
             return Ok(match (leaving.left().await, &sibling) {
                 (wake, Some(_)) => wake,
                 (_, None) => self.session.wait(name, tickets, until).await?,
@@ -160,7 +160,7 @@ impl Waiter<'_> {
 
     async fn refuse_if_standing(&self, other: &Entry) -> Result<(), End> {
         let name = &self.request.name;
-        let leaving = self.line.sibling(other).is_some_and(|sibling| sibling.place.is_unwanted());
+        let leaving = self.line.sibling(other).is_some_and(|sibling| sibling.place.is_leaving());
         if leaving {
             self.session.wait(name, std::slice::from_ref(other), Until::Gone).await?;
             return Ok(());

@@ -125,7 +125,10 @@ impl Life {
         loop {
             let (pause, too_late) = match self.take_turn(&mut has_joined).await {
                 Next::Stop(why) => return why,
-                Next::Rejoin => (REJOIN_PAUSE, self.sessions.backend.stalled()),
+                Next::Rejoin => {
+                    self.held_up.store(false, Ordering::Relaxed);
+                    (REJOIN_PAUSE, self.sessions.backend.stalled())
+                }
                 Next::StepBack => {
                     tracing::debug!("not ready for {name:?}; going to the back of the queue");
                     steps_back += 1;

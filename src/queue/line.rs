@@ -122,7 +122,7 @@ impl Line {
 
 impl Sibling {
     pub(super) fn blocks(&self, mode: Mode) -> bool {
-        self.entry.mode.conflicts_with(mode) && !self.place.is_unwanted()
+        self.entry.mode.conflicts_with(mode) && !self.place.is_leaving()
     }
 
     pub(super) async fn done_waiting(&self) {

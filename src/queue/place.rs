@@ -31,6 +31,7 @@ struct State {
     offers: u64,
     revoked: bool,
     abandoned: bool,
+    withdrawn: bool,
     /// Whether the owner has changed something that the task must review.
     prodded: bool,
     /// Why the wait failed, or the hold was lost. The first reason stays.
@@ -108,7 +109,7 @@ impl Place {
     }
 
     pub(super) fn stand(&self, entry: &Entry) {
-        self.state.update(|state| state.ticket = Some(entry.clone()));
+        self.state.update(|state| (state.ticket, state.withdrawn) = (Some(entry.clone()), false));
     }
 
     pub(super) fn offer(&self, grant: Grant) {
@@ -169,6 +170,7 @@ impl Place {
     /// Takes back any offer, or marks a hold that its owner still wants as lost. Returns whether it held.
     pub(super) fn withdraw(&self, why: &str) -> bool {
         self.state.update(|state| {
+            state.withdrawn = true;
             if !state.is_held() {
                 state.stage = Stage::Waiting;
             } else if !state.abandoned {
@@ -205,8 +207,9 @@ impl Place {
         });
     }
 
-    pub(super) fn is_unwanted(&self) -> bool {
-        self.state.read(State::is_unwanted)
+    /// Whether the latest ticket's release has begun, or is about to.
+    pub(super) fn is_leaving(&self) -> bool {
+        self.state.read(|state| state.withdrawn || state.is_unwanted())
     }
 
     pub(super) async fn unwanted(&self) {

@@ -34,8 +34,7 @@ impl World {
                 let held_itself_up = request.unready.is_some()
                     || request.claim_within.is_some()
                     || request.primitive == Primitive::Reentrant;
-                let lingering = if self.profile.quirks.contains(&Quirk::Ghost) { GHOST_LIFE } else { 0 };
-                let was_blocked = held_itself_up || met_rivals(&ledger, number, lingering);
+                let was_blocked = held_itself_up || met_rivals(&ledger, number, self.lingering());
                 (is_late && was_blocked, if is_try { Event::TryBusy } else { Event::TimedOut })
             }
             ErrorKind::Unreachable => (self.was_troubled(&ledger, request), Event::Unreachable),
@@ -71,9 +70,14 @@ impl World {
         let claims_may_be_unreadable =
             request.primitive == Primitive::Semaphore && self.profile.faults.contains(&Fault::OutsideWrite);
         let checking = request.unready.map_or(0, |(_, time)| time);
-        let is_prompt = self.now() <= due_at.max(awaited) + checking + self.promptly();
+        let is_prompt = self.now() <= due_at.max(awaited) + self.lingering() + checking + self.promptly();
         let is_excused = claims_may_be_unreadable || self.was_troubled(ledger, request);
         self.require(is_prompt || is_excused, "progress", format_args!("r{number} was due at {due_at}"));
+    }
+
+    /// How long a ticket that has gone may still seem to be in the way.
+    fn lingering(&self) -> Millis {
+        if self.profile.quirks.contains(&Quirk::Ghost) { GHOST_LIFE } else { 0 }
     }
 
     /// Ample for a dozen exchanges of messages that are on time.
