@@ -35,6 +35,7 @@ fn zookeeper_follower_is_frozen() {
     finish(stage, "a follower frozen");
 }
 
+/// The leader thaws well within the TTL. Later, etcd before 3.4.31 and 3.5.13 may revoke live leases.
 #[test]
 #[ignore = "needs etcd"]
 fn etcd_follower_and_leader_are_frozen() {

@@ -241,7 +241,6 @@ impl Stage {
         let (summary, length) = (Summary::of(history), now() - history[0].at);
         println!("{:?}, {title}, seed {}, {length:.0} s:\n{summary}", self.cluster.service(), self.seed);
         let violations = check::violations(history);
-        violations.iter().take(20).for_each(|(flaw, evidence)| println!("{flaw:?}: {evidence}"));
         assert!(violations.is_empty(), "{} violations", violations.len());
         summary
     }
@@ -265,6 +264,11 @@ impl Drop for Stage {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.directory.disable_cleanup(true);
+            // Also when a wait gave out: a broken promise may be why. The first of each kind tells most.
+            let violations = check::violations(self.history.since(0.0));
+            for (flaw, evidence) in violations.into_iter().rev().collect::<BTreeMap<_, _>>() {
+                eprintln!("{flaw:?}: {evidence}");
+            }
             let path = self.directory.path().display();
             eprintln!("FAIRLOCK_FAULT_SEED={}; the histories and logs are kept in {path}", self.seed);
         }
