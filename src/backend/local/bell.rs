@@ -17,6 +17,7 @@ use tokio::io::unix::AsyncFd;
 use super::descriptor::Descriptor;
 use super::directory::{self, Directory, Identity, damage};
 use super::format::OWNERS;
+use super::os;
 use crate::signal::{Signal, lock};
 
 pub(super) const SUFFIX: &str = ".bell";
@@ -54,6 +55,7 @@ impl Bell {
         let publish = || {
             let pipe = Descriptor::open(|| open_pipe(&directory, &draft, OFlags::RDWR))?;
             directory::open_to_all(&pipe)?;
+            os::skip_access_times(&pipe);
             let identity = directory::identity(&pipe.metadata()?);
             // SAFETY: a `Descriptor` owns its file and never changes it.
             let pipe = unsafe { AsyncFd::register_with_interest(pipe, Interest::READABLE) }?;

@@ -191,8 +191,8 @@ async fn patrol(desk: &Weak<Desk>, opened: &Notify) {
 }
 
 async fn keep_tidy(bell: &Bell) {
-    loop {
-        if sweep::is_due(bell)
+    for round in 0.. {
+        if sweep::is_due(bell, round)
             && let Err(error) = sweep::sweep(bell).await
         {
             tracing::debug!("could not sweep {:?}: {error}", bell.directory.path);

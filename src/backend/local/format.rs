@@ -164,7 +164,7 @@ impl Cell {
 
     pub(super) fn decode(index: u32, bytes: &[u8]) -> Option<Self> {
         fn field<const N: usize>(bytes: &[u8; CELL_BYTES], at: usize) -> [u8; N] {
-            std::array::from_fn(|offset| bytes[at + offset])
+            bytes[at..].first_chunk().copied().unwrap_or([0; N])
         }
         let bytes = bytes.first_chunk()?;
         let flag = |at: usize| [NO, YES].contains(&bytes[at]).then_some(bytes[at] == YES);

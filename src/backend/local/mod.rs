@@ -195,6 +195,10 @@ impl Session for LocalSession {
     }
 
     async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake> {
+        // No need to check the path: a grant does, and so does the patrol.
+        if let Some((_desk, queue)) = self.known(name) {
+            return self.bound(&queue, queue.wait(tickets, until)).await;
+        }
         let wake = self.on_queue(name, |queue| async move { queue.wait(tickets, until).await });
         Ok(wake.await?.unwrap_or(Wake::Changed))
     }

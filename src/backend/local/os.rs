@@ -59,6 +59,12 @@ fn no_range_locks() -> io::Error {
     io::Error::new(io::ErrorKind::Unsupported, message)
 }
 
+/// Spares the journal a record for each read of a file that keeps changing. Only the file's owner may.
+pub(super) fn skip_access_times(_file: &File) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fcntl_setfl(_file, rustix::fs::OFlags::NOATIME | rustix::fs::OFlags::NONBLOCK);
+}
+
 pub(super) fn make_pipe(directory: BorrowedFd<'_>, name: &str) -> io::Result<()> {
     let name = std::ffi::CString::new(name)?;
     // SAFETY: `name` is a C string that outlives the call.

@@ -87,6 +87,7 @@ impl Roll<'_> {
 impl Queue {
     pub(super) fn open(bell: &Arc<Bell>, name: &Name, file_name: &str) -> io::Result<Self> {
         let file = Descriptor::open(|| bell.directory.open_file(file_name))?;
+        os::skip_access_times(&file);
         Ok(Self {
             bell: bell.clone(),
             name: name.clone(),

@@ -42,13 +42,15 @@ fn read_header(file: &File) -> io::Result<(Header, String)> {
     Header::decode(&bytes[..length]).map(|(header, name)| (header, name.into()))
 }
 
-/// Whoever dies with a ticket leaves a bell, so a store without a dead one needs no sweep.
-pub(super) fn is_due(bell: &Bell) -> bool {
-    bell.untidy.load(Ordering::Relaxed)
-        || bell
-            .directory
-            .file_names()
-            .is_ok_and(|files| files.take(SAMPLE).flatten().any(|file| is_litter(bell, &file)))
+/// Whoever dies with a ticket leaves a bell, so a store without a dead one needs no sweep. Each round
+/// samples other bells, and the first reads only the start of the directory.
+pub(super) fn is_due(bell: &Bell, round: usize) -> bool {
+    let Ok(files) = bell.directory.file_names() else { return false };
+    let files = files.map_while(Result::ok).take(if round == 0 { SAMPLE } else { usize::MAX });
+    let mut bells: Vec<_> = files.filter(|file| !file.ends_with(format::SUFFIX)).collect();
+    let start = round * SAMPLE % bells.len().max(1);
+    bells.rotate_left(start);
+    bell.untidy.load(Ordering::Relaxed) || bells.iter().take(SAMPLE).any(|file| is_litter(bell, file))
 }
 
 fn is_litter(bell: &Bell, file_name: &str) -> bool {
