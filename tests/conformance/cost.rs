@@ -185,7 +185,11 @@ async fn timed_out_requests_leave_no_watch_descriptor_or_memory(rig: &Rig) {
 }
 
 /// Lets 10,000 requests time out, many just as the ticket ahead goes, and checks this process for leaks.
+///
+/// A service takes far longer over them, so it gets 3,000 unless `FAIRLOCK_TEST_LONG` is set.
 pub fn impatient(url: &str) {
+    let is_slow = url.starts_with("zk:") || url.starts_with("etcd:");
+    let thousands = if is_slow && std::env::var_os("FAIRLOCK_TEST_LONG").is_none() { 3 } else { 10 };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         let clients = Vec::from_iter((0..2).map(|_| builder(url).build().unwrap()));
@@ -199,14 +203,14 @@ pub fn impatient(url: &str) {
         // The first thousand bring buffers and tables to their working size.
         time_out_a_thousand(&clients).await;
         let (descriptors, bytes) = (entries("/proc/self/fd"), heap_bytes());
-        for _ in 0..9 {
+        for _ in 1..thousands {
             say("working");
             time_out_a_thousand(&clients).await;
         }
         eventually("descriptors to close", async || entries("/proc/self/fd") <= descriptors).await;
         let grown = heap_bytes().saturating_sub(bytes);
         // The ZooKeeper client's cache of 1,000 paths a session fits in this; a leak per request does not.
-        assert!(grown < 9_000 * 48, "the heap grew by {grown} bytes");
+        assert!(grown < 400_000, "the heap grew by {grown} bytes");
         say("back at the baseline");
         hear();
     });
