@@ -269,7 +269,7 @@ impl Life {
         if clears {
             member.clear();
         }
-        let mut deleting = pin!(ticket.release(clears));
+        let mut deleting = pin!(ticket.release(clears && !member.is_followed_by_sibling()));
         let patience = if held { self.sessions.settings.connect_timeout } else { SETTLE };
         let deleted = match timeout(patience, &mut deleting).await {
             Ok(deleted) => deleted,

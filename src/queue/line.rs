@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use super::place::Place;
-use super::ticket::{Entry, Mode};
+use super::ticket::{self, Entry, Mode};
 use crate::backend::{Session, Wake};
 use crate::error::Result;
 use crate::name::Name;
@@ -160,6 +160,19 @@ impl Member<'_> {
             self.line.note_cleared(&sibling.entry);
             sibling.progress.set(Progress::Cleared);
         }
+    }
+
+    /// Whether the very next ticket is known to be an exclusive sibling, so that no other session waits
+    /// on this one.
+    pub(super) fn is_followed_by_sibling(&self) -> bool {
+        let Some(own) = self.sibling.as_ref().map(|sibling| &sibling.entry) else { return false };
+        let state = lock(&self.line.state);
+        let Some((_, next)) = state.siblings.range(key(own)..).nth(1) else { return false };
+        let listed_next =
+            state.listing.as_ref().and_then(|queue| queue.get(ticket::position(queue, own)? + 1));
+        next.entry.mode == Mode::Exclusive
+            && (next.entry.sequence == own.sequence + 1
+                || listed_next.is_some_and(|at| at.id == next.entry.id))
     }
 }
 
