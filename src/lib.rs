@@ -44,7 +44,8 @@
 //! # After `fork`
 //!
 //! In a forked child, inherited handles fail as [`ErrorKind::Closed`] and inherited guards count as lost.
-//! Dropping them does nothing to the parent's locks, and the child does not keep those alive.
+//! Dropping them does nothing to the parent's locks, and the child does not keep those alive. A child
+//! can connect a client of its own, except to ZooKeeper once its parent has.
 
 mod address;
 mod backend;

@@ -104,15 +104,17 @@ impl Connection {
             why = self.lease.ended() => return Err(why),
         };
         match &answer {
-            // A write that fails like this has passed the leader's check of the session, and is logged too.
-            Ok(_) | Err(zk::Error::NoNode | zk::Error::NodeExists) => self.note_answer(kind, sent),
+            Ok(_) => self.note_answer(kind, sent),
+            // A follower may turn a write down without asking the leader.
+            Err(zk::Error::NoNode | zk::Error::NoAuth) => self.note_answer(Kind::Read, sent),
             Err(zk::Error::SessionExpired | zk::Error::ClientClosed) => return Err(self.lease.expire()),
             Err(zk::Error::AuthFailed) => return Err(self.end(zk::SessionState::AuthFailed)),
             Err(error) if leaves_outcome_unknown(error) => {
                 Box::pin(tokio::time::sleep(RETRY_PAUSE)).await;
                 return Ok(None);
             }
-            Err(_) => self.note_answer(Kind::Read, sent),
+            // This may be the library's own refusal, with nothing sent.
+            Err(_) => {}
         }
         Ok(Some(answer))
     }
@@ -136,6 +138,14 @@ impl Connection {
             }
         });
         check.await?.map_err(|error| self.site.refused("check", "/", &error))
+    }
+
+    /// Makes a read that a later write can vouch for.
+    pub(super) async fn touch(&self) -> Result<()> {
+        match self.call(Kind::Read, |client| async move { client.check_stat("/").await }).await? {
+            Ok(_) | Err(zk::Error::NoAuth) => Ok(()),
+            Err(error) => Err(self.site.refused("read", "/", &error)),
+        }
     }
 
     /// Reports the changes of the connection's state from now on.

@@ -93,9 +93,7 @@ async fn beat(connection: &Connection, at_once: bool) {
     }
     let answered = match kind() {
         Kind::Write => connection.confirm().await,
-        Kind::Read => {
-            connection.call(Kind::Read, |client| async move { client.check_stat("/").await }).await.map(drop)
-        }
+        Kind::Read => connection.touch().await,
     };
     if let Err(error) = answered.as_ref()
         && connection.lease.ending().is_none()
