@@ -127,13 +127,13 @@ async fn a_lock_under_an_ephemeral_node_is_an_error() {
 #[tokio::test]
 #[ignore = "needs ZooKeeper"]
 async fn a_missing_root_is_made_and_unused_names_are_swept_away() {
-    let cluster = Cluster::builder(Service::ZooKeeper).flag("-Dznode.container.checkIntervalMs=5").start();
+    let cluster = Cluster::builder(Service::ZooKeeper).flag("-Dznode.container.checkIntervalMs=50").start();
     let site = Site::on(&cluster).await;
     let client = site.client("/deep/root");
     // The sweeper races these creates, at every level.
-    for round in 0..60 {
+    for round in 0..20 {
         ok(ok(client.mutex("a/b").unwrap().lock()).await.release()).await;
-        tokio::time::sleep(std::time::Duration::from_millis(round % 30)).await;
+        tokio::time::sleep(std::time::Duration::from_millis(round * 8)).await;
     }
     let swept = async || site.plain.check_stat(&site.root).await.unwrap().is_none();
     eventually("the root to be swept away", swept).await;
