@@ -64,15 +64,11 @@ pub(super) fn known(child: &str) -> Option<Entry> {
 
 /// The ticket for any other ephemeral child. Unless it has a number, it counts as ahead of everyone.
 pub(super) fn unknown(child: &str) -> Entry {
+    let is_negative = |stem: &str| stem.strip_suffix('-').and_then(marker).is_some();
     let sequence = match split_number(child) {
-        // A negative number. Ours is about to be deleted; another client takes its own to be the first.
-        Some((stem, _)) if stem.strip_suffix('-').and_then(marker).is_some() => {
-            if is_ours(child) {
-                LAST_NUMBER as u64
-            } else {
-                0
-            }
-        }
+        // Ours is about to be deleted, but another client takes its own to be the first.
+        Some((stem, _)) if is_negative(stem) && is_ours(child) => LAST_NUMBER as u64,
+        Some((stem, _)) if is_negative(stem) => 0,
         Some((_, number)) if number <= LAST_NUMBER as u64 => number,
         _ => 0,
     };
