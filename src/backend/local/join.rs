@@ -51,7 +51,13 @@ impl Queue {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
                 plan => plan?,
             };
-            self.write_ticket(&plan, mode, &parts).map(|own| Some((own, plan.before)))
+            let own = self.write_ticket(&plan, mode, &parts)?;
+            // The listing grants with no further check, so it must be of the file that others find.
+            if self.check_path().is_none() {
+                self.vacate(&own, State::Left);
+                return Ok(None);
+            }
+            Ok(Some((own, plan.before)))
         });
         let Some((own, before)) = made.await? else { return Ok(None) };
         let listing = before.filter(|_| list).and_then(|cells| self.entries(&cells).ok());
