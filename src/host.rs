@@ -5,7 +5,10 @@
 //! that a caller polls must work on any executor.
 
 use std::ops::{Add, Sub};
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, Once};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, select};
@@ -101,6 +104,39 @@ impl dyn Host {
     }
 }
 
+/// A caller's wait that a forked child neither continues nor cleans up: either could take a lock that a
+/// thread of the parent held at the fork.
+pub(crate) struct Wait<T> {
+    host: Arc<dyn Host>,
+    pending: Option<BoxFuture<'static, Result<T>>>,
+}
+
+impl<T> Wait<T> {
+    pub(crate) fn new(host: Arc<dyn Host>, wait: impl Future<Output = Result<T>> + Send + 'static) -> Self {
+        Self { host, pending: Some(Box::pin(wait)) }
+    }
+}
+
+impl<T> Future for Wait<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        self.host.check_process()?;
+        let pending = self.pending.as_mut().ok_or_else(|| Error::invalid("this has already been awaited"))?;
+        let result = ready!(pending.as_mut().poll(context));
+        self.pending = None;
+        Poll::Ready(result)
+    }
+}
+
+impl<T> Drop for Wait<T> {
+    fn drop(&mut self) {
+        if self.pending.is_some() && self.host.is_inherited() {
+            std::mem::forget(self.pending.take());
+        }
+    }
+}
+
 /// What a caller gets when the task that served it panicked.
 pub(crate) fn crashed() -> Error {
     Error::new(ErrorKind::Io, "a background task of fairlock ended unexpectedly; please report this")
@@ -143,31 +179,41 @@ pub(crate) fn background() -> Result<Arc<dyn Host>> {
     Ok(slot.insert(host).clone())
 }
 
-static CHORES: sys::PerProcess<(Mutex<usize>, Condvar)> = sys::PerProcess::new();
+static CHORES: sys::PerProcess<Chores> = sys::PerProcess::new();
+
+#[derive(Default)]
+struct Chores {
+    count: Mutex<usize>,
+    done: Condvar,
+    /// Spares every release a system call to wake nobody.
+    exiting: AtomicBool,
+}
 
 /// Clean-up that a normal exit briefly waits for, so that a guard dropped at the end of `main` frees the
 /// lock at once and not when its lease runs out.
-pub(crate) struct Chore(&'static (Mutex<usize>, Condvar));
+pub(crate) struct Chore(&'static Chores);
 
 impl Chore {
     pub(crate) fn begin() -> Self {
         static HOOK: Once = Once::new();
         HOOK.call_once(|| sys::at_exit(finish_chores));
         let chores = CHORES.get();
-        *lock(&chores.0) += 1;
+        *lock(&chores.count) += 1;
         Self(chores)
     }
 }
 
 impl Drop for Chore {
     fn drop(&mut self) {
-        let (count, done) = self.0;
-        *lock(count) -= 1;
-        done.notify_all();
+        *lock(&self.0.count) -= 1;
+        if self.0.exiting.load(Ordering::SeqCst) {
+            self.0.done.notify_all();
+        }
     }
 }
 
 extern "C" fn finish_chores() {
-    let (count, done) = CHORES.get();
+    let Chores { count, done, exiting } = CHORES.get();
+    exiting.store(true, Ordering::SeqCst);
     drop(done.wait_timeout_while(lock(count), EXIT_PATIENCE, |count| *count > 0));
 }

@@ -29,7 +29,8 @@
 //! | See and manage queues | [`Client::queue`], [`Client::revoke`] |
 //!
 //! Sessions run on one background thread that the library owns. Any executor can await a lock, and
-//! [`blocking`] needs none. Events go to `tracing`.
+//! [`blocking`] needs none. Events go to `tracing`, most of them from that thread: a subscriber that blocks
+//! holds up heartbeats and [`Guard::lost`], though [`Guard::is_lost`] stays right.
 //!
 //! # Addresses
 //!

@@ -113,8 +113,7 @@ impl<T: 'static> IntoFuture for Acquire<T> {
     type IntoFuture = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { plan, finish } = self;
-        Box::pin(async move { plan.acquire().await.map(finish) })
+        Box::pin(self.plan.wait(self.finish))
     }
 }
 

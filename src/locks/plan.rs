@@ -12,7 +12,7 @@ use super::owner::{Entrance, Owner, Turn};
 use super::{Guard, Guards, Ticket};
 use crate::client::check_ttl;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::Moment;
+use crate::host::{Moment, Wait};
 use crate::name::Name;
 use crate::queue::data;
 use crate::queue::life::{self, Request};
@@ -100,7 +100,11 @@ impl Plan {
         }
     }
 
-    pub(super) async fn acquire(self) -> Result<Vec<Guard>> {
+    pub(super) fn wait<T: 'static>(self, finish: fn(Vec<Guard>) -> T) -> Wait<T> {
+        Wait::new(self.sessions.host.clone(), async move { self.acquire().await.map(finish) })
+    }
+
+    async fn acquire(self) -> Result<Vec<Guard>> {
         let (terms, targets, mut ready) = self.check()?;
         let guards = match targets.as_slice() {
             [only] => vec![terms.claim(terms.start(only).await?, &mut ready).await?],
@@ -120,7 +124,8 @@ impl Plan {
         let first = place.joined().await?;
         let sessions = terms.sessions.clone();
         let grant = async move { terms.claim(started, &mut ready).await.inspect(|guard| terms.limit(guard)) };
-        Ok(Ticket::new(sessions, place, first, Box::pin(grant)))
+        let grant = Wait::new(sessions.host.clone(), grant);
+        Ok(Ticket::new(sessions, place, first, grant))
     }
 
     fn check(self) -> Result<(Terms, Vec<Target>, Option<Check>)> {

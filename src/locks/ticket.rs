@@ -3,13 +3,11 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, ready};
-
-use futures_util::future::BoxFuture;
+use std::task::{Context, Poll};
 
 use super::Guard;
-use crate::error::{Error, Result};
-use crate::host::Host;
+use crate::error::Result;
+use crate::host::{Host, Wait};
 use crate::queue::place::Place;
 use crate::queue::sessions::Sessions;
 use crate::queue::ticket::{self, Entry};
@@ -45,17 +43,12 @@ pub struct Ticket {
     place: Arc<Place>,
     first: Entry,
     /// The mutex only makes the ticket `Sync`.
-    grant: Mutex<Option<BoxFuture<'static, Result<Guard>>>>,
+    grant: Mutex<Wait<Guard>>,
 }
 
 impl Ticket {
-    pub(super) fn new(
-        sessions: Arc<Sessions>,
-        place: Arc<Place>,
-        first: Entry,
-        grant: BoxFuture<'static, Result<Guard>>,
-    ) -> Self {
-        Self { sessions, place, first, grant: Mutex::new(Some(grant)) }
+    pub(super) fn new(sessions: Arc<Sessions>, place: Arc<Place>, first: Entry, grant: Wait<Guard>) -> Self {
+        Self { sessions, place, first, grant: Mutex::new(grant) }
     }
 
     pub(crate) fn host(&self) -> &Arc<dyn Host> {
@@ -98,21 +91,7 @@ impl Future for Ticket {
     type Output = Result<Guard>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<Guard>> {
-        self.place.host.check_process()?;
-        let mut grant = lock(&self.grant);
-        let pending = grant.as_mut().ok_or_else(|| Error::invalid("this ticket has already been awaited"))?;
-        let result = ready!(pending.as_mut().poll(context));
-        *grant = None;
-        Poll::Ready(result)
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        if self.place.host.is_inherited() {
-            // A wait in progress would take a lock that a thread of the parent may have held at the fork.
-            std::mem::forget(std::mem::take(&mut self.grant));
-        }
+        Pin::new(&mut *lock(&self.grant)).poll(context)
     }
 }
 

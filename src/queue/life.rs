@@ -259,8 +259,8 @@ impl Life {
 
     async fn release(&self, link: &Link, ticket: &dyn OwnTicket, member: Member<'_>, end: End) -> Next {
         let name = &self.request.name;
-        let held = match &end {
-            End::Failed(why) => self.place.withdraw(&why.to_string()),
+        let held = match (&end, &link.session.lease().ending()) {
+            (End::Failed(why), _) | (_, Some(why)) => self.place.withdraw(&why.to_string()),
             _ => self.place.withdraw(REMOVED),
         };
         let clears = member.at_front

@@ -172,8 +172,10 @@ impl Seat {
 
 impl Link {
     async fn close(&self) -> Result<()> {
+        // If this is cancelled, the drop tries again.
+        let closed = self.session.close().await;
         lock(&self.close_patience).take();
-        self.session.close().await
+        closed
     }
 }
 

@@ -102,6 +102,10 @@ pub fn forker(url: &str) {
     let (mutex, owner) = (client.mutex("job").unwrap(), client.reentrant_mutex("other").unwrap());
     let (job, other) = (mutex.lock().wait().unwrap(), owner.lock().wait().unwrap());
     let ticket = client.mutex("other").unwrap().enqueue().unwrap();
+    let elsewhere = builder("mem://forker").build().unwrap().mutex("job").unwrap();
+    let _in_the_way = futures_executor::block_on(elsewhere.lock().into_future()).unwrap();
+    let mut begun = elsewhere.lock().into_future();
+    assert!(futures_util::FutureExt::now_or_never(&mut begun).is_none());
     // SAFETY: the child allocates and starts threads, which the C library allows after its own `fork`.
     if unsafe { libc::fork() } != 0 {
         hear();
@@ -118,6 +122,7 @@ pub fn forker(url: &str) {
         assert_eq!(client.queue("job").unwrap_err().kind(), Closed);
         assert_eq!(client.close().unwrap_err().kind(), Closed);
         assert_eq!(ticket.wait().unwrap_err().kind(), Closed);
+        assert_eq!(futures_executor::block_on(begun).unwrap_err().kind(), Closed);
         assert!(other.release().is_err());
         drop((job, mutex, owner, client));
         if url.starts_with("zk:") {
