@@ -121,8 +121,13 @@ async fn compare_depths(rig: &Rig, holders: usize, request: fn(&Client) -> Acqui
     for client in (0..holders).map(|_| rig.client()) {
         holding.push_back((ok(request(&client)).await, client));
     }
-    let mut packets_per_grant = async |depth| {
-        for client in (waiting.len()..depth).map(|_| rig.client()) {
+    // Heartbeats are in the count too, so the same sessions are alive and hold a lock at both depths.
+    let (clients, mut side_locks) = (Vec::from_iter((0..64).map(|_| rig.client())), Vec::new());
+    for (index, client) in clients.iter().enumerate() {
+        side_locks.push(ok(client.mutex(&format!("side{index}")).unwrap().lock()).await);
+    }
+    let mut packets_per_grant = async |depth: usize| {
+        for client in clients[waiting.len()..depth].iter().cloned() {
             waiting.push_back((ok(request(&client).enqueue()).await, client));
         }
         pause().await;
@@ -142,7 +147,7 @@ async fn compare_depths(rig: &Rig, holders: usize, request: fn(&Client) -> Acqui
     let mut shallow = [packets_per_grant(8).await, packets_per_grant(8).await, packets_per_grant(8).await];
     shallow.sort_by(f64::total_cmp);
     assert!(shallow[1] >= 4.0);
-    // Heartbeats are in the count too, and grow with the sessions, so it takes a round that most spare.
+    // A slow round catches more heartbeats. Waking the whole queue would cost more in every round.
     eventually("a round that costs no more", async || packets_per_grant(64).await <= shallow[1] * 1.15).await;
 }
 
