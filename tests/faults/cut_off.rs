@@ -42,12 +42,12 @@ fn etcd_leader() {
     run(Cluster::builder(Service::Etcd), Duration::from_secs(4), Fault::LeaderCutOff);
 }
 
-/// Its members put up with two minutes of silence from their peers.
+/// Its members put up with four minutes of silence from their peers.
 fn zookeeper(tick: Duration) -> Builder {
     let limit = |name, seconds: u128| format!("{name}={}", 1000 * seconds / tick.as_millis());
     Cluster::builder(Service::ZooKeeper)
         .tick(tick)
-        .config(limit("syncLimit", 120))
+        .config(limit("syncLimit", 240))
         .config(limit("initLimit", 10))
 }
 
@@ -87,6 +87,7 @@ fn cut_off(stage: &mut Stage, fault: Fault, ttl: Duration, holders: &[usize], su
     if is_zookeeper && fault == Fault::LeaderCutOff {
         // Left alone, both sides would give up together. This way the others elect a leader at once.
         all_but(member).into_iter().for_each(|other| stage.cluster.member(other).restart());
+        stage.cluster.wait_ready();
     }
     for holder in holders {
         stage.wait_until_passed_on(holder);
