@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::history::{Fault, Mode, Step};
 use crate::stage::{MEMBERS, Stage, all_but, run_length};
-use crate::support::{Builder, Cluster, Service};
+use crate::support::{Builder, Cluster, Service, eventually};
 
 const HOLDERS: usize = 3;
 
@@ -40,6 +40,31 @@ fn etcd_follower() {
 #[ignore = "needs etcd"]
 fn etcd_leader() {
     run(Cluster::builder(Service::Etcd), Duration::from_secs(4), Fault::LeaderCutOff);
+}
+
+/// Creates wait in the follower, with reconnects behind them, while their sessions carry on elsewhere. When
+/// the link is back the leader applies some of them, and those tickets must not block the queue.
+#[test]
+#[ignore = "needs ZooKeeper"]
+fn zookeeper_follower_delivers_creates_late() {
+    let cluster = zookeeper(Duration::from_millis(200)).peer_proxies();
+    let mut stage = Stage::start(cluster, Some(Duration::from_secs(20)));
+    let follower = stage.follower();
+    let tasks: Vec<_> = (0..8).map(|lock| (format!("lock-{lock}"), Mode::Mutex)).collect();
+    let contenders = [(); 2].map(|()| stage.spawn(tasks.clone(), &[follower]));
+    stage.demand_progress();
+
+    stage.note_fault(Fault::FollowerCutOff, contenders[0]);
+    stage.cluster.isolate(follower);
+    for contender in contenders {
+        let proxy = &stage.contenders[&contender].proxies[follower];
+        let before = proxy.counters();
+        eventually("two tries to reconnect", || proxy.counters().connections >= before.connections + 2);
+        stage.contenders[&contender].confine(&all_but(follower));
+    }
+    stage.demand_progress();
+    stage.heal();
+    stage.finish("creates delivered late");
 }
 
 /// Its members put up with four minutes of silence from their peers.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use zookeeper_client as zk;
 
 use super::heartbeat::{self, Contacts};
+use super::strays::Strays;
 use super::{Site, dial};
 use crate::error::{Error, Result};
 use crate::host::{Host, Moment};
@@ -35,6 +36,7 @@ pub(super) struct Connection {
     pub(super) lease: Arc<Lease>,
     pub(super) session_id: i64,
     pub(super) contacts: Mutex<Contacts>,
+    pub(super) strays: Mutex<Strays>,
     /// The library closes the session when the last handle goes, so requests borrow it only while they run.
     client: Mutex<Option<Arc<zk::Client>>>,
     states: zk::StateWatcher,
@@ -57,6 +59,7 @@ impl Connection {
             host,
             session_id: client.session_id().0,
             contacts: Mutex::new(Contacts::new(ttl, since)),
+            strays: Mutex::default(),
             states: client.state_watcher(),
             client: Mutex::new(Some(Arc::new(client))),
             tickets: AtomicUsize::new(0),

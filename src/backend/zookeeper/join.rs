@@ -4,6 +4,7 @@ use zookeeper_client as zk;
 
 use super::connection::{Answer, Connection, Kind, Tenancy};
 use super::naming::{self, LAST_NUMBER};
+use super::strays;
 use crate::error::{Error, ErrorKind, Result};
 use crate::name::Name;
 use crate::queue::ticket::Mode;
@@ -37,7 +38,13 @@ pub(super) async fn join(
             }
             Some(Err(error)) => return Err(connection.site.refused("create a ticket under", &lock, &error)),
             None => {
-                Box::pin(find(connection, &lock, &prefix)).await.inspect_err(|_| tenancy.leave_orphan())?
+                let found = Box::pin(find(connection, &lock, &prefix))
+                    .await
+                    .inspect_err(|_| tenancy.leave_orphan())?;
+                if found.is_none() {
+                    strays::expect(&tenancy.0, &lock, prefix);
+                }
+                found
             }
         };
         match made {

@@ -10,6 +10,7 @@ mod join;
 mod naming;
 mod probe;
 mod session;
+mod strays;
 mod ticket;
 
 use std::sync::Arc;
