@@ -193,3 +193,68 @@ fn a_changed_password_is_read_from_its_file_or_else_ends_the_wait() {
     assert_eq!(waiter.wait_for(LIMIT).unwrap_err().kind(), ErrorKind::Denied);
     holder.release().unwrap();
 }
+
+/// Runs an `etcdctl` command as root.
+fn administer(cluster: &Cluster, command: &str) -> String {
+    cluster.etcdctl(&["--user=root:root"].into_iter().chain(command.split(' ')).collect::<Vec<_>>())
+}
+
+/// Replaces the permission for the whole prefix with one for each of `names`.
+fn allow_only(cluster: &Cluster, names: &[&str]) {
+    for name in names {
+        administer(cluster, &format!("role grant-permission locks --prefix readwrite /r/{name}/"));
+    }
+    administer(cluster, "role revoke-permission locks --prefix /r/");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_lock_that_is_closed_to_us_harms_no_other_and_its_ticket_goes_when_it_can() {
+    let cluster = start_with_users("--auth-token=simple");
+    let url = user_url(&cluster, PASSWORD, "/r");
+    let (client, proxy) = (connect(&url), cluster.member(0).proxy());
+    let busy = hold(&client, "busy");
+    let client = connect_with_ttl(&format!("etcd://client:{PASSWORD}@{}/r", proxy.address()), 10 * LIMIT);
+    let (kept, refused, mut waiter) = (hold(&client, "a"), hold(&client, "b"), enqueue(&client, "busy"));
+    await_watches(&cluster, 5);
+    allow_only(&cluster, &[".", "a"]);
+
+    // A new stream reads every watched key.
+    proxy.cut();
+    assert_eq!(waiter.wait_for(LIMIT).unwrap_err().kind(), ErrorKind::Denied);
+    assert_eq!(refused.release().unwrap_err().kind(), ErrorKind::Denied);
+    assert!(kept.lost_within(Duration::from_secs(1)).is_none());
+
+    administer(&cluster, "role grant-permission locks --prefix readwrite /r/");
+    hold(&client, "b").release().unwrap();
+    busy.release().unwrap();
+    hold(&client, "busy").release().unwrap();
+    kept.release().unwrap();
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_ticket_that_we_may_not_delete_goes_with_its_session() {
+    let cluster = start_with_users("--auth-token=simple");
+    let client = connect_with_ttl(&user_url(&cluster, PASSWORD, "/r"), Duration::from_secs(4));
+    let guard = hold(&client, "b");
+    allow_only(&cluster, &[".", "a"]);
+    assert_eq!(guard.release().unwrap_err().kind(), ErrorKind::Denied);
+    eventually("the ticket to go", || administer(&cluster, "get --prefix /r/b/").is_empty());
+    hold(&client, "a").release().unwrap();
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_session_that_fails_leaves_its_holders_tickets_until_the_lease_runs_out() {
+    let cluster = start_with_users("--auth-token=simple");
+    let client = connect_with_ttl(&user_url(&cluster, PASSWORD, "/r"), Duration::from_secs(10));
+    let guard = hold(&client, "a");
+    let mut next = enqueue(&connect(&format!("etcd://root:root@{}/r", cluster.endpoints())), "a");
+    // The ticket may still be deleted, but the heartbeat's read is refused.
+    allow_only(&cluster, &["a"]);
+    assert!(guard.lost_within(LIMIT).is_some());
+    drop((guard, client));
+    assert_waiting(&mut next);
+    granted(next).release().unwrap();
+}

@@ -5,15 +5,17 @@
 //! if it has not landed, and look in the same transaction whether it has.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
 use super::keys::Queue;
+use super::orphan;
 use super::proto::{Compare, KeyValue, Operation, Range, Txn};
+use super::session::Shared;
 use super::store::Store;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::queue::ticket::Mode;
 use crate::signal::lock;
 
@@ -43,12 +45,13 @@ pub(super) struct Made {
 impl Joiner {
     pub(super) async fn join(
         &self,
-        store: &Store,
+        shared: &Arc<Shared>,
         queue: &Queue,
         mode: Mode,
         data: &Bytes,
         list: bool,
     ) -> Result<Made> {
+        let store = &shared.store;
         loop {
             let number = self.take_number();
             let key = queue.new_key(store.lease_id, number, mode);
@@ -74,16 +77,17 @@ impl Joiner {
                 }
                 Ok(None) => {
                     let settled = Box::pin(self.settle(store, &key)).await;
-                    if let Some(created) = settled.inspect_err(|why| abandon(store, why))? {
+                    let leave = |_: &_| orphan::leave(shared, undo(store, &key), Some(key.clone()));
+                    if let Some(created) = settled.inspect_err(leave)? {
                         return Ok(Made { key, created, number: None, listing: None });
                     }
                 }
                 Err(error) if error.kind() != ErrorKind::Io => return Err(error),
                 Err(error) => {
                     // The put that fills etcd's quota is applied, and reported as failed.
-                    let undo =
-                        Txn::all([Operation::delete(&key)]).when(Compare::leased_to(&key, store.lease_id));
-                    let _ = Box::pin(store.call(&undo)).await.inspect_err(|why| abandon(store, why));
+                    if Box::pin(store.call(&undo(store, &key))).await.is_err() {
+                        orphan::leave(shared, undo(store, &key), None);
+                    }
                     return Err(error);
                 }
             }
@@ -91,7 +95,7 @@ impl Joiner {
     }
 
     /// The create revision of `key`, if a put has made it. If not, none ever will.
-    async fn settle(&self, store: &Store, key: &Bytes) -> Result<Option<i64>> {
+    pub(super) async fn settle(&self, store: &Store, key: &Bytes) -> Result<Option<i64>> {
         let txn = Txn::all([store.put(&store.barrier, Bytes::new()).into(), Range::key(key).into()]);
         let reply = store.call(&txn).await?;
         self.barrier.store(reply.header.revision, Ordering::Relaxed);
@@ -113,7 +117,7 @@ impl Joiner {
     }
 }
 
-/// A ticket that may exist and cannot be deleted must go with its session.
-pub(super) fn abandon(store: &Store, why: &Error) {
-    store.lease.end(why.clone());
+/// Deletes `key`, if it is this session that made it.
+pub(super) fn undo(store: &Store, key: &Bytes) -> Txn {
+    Txn::all([Operation::delete(key)]).when(Compare::leased_to(key, store.lease_id))
 }

@@ -7,6 +7,7 @@ mod fault;
 mod heartbeat;
 mod join;
 mod keys;
+mod orphan;
 mod proto;
 mod session;
 mod store;

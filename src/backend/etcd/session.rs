@@ -10,8 +10,9 @@ use futures_util::future::select_all;
 
 use super::fault::Fault;
 use super::heartbeat::keep_alive;
-use super::join::{Joiner, abandon};
+use super::join::{Joiner, undo};
 use super::keys::{self, Queue};
+use super::orphan;
 use super::proto::{Compare, Operation, Range, Revoke, Txn};
 use super::store::{BATCH, Store};
 use super::subject::Subject;
@@ -90,9 +91,12 @@ impl Session for EtcdSession {
 
     async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined> {
         let (store, queue, data) = (&self.0.store, self.queue(name), Bytes::from(data));
-        let mut made = self.0.joiner.join(store, &queue, mode, &data, list).await?;
+        let mut made = self.0.joiner.join(&self.0, &queue, mode, &data, list).await?;
         let entry = queue.entry(&made.key, made.created).filter(|entry| entry.sequence > 0);
-        let entry = entry.ok_or_else(|| store.nonsense()).inspect_err(|why| abandon(store, why))?;
+        let Some(entry) = entry else {
+            orphan::leave(&self.0, undo(store, &made.key), None);
+            return Err(store.nonsense());
+        };
         let listing = made.listing.take().map(|found| queue.entries(found));
         let ticket = Ticket::new(self.0.clone(), name.clone(), entry, made, data, listing.as_deref());
         Ok(Joined { ticket: Box::new(ticket), queue: listing })
@@ -123,8 +127,8 @@ impl Session for EtcdSession {
             tickets.iter().map(|ticket| Subject::ticket(queue.key(ticket), ticket)).collect();
         let _watches: Vec<_> = subjects.iter().map(|subject| self.0.watches.add(subject)).collect();
         let changes = subjects.iter().map(|subject| match until {
-            Until::Gone => subject.seen.when(|seen| seen.over),
-            Until::Claimed => subject.seen.when(|seen| seen.over || seen.claimed),
+            Until::Gone => subject.seen.when(|seen| seen.over || seen.unreadable),
+            Until::Claimed => subject.seen.when(|seen| seen.over || seen.unreadable || seen.claimed),
         });
         self.0.store.while_live(select_all(changes)).await?;
         match tickets {
@@ -136,7 +140,7 @@ impl Session for EtcdSession {
     async fn wait_for_any(&self, name: &Name) -> Result<()> {
         let subject = Subject::empty_queue(self.queue(name));
         let _watch = self.0.watches.add(&subject);
-        self.0.store.while_live(subject.seen.when(|seen| seen.over)).await
+        self.0.store.while_live(subject.seen.when(|seen| seen.over || seen.unreadable)).await
     }
 
     async fn inspect(&self, name: &Name) -> Result<Vec<Record>> {
@@ -180,6 +184,9 @@ impl Session for EtcdSession {
     }
 
     async fn close(&self) -> Result<()> {
+        if self.0.store.must_run_out() {
+            return Ok(());
+        }
         let (connection, revoke) = (&self.0.store.connection, Revoke { id: self.0.store.lease_id });
         loop {
             match connection.probe(&*connection.wire().await?, &revoke).await {

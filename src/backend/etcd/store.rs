@@ -10,7 +10,7 @@ use super::Settings;
 use super::connection::Connection;
 use super::fault::{Fault, nonsense};
 use super::proto::{Call, Compare, KeyValue, Put, Range, Txn, TxnReply};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::queue::lease::Lease;
 
 /// Thousands of requests at once would only delay the heartbeat, and cost memory on both sides.
@@ -67,6 +67,12 @@ impl Store {
             why = self.lease.ended() => Err(why),
             done = work => Ok(done),
         }
+    }
+
+    /// Whether the session has failed here while etcd still keeps it. Its holders had no warning, so their
+    /// tickets must stay until the lease runs out.
+    pub(super) fn must_run_out(&self) -> bool {
+        self.lease.ending().is_some_and(|why| !matches!(why.kind(), ErrorKind::Closed | ErrorKind::Lost))
     }
 
     /// Reads at most [`BATCH`] ranges at one revision.

@@ -31,6 +31,8 @@ pub(super) struct Seen {
     pub(super) claimed: bool,
     /// A write has left the ticket without the lease that it had.
     pub(super) stripped: bool,
+    /// etcd has refused to read it. Whoever waits for it must look again, and so meets the error.
+    pub(super) unreadable: bool,
     /// When the read that woke this ticket also showed it standing.
     pub(super) confirmed: Option<Moment>,
     lease: i64,
@@ -59,6 +61,10 @@ impl Subject {
     /// Whether a watch that began after `revision` can have missed a change.
     pub(super) fn predates(&self, revision: i64) -> bool {
         !matches!(self.target, Target::Ticket { created, .. } if created >= revision)
+    }
+
+    pub(super) fn is_unreadable(&self) -> bool {
+        self.seen.read(|seen| seen.unreadable)
     }
 
     pub(super) fn note_read(&self, found: &[KeyValue]) {

@@ -9,11 +9,11 @@ use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 
 use super::fault::Fault;
-use super::join::{Made, abandon};
-use super::keys;
+use super::join::Made;
 use super::proto::{Compare, KeyValue, Operation, Put, Txn};
 use super::session::Shared;
 use super::subject::Subject;
+use super::{keys, orphan};
 use crate::backend::{Notice, OwnTicket};
 use crate::error::{ErrorKind, Result};
 use crate::name::Name;
@@ -124,7 +124,15 @@ impl Ticket {
             return;
         }
         let txn = self.if_standing([Operation::delete(&self.key)]);
-        let deleting = async { while let Err(Fault::Unsure(_)) = self.shared.store.send(&txn).await {} };
+        let (shared, store) = (self.shared.clone(), &self.shared.store);
+        let deleting = async move { while let Err(Fault::Unsure(_)) = shared.store.send(&txn).await {} };
+        if store.must_run_out() {
+            let ttl = store.lease.ttl().unwrap_or_default();
+            return store.settings.host.spawn(Box::pin(async move {
+                sleep(ttl).await;
+                let _ = timeout(LAST_TRY, deleting).await;
+            }));
+        }
         let _ = timeout(LAST_TRY, deleting).await;
     }
 }
@@ -195,10 +203,10 @@ impl OwnTicket for Ticket {
         let deleted = self.delete(clears && !is_brief).await;
         match &deleted {
             Ok(_) => self.number.into_iter().for_each(|number| self.shared.joiner.reuse(number)),
-            Err(error) => {
-                abandon(&self.shared.store, error);
-                self.delete_after_session(error.kind()).await;
-            }
+            Err(_) => match self.shared.store.lease.ending() {
+                Some(why) => self.delete_after_session(why.kind()).await,
+                None => orphan::leave(&self.shared, self.if_standing([Operation::delete(&self.key)]), None),
+            },
         }
         deleted
     }

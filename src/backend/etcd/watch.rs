@@ -117,7 +117,8 @@ impl Watches {
         let (sender, mut requests) = unbounded_channel();
         self.0.update(|table| {
             table.stream = Some(sender);
-            table.subjects.iter().for_each(|(&id, subject)| table.create(id, subject));
+            let readable = table.subjects.iter().filter(|(_, subject)| !subject.is_unreadable());
+            readable.for_each(|(&id, subject)| table.create(id, subject));
         });
         let requests = poll_fn(move |context| requests.poll_recv(context));
         let mut replies = store.connection.watch(wire, requests).await?;
@@ -155,8 +156,20 @@ impl Watches {
                 let ids = std::iter::from_fn(|| table.unread.pop_last());
                 ids.filter_map(|id| table.subjects.get(&id).cloned()).take(BATCH).collect()
             });
-            let found = store.read(subjects.iter().map(|subject| subject.range()).collect()).await?;
-            subjects.iter().zip(found).for_each(|(subject, found)| subject.note_read(&found));
+            match store.read(subjects.iter().map(|subject| subject.range()).collect()).await {
+                Ok(found) => {
+                    subjects.iter().zip(found).for_each(|(subject, found)| subject.note_read(&found))
+                }
+                // One subject that is refused fails the batch, and must not harm the others.
+                Err(_) => {
+                    for subject in &subjects {
+                        match store.call(&subject.range()).await {
+                            Ok(reply) => subject.note_read(&reply.found),
+                            Err(_) => subject.seen.update(|seen| seen.unreadable = true),
+                        }
+                    }
+                }
+            }
         }
     }
 
