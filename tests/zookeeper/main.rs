@@ -17,3 +17,4 @@ mod nodes;
 mod requests;
 mod security;
 mod sharing;
+mod timeouts;

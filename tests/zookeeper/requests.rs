@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::expect::{eventually, ok, pause};
+use zookeeper_client as zk;
+
+use crate::expect::{eventually, ok, pause, waits};
 use crate::site::{self, Site};
 use crate::support::{Action, Pick, opcode};
 
@@ -40,8 +42,9 @@ async fn a_hand_off_needs_no_request_from_any_waiter() {
 
 #[tokio::test]
 #[ignore = "needs ZooKeeper"]
-async fn an_idle_session_heartbeats_without_writing_and_still_grants_at_once() {
+async fn an_idle_session_heartbeats_without_writing_and_grants_after_a_second_write() {
     let site = Site::shared().await;
+    site.create("job", b"", zk::CreateMode::Persistent).await;
     let proxy = site.cluster.member(0).proxy();
     let client = ok(site::builder(&proxy.url(&site.root)).ttl(Duration::from_secs(4)).connect()).await;
     let write = proxy.arm(Pick::next().opcodes(&[opcode::MULTI]), Action::LoseRequest);
@@ -50,8 +53,28 @@ async fn an_idle_session_heartbeats_without_writing_and_still_grants_at_once() {
     assert!(!write.fired());
     proxy.disarm();
 
-    let guard = ok(client.mutex("job").unwrap().try_lock()).await;
+    let second = proxy.arm(Pick::next().opcodes(&[opcode::MULTI]), Action::Hold);
+    let mut ticket = ok(client.mutex("job").unwrap().lock().enqueue()).await;
+    eventually("a write to follow the create", async || second.fired()).await;
+    waits(&mut ticket).await;
+    second.deliver();
+    let guard = ok(ticket).await;
     let write = proxy.arm(Pick::next().opcodes(&[opcode::MULTI]), Action::LoseReply);
     eventually("a holder to heartbeat with a write", async || write.fired()).await;
     ok(guard.release()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn the_search_for_a_lost_create_does_not_rest_on_sync() {
+    const SYNC: i32 = 9;
+    let site = Site::shared().await;
+    site.create("job", b"", zk::CreateMode::Persistent).await;
+    let proxy = site.cluster.member(0).proxy();
+    let client = ok(site::builder(&proxy.url(&site.root)).connect()).await;
+    let lost = proxy.arm(Pick::next().containing("-lock-"), Action::LoseReply);
+    let sync = proxy.arm(Pick::next().opcodes(&[SYNC]), Action::Hold);
+    let guard = ok(client.mutex("job").unwrap().lock()).await;
+    assert!(lost.fired() && !sync.fired());
+    assert_eq!(site.children("job").await, [guard.id()]);
 }

@@ -196,6 +196,34 @@ async fn a_ticket_that_we_may_not_delete_goes_with_its_session() {
 
 #[tokio::test]
 #[ignore = "needs ZooKeeper"]
+async fn a_ticket_that_we_could_not_delete_or_find_goes_when_the_acl_allows() {
+    let (site, proxy) = (Site::on(&SECURED.cluster).await, SECURED.cluster.member(0).proxy());
+    site.create("job", b"", zk::CreateMode::Persistent).await;
+    let allow = async |permission| {
+        let acl = zk::Acl::new(permission | zk::Permission::ADMIN, zk::AuthId::anyone());
+        site.plain.set_acl(&site.path("job"), &[acl], None).await.unwrap();
+    };
+    let client = site::client(&proxy.url(&site.root));
+    let (job, other) = (client.mutex("job").unwrap(), ok(client.mutex("other").unwrap().lock()).await);
+
+    let guard = ok(job.lock()).await;
+    allow(zk::Permission::READ | zk::Permission::CREATE).await;
+    fails(ErrorKind::Denied, guard.release()).await;
+    let mut sibling = ok(job.lock().enqueue()).await;
+    waits(&mut sibling).await;
+    allow(zk::Permission::ALL).await;
+    ok(ok(sibling).await.release()).await;
+
+    allow(zk::Permission::CREATE).await;
+    proxy.arm(Pick::next().containing("/job/"), Action::LoseReply);
+    fails(ErrorKind::Denied, job.lock()).await;
+    allow(zk::Permission::ALL).await;
+    ok(ok(job.lock()).await.release()).await;
+    ok(other.release()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
 async fn a_server_that_demands_a_login_and_hides_its_top_node_keeps_a_lease_alive() {
     let cluster = Cluster::builder(Service::ZooKeeper)
         .flag("-Dzookeeper.enforce.auth.enabled=true")

@@ -5,11 +5,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use zookeeper_client as zk;
 
+use super::dial::{self, Dialer};
 use super::heartbeat::{self, Contacts};
 use super::strays::Strays;
-use super::{Site, dial};
+use super::{Site, timeout};
 use crate::error::{Error, Result};
 use crate::host::{Host, Moment};
 use crate::queue::lease::Lease;
@@ -37,18 +39,22 @@ pub(super) struct Connection {
     pub(super) session_id: i64,
     pub(super) contacts: Mutex<Contacts>,
     pub(super) strays: Mutex<Strays>,
+    /// Tells the heartbeat that it is due sooner than it had planned.
+    pub(super) hurry: Notify,
     /// The library closes the session when the last handle goes, so requests borrow it only while they run.
     client: Mutex<Option<Arc<zk::Client>>>,
     states: zk::StateWatcher,
     tickets: AtomicUsize,
-    /// Whether a ticket of ours may stand that we are not allowed to find or delete.
-    has_orphan: AtomicBool,
+    /// How many tickets of ours may stand that we were not allowed to find or delete.
+    pub(super) orphans: AtomicUsize,
+    ended_early: AtomicBool,
 }
 
 impl Connection {
     pub(super) fn start(
         client: zk::Client,
         since: Moment,
+        dialer: Arc<Dialer>,
         site: Arc<Site>,
         host: Arc<dyn Host>,
     ) -> Arc<Self> {
@@ -63,11 +69,17 @@ impl Connection {
             states: client.state_watcher(),
             client: Mutex::new(Some(Arc::new(client))),
             tickets: AtomicUsize::new(0),
-            has_orphan: AtomicBool::new(false),
+            orphans: AtomicUsize::new(0),
+            ended_early: AtomicBool::new(false),
+            hurry: Notify::new(),
         });
         let kept = connection.clone();
         connection.host.spawn(Box::pin(async move {
-            heartbeat::keep_alive(&kept).await;
+            tokio::select! {
+                biased;
+                () = heartbeat::keep_alive(&kept) => {}
+                () = timeout::guard(&kept, &dialer, ttl) => {}
+            }
             lock(&kept.client).take();
         }));
         connection
@@ -123,7 +135,12 @@ impl Connection {
     }
 
     fn note_answer(&self, kind: Kind, sent: Moment) {
-        let proven = lock(&self.contacts).note(kind, sent, self.host.now());
+        let (mut contacts, now) = (lock(&self.contacts), self.host.now());
+        let proven = contacts.note(kind, sent, now);
+        if kind == Kind::Write && contacts.is_pressing(now) {
+            self.hurry.notify_one();
+        }
+        drop(contacts);
         if let Some(since) = proven {
             self.lease.renew(since);
         }
@@ -166,7 +183,22 @@ impl Connection {
         self.lease.expire()
     }
 
+    /// Ends the lease of a session that the server still keeps. Its holders had no warning, so their tickets
+    /// stay for `grace`.
+    pub(super) fn end_early(&self, why: Error, grace: Duration) {
+        let client = lock(&self.client).take();
+        self.ended_early.store(true, Ordering::Relaxed);
+        self.lease.end(why);
+        self.host.spawn(Box::pin(async move {
+            tokio::time::sleep(grace).await;
+            drop(client);
+        }));
+    }
+
     pub(super) async fn close(&self) {
+        if self.ended_early.load(Ordering::Relaxed) {
+            return;
+        }
         self.lease.expire();
         lock(&self.client).take();
         let mut states = self.states();
@@ -194,16 +226,11 @@ impl Tenancy {
         connection.tickets.fetch_add(1, Ordering::Relaxed);
         Self(connection.clone())
     }
-
-    /// Has the session end, and take the ticket with it, as soon as no other ticket needs it.
-    pub(super) fn leave_orphan(&self) {
-        self.0.has_orphan.store(true, Ordering::Relaxed);
-    }
 }
 
 impl Drop for Tenancy {
     fn drop(&mut self) {
-        if self.0.tickets.fetch_sub(1, Ordering::Relaxed) == 1 && self.0.has_orphan.load(Ordering::Relaxed) {
+        if self.0.tickets.fetch_sub(1, Ordering::Relaxed) == 1 && self.0.orphans.load(Ordering::Relaxed) > 0 {
             self.0.lease.expire();
         }
     }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 use zookeeper_client as zk;
 
 use super::probe;
-use crate::address::{Auth, Cluster, TlsFiles};
+use crate::address::{Auth, Cluster, Endpoint, TlsFiles};
 use crate::backend::tls;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{Host, Moment};
@@ -51,10 +51,8 @@ impl Dialer {
         cause: &mut String,
     ) -> Result<(zk::Client, Moment)> {
         let ttl = ttl.max(SHORTEST_TTL);
-        let connector =
-            self.connector()?.with_session_timeout(ttl).with_connection_timeout(silence_limit(ttl));
-        let scheme = if self.cluster.tls.is_some() { "tcp+tls" } else { "tcp" };
-        let endpoints: Vec<_> = self.cluster.endpoints.iter().map(|at| format!("{scheme}://{at}")).collect();
+        let connector = self.connector_for(ttl)?;
+        let endpoints: Vec<_> = self.members().iter().map(|member| self.url(member)).collect();
         let mut pause = FIRST_PAUSE;
         loop {
             let since = host.now();
@@ -71,6 +69,24 @@ impl Dialer {
             sleep_until(next).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
+    }
+
+    pub(super) fn members(&self) -> &[Endpoint] {
+        &self.cluster.endpoints
+    }
+
+    /// The timeout that `member` grants for `ttl`, if it answers. The session that shows it is closed at once.
+    pub(super) async fn granted_by(&self, member: &Endpoint, ttl: Duration) -> Option<Duration> {
+        let client = self.connector_for(ttl).ok()?.connect(&self.url(member)).await.ok()?;
+        Some(client.session_timeout())
+    }
+
+    fn url(&self, member: &Endpoint) -> String {
+        format!("{}://{member}", if self.cluster.tls.is_some() { "tcp+tls" } else { "tcp" })
+    }
+
+    fn connector_for(&self, ttl: Duration) -> Result<zk::Connector> {
+        Ok(self.connector()?.with_session_timeout(ttl).with_connection_timeout(silence_limit(ttl)))
     }
 
     /// Reads the password and the certificates anew, so that each session gets the current ones.
@@ -100,12 +116,12 @@ impl Dialer {
 }
 
 /// How long a server may be silent before we try another. A frozen member can be picked a second time,
-/// and both waits must fit in what a holder has left of its lease.
+/// and both waits must fit in what a holder has left of its lease, less the quarter that it needs to stop.
 ///
 /// The client library ignores a limit above three fifths of the granted TTL. So it never reports a TTL
 /// other than the granted one, though it takes the greater of the two.
 fn silence_limit(ttl: Duration) -> Duration {
-    (ttl / 8).clamp(Duration::from_secs(1), Duration::from_secs(5))
+    (ttl / 11).clamp(Duration::from_secs(1), Duration::from_secs(5))
 }
 
 pub(super) fn login_refused(address: &str) -> Error {

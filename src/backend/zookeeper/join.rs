@@ -4,6 +4,7 @@ use zookeeper_client as zk;
 
 use super::connection::{Answer, Connection, Kind, Tenancy};
 use super::naming::{self, LAST_NUMBER};
+use super::orphan::Orphan;
 use super::strays;
 use crate::error::{Error, ErrorKind, Result};
 use crate::name::Name;
@@ -38,9 +39,9 @@ pub(super) async fn join(
             }
             Some(Err(error)) => return Err(connection.site.refused("create a ticket under", &lock, &error)),
             None => {
-                let found = Box::pin(find(connection, &lock, &prefix))
-                    .await
-                    .inspect_err(|_| tenancy.leave_orphan())?;
+                let leave =
+                    |_: &_| Orphan::Unfound { lock: lock.clone(), prefix: prefix.clone() }.leave(tenancy);
+                let found = Box::pin(find(connection, &lock, &prefix)).await.inspect_err(leave)?;
                 if found.is_none() {
                     strays::expect(&tenancy.0, &lock, prefix);
                 }
@@ -79,10 +80,11 @@ async fn create(
 }
 
 /// The ticket that an unanswered create made, if it made one.
-async fn find(connection: &Connection, lock: &str, prefix: &str) -> Result<Option<Made>> {
+pub(super) async fn find(connection: &Connection, lock: &str, prefix: &str) -> Result<Option<Made>> {
+    // The create may still be on its way through the log. A write is ordered behind it, whereas a `sync` on
+    // the leader does not wait for it.
+    connection.confirm().await?;
     let search = connection.call(Kind::Read, |client| async move {
-        // The server that we have moved to may not have applied the create yet.
-        client.sync(lock).await?;
         let children = client.list_children(lock).await?;
         for id in &children {
             let Some(Ok(number)) = id.strip_prefix(prefix).map(str::parse) else { continue };
@@ -132,7 +134,8 @@ async fn restart_counter(tenancy: &Tenancy, lock: &str, id: &str) -> Result<()> 
             Err(error) => Err(exhausted(connection, lock, path, &error)),
         }
     };
-    delete(format!("{lock}/{id}")).await.inspect_err(|_| tenancy.leave_orphan())?;
+    let path = format!("{lock}/{id}");
+    delete(path.clone()).await.inspect_err(|_| Orphan::At(path).leave(tenancy))?;
     delete(lock.into()).await
 }
 

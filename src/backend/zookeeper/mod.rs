@@ -8,10 +8,12 @@ mod dial;
 mod heartbeat;
 mod join;
 mod naming;
+mod orphan;
 mod probe;
 mod session;
 mod strays;
 mod ticket;
+mod timeout;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
@@ -41,7 +43,7 @@ pub(super) fn backend(cluster: Cluster, host: Arc<dyn Host>) -> Result<Arc<dyn B
     check_process()?;
     let (address, root) = (cluster.to_string(), cluster.root.clone());
     let site = Arc::new(Site { address, root, dialect, acl, warned: AtomicBool::new(false) });
-    Ok(Arc::new(ZooKeeper { site, dialer: Dialer::new(cluster, auth)?, host }))
+    Ok(Arc::new(ZooKeeper { site, dialer: Arc::new(Dialer::new(cluster, auth)?), host }))
 }
 
 /// The client library polls its sockets on a thread that it starts once. A forked child lacks the thread
@@ -60,7 +62,7 @@ fn check_process() -> Result<()> {
 
 struct ZooKeeper {
     site: Arc<Site>,
-    dialer: Dialer,
+    dialer: Arc<Dialer>,
     host: Arc<dyn Host>,
 }
 
@@ -72,7 +74,8 @@ impl Backend for ZooKeeper {
 
     async fn open(&self, ttl: Duration, patience: Duration) -> Result<Arc<dyn Session>> {
         let (client, since) = self.dialer.dial(&*self.host, ttl, patience).await?;
-        let connection = Connection::start(client, since, self.site.clone(), self.host.clone());
+        let connection =
+            Connection::start(client, since, self.dialer.clone(), self.site.clone(), self.host.clone());
         Ok(Arc::new(ZooKeeperSession(connection)))
     }
 }

@@ -13,6 +13,7 @@ use zookeeper_client as zk;
 
 use super::connection::{Answer, Connection, Kind, Tenancy};
 use super::naming;
+use super::orphan::Orphan;
 use crate::backend::{Notice, OwnTicket};
 use crate::error::Result;
 use crate::queue::data;
@@ -164,7 +165,7 @@ impl OwnTicket for Ticket {
                 // A quota or an ACL may refuse the marker and still allow the delete.
                 Some(Err(_)) if marks => marks = false,
                 Some(Err(error)) => {
-                    self.tenancy.leave_orphan();
+                    Orphan::At(self.path.clone()).leave(&self.tenancy);
                     return Err(connection.site.refused("delete", &self.path, &error));
                 }
                 None => may_have_deleted = true,
