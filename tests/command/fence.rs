@@ -65,3 +65,36 @@ fn term_reaches_the_command() {
     signal(&child, Signal::TERM);
     assert_eq!(child.wait().unwrap().code(), Some(9));
 }
+
+#[test]
+fn after_a_signal_the_gate_stays_locked_for_what_the_command_started() {
+    for (opening, signal_fairlock) in [("", true), ("trap 'exit 9' TERM;", true), ("", false)] {
+        let directory = scratch_dir();
+        let gate = directory.path().join("gate");
+        let ending = if signal_fairlock { "" } else { "kill -9 $$;" };
+        let script = format!("{opening} exec 9<&0; (echo started; {ending} read _ <&9) & wait");
+        let mut first = admitted(gate.to_str().unwrap(), &script);
+        let input = first.stdin.take();
+        if signal_fairlock {
+            signal(&first, Signal::TERM);
+        }
+        first.wait().unwrap();
+        assert!(is_locked(&gate), "{script}");
+        drop(input);
+        expect(0, &["fence", gate.to_str().unwrap(), "2", "true"]);
+    }
+}
+
+#[test]
+fn a_daemon_does_not_keep_the_gate() {
+    let directory = scratch_dir();
+    let gate = directory.path().join("gate");
+    let mut first = admitted(gate.to_str().unwrap(), "exec 9<&0; read _ <&9 & echo started");
+    let _input = first.stdin.take();
+    first.wait().unwrap();
+    assert!(!is_locked(&gate));
+}
+
+fn is_locked(gate: &std::path::Path) -> bool {
+    std::fs::File::open(gate).unwrap().try_lock().is_err()
+}

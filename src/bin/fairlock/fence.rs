@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 
 use futures_util::future::OptionFuture;
@@ -37,21 +38,31 @@ pub fn main(Args { file, fence, command }: &Args) -> Result<u8, Failure> {
     let _inherited =
         rustix::io::dup(admission.as_fd()).map_err(|error| Failure::io("pass the gate on", error))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build();
-    runtime.map_err(|error| Failure::io("start", error))?.block_on(run(command))
+    let (code, signalled) = runtime.map_err(|error| Failure::io("start", error))?.block_on(run(command))?;
+    if signalled {
+        // What the command started may still be writing. The gate opens when the last of them closes it.
+        std::mem::forget(admission);
+    }
+    Ok(code)
 }
 
-async fn run(command: &[OsString]) -> Result<u8, Failure> {
+/// Returns the exit code, and whether a signal had a part in the end.
+async fn run(command: &[OsString]) -> Result<(u8, bool), Failure> {
     let (mut term, mut hangup) = (catch(Signal::TERM)?, catch(Signal::HUP)?);
     let spawned = tokio::process::Command::new(&command[0]).args(&command[1..]).spawn();
     let mut child = spawned.map_err(|error| Failure::cannot_run(&command[0], &error))?;
+    let mut signalled = false;
     loop {
         let forwarded = tokio::select! {
-            status = child.wait() => {
-                return status.map(exit::code_of).map_err(|error| Failure::io("wait for the command", error));
-            }
+            biased;
             Some(_) = OptionFuture::from(term.as_mut().map(|term| term.recv())) => Signal::TERM,
             Some(_) = OptionFuture::from(hangup.as_mut().map(|hangup| hangup.recv())) => Signal::HUP,
+            status = child.wait() => {
+                let status = status.map_err(|error| Failure::io("wait for the command", error))?;
+                return Ok((exit::code_of(status), signalled || status.signal().is_some()));
+            }
         };
+        signalled = true;
         if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
             let _ = kill_process(pid, forwarded);
         }
