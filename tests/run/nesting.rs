@@ -4,7 +4,8 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use crate::rig::{FAIRLOCK, IDLE, Rig, Run, STUBBORN, only_child, send};
+use crate::rig::{FAIRLOCK, IDLE, Rig, Run, STUBBORN, only_child, send, state};
+use crate::support::eventually;
 
 everywhere!(
     a_nested_run_enters_through_any_number_of_levels,
@@ -122,7 +123,7 @@ fn a_run_that_cannot_register_queues_as_usual() {
     past.end_input().exits(0);
     let mut holder = rig.hold("x", IDLE);
     let mut late = outsider(&rig, &past, "true");
-    crate::support::eventually("a ticket", || rig.ticket_of(&late).is_some());
+    eventually("a ticket", || rig.ticket_of(&late).is_some());
     rig.shell("FAIRLOCK_HELD=1.x,,9 fairlock run -n x true").exits(75);
     holder.end_input();
     late.exits(0).is_silent();
@@ -183,5 +184,32 @@ fn another_user_cannot_register() {
         command.env("FAIRLOCK_HELD", holder.stdout().lines().next().unwrap());
         command.env("FAIRLOCK_NAME", "x");
         rig.spawn(command).exits(code).says("another user");
+    }
+}
+
+/// Without CAP_KILL even root cannot signal another user.
+#[test]
+#[ignore = "needs root"]
+fn a_nested_run_keeps_its_ticket_while_its_job_cannot_be_killed() {
+    for revoke in [false, true] {
+        let rig = Rig::local();
+        let job = format!("setpriv --reuid 65534 sh -c '{IDLE}'; true");
+        let mut command = rig.program("setpriv");
+        command.args("--bounding-set=-kill fairlock run a --grace 0 fairlock run x -c".split(' ')).arg(job);
+        let mut outer = rig.spawn(command);
+        outer.await_output("up");
+        let inner_supervisor = only_child(outer.job());
+        let mut next = rig.join("x", "true");
+        if revoke {
+            rig.fairlock("revoke a").exits(0);
+        } else {
+            outer.signal(Signal::KILL);
+        }
+        outer.await_message("cannot be killed");
+        assert!(next.is_running() && rig.tickets("x").len() == 2);
+        eventually("the supervisor to be free to renew a lease", || state(inner_supervisor) == Some('S'));
+        outer.end_input();
+        next.exits(0);
+        eventually("the outer release", || rig.tickets("a").is_empty());
     }
 }

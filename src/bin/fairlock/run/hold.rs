@@ -168,7 +168,9 @@ impl Watch<'_> {
             && *next_pass <= Instant::now()
         {
             let found = sweep.pass();
-            self.supervisor.kill_job();
+            if found.is_empty() {
+                self.supervisor.kill_job();
+            }
             self.guests.dismiss();
             sweep.complaint(&found).into_iter().for_each(|complaint| log::say(&complaint));
             *next_pass = Instant::now() + sweep.pause();

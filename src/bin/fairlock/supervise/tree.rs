@@ -24,8 +24,11 @@ pub struct Process {
 }
 
 struct Stat {
+    name: Vec<u8>,
     state: u8,
     parent: i32,
+    session: i32,
+    threads: u32,
     born: u64,
 }
 
@@ -33,10 +36,18 @@ fn stat(pid: i32) -> Option<Stat> {
     let mut text = [0; 1024];
     let length = fs::File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut text).ok()?;
     // The program's name comes first, and may hold anything.
-    let after_name = text[..length].rsplit(|&byte| byte == b')').next()?;
-    let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
-    let state = fields.next()?.bytes().next()?;
-    Some(Stat { state, parent: fields.next()?.parse().ok()?, born: fields.nth(17)?.parse().ok()? })
+    let text = &text[..length];
+    let (open, close) =
+        (text.iter().position(|&byte| byte == b'(')?, text.iter().rposition(|&byte| byte == b')')?);
+    let mut fields = str::from_utf8(&text[close + 1..]).ok()?.split_ascii_whitespace();
+    Some(Stat {
+        name: text.get(open + 1..close)?.into(),
+        state: fields.next()?.bytes().next()?,
+        parent: fields.next()?.parse().ok()?,
+        session: fields.nth(1)?.parse().ok()?,
+        threads: fields.nth(13)?.parse().ok()?,
+        born: fields.nth(1)?.parse().ok()?,
+    })
 }
 
 /// Our id as /proc has it. If that belongs to an outer PID namespace, its ids are of no use to `kill`.
@@ -48,7 +59,33 @@ pub fn is_stopped(pid: i32) -> bool {
     stat(pid).is_some_and(|stat| stat.state == b'T')
 }
 
+/// A process whose first thread has exited looks like a zombie too.
+fn has_ended(pid: i32) -> bool {
+    stat(pid).is_none_or(|stat| stat.state == b'Z' && stat.threads <= 1)
+}
+
 impl Process {
+    /// Whether it is a nested fairlock, which may hold a lock for the sake of its descendants.
+    fn is_fairlock(self, own_name: &[u8]) -> bool {
+        stat(self.pid).is_some_and(|stat| stat.name == own_name || stat.name == b"fairlock")
+    }
+
+    /// For a fairlock. A script can have that name as well, so this looks at the program too.
+    fn is_supervisor(self) -> bool {
+        let program =
+            |pid: &str| Some(fs::read_link(format!("/proc/{pid}/exe")).ok()?.file_name()?.to_owned());
+        stat(self.pid).is_some_and(|stat| stat.session == self.pid)
+            && program(&self.pid.to_string()) == program("self")
+    }
+
+    /// Whether a child is still alive, other than the `doomed`.
+    fn has_live_child(self, doomed: &[i32]) -> bool {
+        let children = || Lineage::read().children(self.pid);
+        let before = children();
+        // One that ended just now may have left an orphan to this process.
+        !before.iter().all(|pid| doomed.contains(pid) || has_ended(*pid)) || children() != before
+    }
+
     fn signal(self, signal: Signal) -> bool {
         // The open directory stands for one process, so once that is checked no other can get the signal.
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
@@ -162,11 +199,24 @@ impl Sweep {
 
     /// Makes one pass, and returns the processes that it found.
     pub fn pass(&mut self) -> Vec<i32> {
-        // What is stopped cannot fork, so the walk outruns a fork bomb. Children then die first, so that a
-        // nested run's ticket does not go before its job.
+        // What is stopped cannot fork, so the walk outruns a fork bomb.
         let tree = walk(&self.spared, |process| _ = process.signal(Signal::STOP));
-        for process in tree.iter().rev() {
+        let own_name = own_id().and_then(stat).map(|stat| stat.name).unwrap_or_default();
+        let (nested, others): (Vec<Process>, Vec<_>) =
+            tree.iter().rev().partition(|process| process.is_fairlock(&own_name));
+        // These wait for nothing: a child may be unable to end until its parent has, as under a tracer.
+        for process in others {
             process.signal(Signal::KILL);
+        }
+        // A nested run's ticket must not go before its job. It is a subreaper, so its children tell.
+        let mut doomed = Vec::new();
+        for process in nested {
+            if !process.has_live_child(&doomed) {
+                doomed.extend(process.signal(Signal::KILL).then_some(process.pid));
+            } else if process.is_supervisor() {
+                // It has a lease to renew.
+                process.signal(Signal::CONT);
+            }
         }
         let longest = if self.began.elapsed() < PATIENCE { 20 } else { 500 };
         self.pause = (self.pause * 2).min(Duration::from_millis(longest));
