@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::rig::{IDLE, Rig, STUBBORN, await_stop, is_alive, pid, send};
+use crate::rig::{Halt, IDLE, Rig, STUBBORN, await_stop, is_alive, pid, send};
 use crate::support::eventually;
 
 everywhere!(
@@ -105,25 +105,17 @@ fn a_daemon_is_left_alone_and_does_not_keep_the_lock(rig: &Rig) {
     send(pid(&rig.read("stubborn")), Signal::KILL);
 }
 
-/// A debugger's stop is the one that CONT does not end, so it shows what the front does while it is slow.
 #[test]
 fn a_local_lock_stays_until_the_front_has_ended_the_tree() {
     let rig = Rig::local();
     let holder = rig.hold("x", STUBBORN);
     let (supervisor, successor) = (holder.supervisor(), rig.successor());
-    let trace = |request| {
-        let nothing = std::ptr::null_mut::<libc::c_void>();
-        // SAFETY: none of the requests below reads or writes memory.
-        assert_eq!(unsafe { libc::ptrace(request, holder.pid().as_raw_pid(), nothing, nothing) }, 0);
-    };
-    trace(libc::PTRACE_SEIZE);
-    trace(libc::PTRACE_INTERRUPT);
-    eventually("the front to halt", || crate::rig::state(holder.pid()) == Some('t'));
+    let halt = Halt::of(holder.pid());
     send(supervisor, Signal::KILL);
     eventually("the supervisor to die", || !is_alive(supervisor));
     rig.run("-w 0.5 x", "true").exits(75);
     assert_eq!(rig.tickets("x").len(), 2);
-    trace(libc::PTRACE_DETACH);
+    drop(halt);
     rig.assert_clean_succession(successor);
 }
 

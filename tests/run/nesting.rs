@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use crate::rig::{FAIRLOCK, IDLE, Rig, Run, STUBBORN, only_child, send, state};
+use crate::rig::{FAIRLOCK, Halt, IDLE, Rig, Run, STUBBORN, await_stop, only_child, pid, send, state};
 use crate::support::eventually;
 
 everywhere!(
@@ -212,4 +212,40 @@ fn a_nested_run_keeps_its_ticket_while_its_job_cannot_be_killed() {
         next.exits(0);
         eventually("the outer release", || rig.tickets("a").is_empty());
     }
+}
+
+#[test]
+fn a_hold_that_is_lost_at_the_last_moment_starts_no_nested_job() {
+    let rig = Rig::local();
+    let mut outer = rig.hold("x", TELL);
+    let check = "echo $$ > checker; until [ -e go ]; do sleep 0.01; done";
+    let mut command = rig.program(FAIRLOCK);
+    command.args(["run", "x", "--ready", check, "echo", "ran"]);
+    command.env("FAIRLOCK_HELD", outer.stdout().lines().next().unwrap());
+    let mut inner = rig.spawn(command);
+    eventually("the check", || rig.read("checker").ends_with('\n'));
+    // The inner supervisor then has its grant, and waits for the front alone.
+    let halt = Halt::of(inner.pid());
+    rig.touch("go");
+    eventually("the check to pass", || state(pid(&rig.read("checker"))).is_none());
+    send(outer.supervisor(), Signal::KILL);
+    outer.exits(76);
+    drop(halt);
+    let said = inner.exits(76).prints("").stderr();
+    assert_eq!(said, "fairlock: the enclosing run no longer holds the lock\n");
+}
+
+#[test]
+fn a_stopped_nested_front_does_not_keep_the_lock_after_its_job() {
+    let rig = Rig::local();
+    let mut outer = rig.hold("x", TELL);
+    let mut inner = outsider(&rig, &outer, IDLE);
+    inner.await_output("up");
+    inner.signal(Signal::STOP);
+    await_stop(inner.pid());
+    inner.end_input();
+    outer.end_input().exits(0);
+    assert_eq!(rig.tickets("x"), []);
+    inner.signal(Signal::CONT);
+    inner.exits(0);
 }

@@ -289,3 +289,27 @@ pub fn is_alive(pid: Pid) -> bool {
 pub fn await_stop(pid: Pid) {
     eventually("a process to stop", || state(pid) == Some('T'));
 }
+
+/// A debugger's stop. CONT does not end it, so it stands for a process that is slow.
+pub struct Halt(Pid);
+
+impl Halt {
+    pub fn of(pid: Pid) -> Self {
+        let halt = Self(pid);
+        assert!(halt.trace(libc::PTRACE_SEIZE as _) && halt.trace(libc::PTRACE_INTERRUPT as _));
+        eventually("a process to halt", || state(pid) == Some('t'));
+        halt
+    }
+
+    fn trace(&self, request: i64) -> bool {
+        let nothing = std::ptr::null_mut::<libc::c_void>();
+        // SAFETY: none of the requests used here reads or writes memory.
+        unsafe { libc::ptrace(request as _, self.0.as_raw_pid(), nothing, nothing) == 0 }
+    }
+}
+
+impl Drop for Halt {
+    fn drop(&mut self) {
+        self.trace(libc::PTRACE_DETACH as _);
+    }
+}

@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::task::Poll;
 use std::time::Duration;
 
 use fairlock::{Client, Mode};
@@ -191,6 +192,13 @@ struct Entry {
     locks: Vec<(String, u64, Option<u32>)>,
 }
 
+impl Drop for Entry {
+    fn drop(&mut self) {
+        // Closing is not enough: the front has a copy, and may be stopped.
+        self.link.hang_up();
+    }
+}
+
 impl Entry {
     async fn make(token: &Token, client: &Client, wanted: Vec<&Wanted>) -> Result<Option<Self>, Failure> {
         let Some(link) = token.connect() else { return Ok(None) };
@@ -256,6 +264,10 @@ pub enum Order {
 }
 
 impl Order {
+    fn of(reply: Option<Reply>) -> Self {
+        if matches!(reply, Some(Reply::Leave)) { Self::Leave } else { Self::Kill }
+    }
+
     pub fn reason(self) -> &'static str {
         match self {
             Self::Leave => "the enclosing run is ending",
@@ -270,7 +282,7 @@ impl Entries {
         locks.find(|(entered, ..)| entered == name).map(|&(_, fence, slot)| (fence, slot))
     }
 
-    /// The entries last for as long as any copy of these is open.
+    /// If we are killed, the entries last for as long as any copy of these is open.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.0.iter().map(|entry| entry.link.as_fd())
     }
@@ -284,9 +296,14 @@ impl Entries {
         if self.0.is_empty() {
             return std::future::pending().await;
         }
-        match select_all(self.0.iter().map(|entry| Box::pin(entry.link.receive()))).await.0 {
-            Some(Reply::Leave) => Order::Leave,
-            _ => Order::Kill,
-        }
+        Order::of(select_all(self.0.iter().map(|entry| Box::pin(entry.link.receive()))).await.0)
+    }
+
+    /// Fails if an order has come.
+    pub fn check(&self) -> Result<(), Failure> {
+        self.0.iter().try_for_each(|entry| match entry.link.try_receive() {
+            Poll::Ready(reply) => Err(Failure::new(exit::LOST, Order::of(reply).reason())),
+            Poll::Pending => Ok(()),
+        })
     }
 }

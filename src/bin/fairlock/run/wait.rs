@@ -1,5 +1,5 @@
 //! The wait for the locks. It gives a grant only if the job can start now: no signal has come, the front
-//! is running and knows how to clean up, and the lease has time to spare.
+//! is running and knows how to clean up, no enclosing run is ending, and the lease has time to spare.
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
@@ -99,6 +99,7 @@ async fn may_start(supervisor: &mut Supervisor, grant: &Grant) -> Result<bool, R
     if let Some(name) = grant.revoked_name() {
         return Err(Failure::new(exit::LOST, format!("{name:?} was revoked before the job started")).into());
     }
+    grant.entries.check()?;
     Ok(prepared && !is_lost(grant) && grant.lease().is_none_or(|lease| lease.left > lease.ttl / 4))
 }
 
@@ -123,6 +124,7 @@ impl Request<'_> {
         let grant = Grant { name, fence, slot, mode, own, entries };
         // A job that started on the last of a lease would be ended at once.
         while grant.lease().is_some_and(|lease| lease.left < lease.ttl * 3 / 10) && !is_lost(&grant) {
+            grant.entries.check()?;
             if self.time_left().is_some_and(|left| left < GLANCE && !left.is_zero()) {
                 let message =
                     format!("no answer from {}; check the servers and the network", self.client.address());

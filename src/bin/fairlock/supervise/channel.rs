@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::task::Poll;
 
 use rustix::io::Errno;
 use rustix::net::{
@@ -93,6 +94,14 @@ impl Link {
     /// The next message, or `None` once the peer has gone. Cancel safe.
     pub async fn receive<T: DeserializeOwned>(&self) -> Option<T> {
         self.0.async_io(Interest::READABLE, Channel::receive).await.ok().map(|(message, _)| message)
+    }
+
+    /// What [`Self::receive`] would give now, even if the runtime has not noticed it yet.
+    pub fn try_receive<T: DeserializeOwned>(&self) -> Poll<Option<T>> {
+        match self.channel().receive() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+            received => Poll::Ready(received.ok().map(|(message, _)| message)),
+        }
     }
 
     /// The peer reads the end of the stream, and can still be seen to leave.
