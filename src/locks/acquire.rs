@@ -69,7 +69,8 @@ impl<T> Acquire<T> {
     /// Runs `check` when the ticket's turn comes. If it says no, the request leaves the queue and joins
     /// again at the back, after a pause that grows from 50 ms to 1 s.
     ///
-    /// The check runs in the awaiting task and holds up the queue while it does, so keep it short.
+    /// The check runs in the awaiting task and holds up the queue while it does, so keep it short. One that
+    /// outlasts the timeout counts as a no; with a timeout of zero, it gets the client's connect timeout.
     pub fn ready_when<F>(mut self, mut check: impl FnMut() -> F + Send + 'static) -> Self
     where
         F: Future<Output = bool> + Send + 'static,

@@ -196,8 +196,8 @@ impl Terms {
     async fn is_ready(&self, ready: &mut Option<Check>) -> bool {
         let Some(check) = ready else { return true };
         let (host, answer) = (&self.sessions.host, check());
-        let deadline =
-            self.deadline.filter(|_| !self.is_try).map(|deadline| deadline.max(host.now() + SETTLE));
+        let least = if self.is_try { self.sessions.settings.connect_timeout } else { SETTLE };
+        let deadline = self.deadline.map(|deadline| deadline.max(host.now() + least));
         host.within(deadline, answer).await.unwrap_or(false)
     }
 

@@ -134,3 +134,14 @@ fn a_timeout_ends_a_readiness_check_that_hangs() {
         .prints("");
     assert!(!is_alive(pid(&rig.read("checker"))));
 }
+
+#[test]
+fn a_try_ends_a_readiness_check_that_hangs() {
+    let rig = Rig::local();
+    for outer in ["", "fairlock run x"] {
+        let script =
+            format!("{outer} fairlock run -n x --connect-timeout 2 --ready 'exec sleep 1000' echo ran");
+        rig.shell(&script).exits(75).says("not ready").prints("");
+        assert_eq!(rig.tickets("x"), []);
+    }
+}

@@ -93,7 +93,8 @@ pub struct Args {
     /// Start only if this shell text succeeds; else go to the back of the queue
     ///
     /// It runs each time that the job's turn comes, and holds up the queue meanwhile, so keep it short. It
-    /// has no input and no terminal, and its output goes to standard error.
+    /// has no input and no terminal, and its output goes to standard error. With --nonblock it gets the
+    /// time of --connect-timeout.
     #[arg(long, value_name = "TEXT", help_heading = "Waiting")]
     pub ready: Option<OsString>,
 

@@ -166,7 +166,7 @@ impl Request<'_> {
             }
             true
         };
-        let limit = self.time_left().filter(|_| !is_try).unwrap_or(Duration::MAX);
+        let limit = if is_try { self.connect_timeout } else { self.time_left().unwrap_or(Duration::MAX) };
         if tokio::time::timeout(limit, ready).await == Ok(true) {
             return Ok(());
         }
