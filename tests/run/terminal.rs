@@ -1,7 +1,7 @@
 //! At a terminal a job behaves as it does without fairlock, and a wait shows a live line.
 
 use crate::pty::{COLUMNS, PROMPT, Terminal};
-use crate::rig::{FAIRLOCK, IDLE, Rig};
+use crate::rig::{FAIRLOCK, IDLE, Rig, await_stop, pid, state};
 use crate::support::{eventually, wait_for};
 
 const CTRL_C: &str = "\x03";
@@ -145,4 +145,48 @@ fn a_hang_up_reaches_the_job_when_fairlock_leads_the_session() {
     line.signal(rustix::process::Signal::KILL);
     eventually("the release", || rig.tickets("x").is_empty());
     assert!(rig.path("hung-up").exists());
+}
+
+/// `timeout` moves itself and its command to a process group of their own.
+const APART: &str = "timeout 600 sh -c 'echo $$ > job; echo asking; exec sleep 600'";
+
+#[test]
+fn the_keys_reach_a_job_that_has_left_the_group() {
+    let rig = Rig::local();
+    let mut terminal = Terminal::shell(&rig);
+    terminal.enter("ulimit -c 0").expect(PROMPT);
+    for (runs, key, code) in [
+        ("fairlock run x", CTRL_C, 130),
+        ("fairlock run x", "\x1c", 131),
+        ("fairlock run y fairlock run x", CTRL_C, 130),
+    ] {
+        terminal.enter(&format!("{runs} {APART}")).expect("asking\r\n");
+        let job = pid(&rig.read("job"));
+        terminal.press(CTRL_Z).expect("Stopped").expect_code(148);
+        await_stop(job);
+        terminal.enter("fg");
+        eventually("the job to go on", || state(job) == Some('S'));
+        terminal.press(key).expect_code(code);
+        assert_eq!((state(job), rig.tickets("x")), (None, vec![]));
+    }
+}
+
+#[test]
+fn without_job_control_ctrl_z_does_not_strand_a_job_that_has_left_the_group() {
+    let rig = Rig::local();
+    let job = "trap 'echo continued; exit' CONT; echo asking; while sleep 0.02; do :; done";
+    let mut command = rig.program(FAIRLOCK);
+    command.args(["run", "x", "timeout", "600", "sh", "-c", job]);
+    let mut terminal = Terminal::open(command);
+    terminal.expect("asking\r\n").press(CTRL_Z).expect("continued");
+    assert!(wait_for("the run to end", || terminal.program.try_wait().unwrap()).success());
+}
+
+#[test]
+fn a_job_that_has_left_the_group_fails_to_read_and_does_not_hang() {
+    let rig = Rig::local();
+    let mut terminal = Terminal::shell(&rig);
+    terminal.enter("fairlock run x timeout 600 cat").expect("Input/output error").expect_code(1);
+    terminal.enter("fairlock run x timeout --foreground 600 sed 's/^/got /;q'");
+    terminal.enter("word").expect("got word").expect_code(0);
 }

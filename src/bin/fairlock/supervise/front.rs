@@ -197,6 +197,8 @@ impl Front {
         let mask = Mask::of([signal]);
         mask.unblock();
         mask.block();
+        // Where no shell could continue us the kernel drops the stop, so one that was passed on must end too.
+        self.tell(&ToSupervisor::Signal(Caught { signal: libc::SIGCONT, origin: Origin::Other }));
     }
 
     fn end_tree(&mut self, signal: i32) -> Orphaned {

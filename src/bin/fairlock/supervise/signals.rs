@@ -76,6 +76,19 @@ pub fn send(pid: Pid, signal: i32) {
     unsafe { libc::kill(pid.as_raw_pid(), signal) };
 }
 
+/// Like [`send`], but to the whole group if the process leads one.
+pub fn send_to_group(pid: Pid, signal: i32) {
+    let leads = group_of(pid) == pid.as_raw_pid();
+    // SAFETY: `kill` takes no pointer.
+    unsafe { libc::kill(if leads { -pid.as_raw_pid() } else { pid.as_raw_pid() }, signal) };
+}
+
+/// It is 0 for a group outside our PID namespace.
+pub fn group_of(pid: Pid) -> i32 {
+    // SAFETY: `getpgid` takes no pointer.
+    unsafe { libc::getpgid(pid.as_raw_pid()) }
+}
+
 /// Like [`send`], but marked as queued, so that a nested run can tell it from a signal to the whole tree.
 pub fn forward(pid: Pid, signal: i32) {
     let value = libc::sigval { sival_ptr: std::ptr::null_mut() };
@@ -101,7 +114,7 @@ pub struct Caught {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
-    /// The kernel sent it to the whole process group, so the job has it too.
+    /// The kernel sent it to the whole process group, so the job has it too unless it has left that.
     Terminal,
     /// This process sent it with `kill`.
     Process(i32),

@@ -36,7 +36,8 @@ pub struct Supervisor {
     alarm: Alarm,
     job: Job,
     prober: Prober,
-    /// The supervisors of enclosing runs. What they send with `kill`, they send to the whole tree.
+    /// The supervisors of enclosing runs. With `kill` they send TERM and CONT to the whole tree, and the
+    /// terminal's signals to a whole group.
     enclosing: Vec<i32>,
     last_signal: Option<(Caught, Instant)>,
     asked: u32,
@@ -122,27 +123,39 @@ impl Supervisor {
     }
 
     fn take(&mut self, caught: Caught) {
-        let job_has_it = match caught.origin {
-            Origin::Terminal => true,
-            Origin::Process(sender) => self.enclosing.contains(&sender),
-            Origin::Other => false,
-        };
+        let Caught { signal, origin } = caught;
+        let enclosing = matches!(origin, Origin::Process(sender) if self.enclosing.contains(&sender));
+        let to_tree = enclosing && matches!(signal, libc::SIGTERM | libc::SIGCONT);
+        let to_group = origin == Origin::Terminal || (enclosing && !to_tree);
+        // `timeout` and shells make a group of their own.
+        let apart = signals::group_of(self.job.pid) != signals::group_of(self.front);
+        let job_has_it = to_tree || (to_group && !apart);
         let forward = !job_has_it && self.status.is_none();
-        if ENDING.contains(&caught.signal) {
-            self.signal = Some(caught.signal);
+        if ENDING.contains(&signal) {
+            self.signal = Some(signal);
             let too_late_for_job = self.status.is_some() && self.has_answered();
-            self.must_end_tree |= caught.origin != Origin::Terminal || too_late_for_job;
+            self.must_end_tree |= origin != Origin::Terminal || too_late_for_job;
             if self.last_signal.is_some_and(|(last, at)| last == caught && at.elapsed() < ECHO) {
                 return;
             }
             self.last_signal = Some((caught, Instant::now()));
             if forward && self.job.has_started() {
-                tracing::debug!("passing signal {} on to the job", caught.signal);
-                signals::forward(self.job.pid, caught.signal);
+                tracing::debug!("passing signal {signal} on to the job");
+                let pass_on = if to_group { signals::send_to_group } else { signals::forward };
+                pass_on(self.job.pid, signal);
             }
-        } else if forward && (caught.signal != libc::SIGCONT || self.stop_forwarded) {
-            self.stop_forwarded = STOPPING.contains(&caught.signal);
-            signals::forward(self.job.pid, caught.signal);
+            return;
+        }
+        let stop = STOPPING.contains(&signal);
+        let missed_by_fg = apart && self.front_follows && origin != Origin::Other;
+        if forward && (stop || self.stop_forwarded || missed_by_fg) {
+            self.stop_forwarded = stop;
+            if apart {
+                // With its parent in another session that group is orphaned, and heeds no stop but STOP.
+                signals::send_to_group(self.job.pid, if stop { libc::SIGSTOP } else { signal });
+            } else {
+                signals::forward(self.job.pid, signal);
+            }
         }
     }
 
