@@ -61,3 +61,15 @@ fn a_closed_port_is_unreachable_and_the_password_is_not_shown() {
         assert!(error.contains(&port.address().to_string()) && !error.contains("hunter2"), "{error}");
     }
 }
+
+#[test]
+fn the_habits_of_flock_work_or_get_a_tip() {
+    for args in [&["deploy", "./deploy.sh"][..], &["-n", "/var/lock/x.lock", "true"]] {
+        assert!(expect(64, args).1.contains("fairlock run [OPTIONS] NAME COMMAND"), "{args:?}");
+    }
+    assert!(!expect(64, &["status", "-n"]).1.contains("fairlock run"));
+    for option in ["-e", "--nb", "--nonblocking", "--wait=30"] {
+        expect(0, &["run", "--url", "mem://x", option, "/var/lock/x.lock", "true"]);
+    }
+    assert!(expect(127, &["run", "--url", "mem://x", "x", "echo hi"]).1.contains("sh -c"));
+}

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, Parser, Subcommand};
 use fairlock::{Client, ClientBuilder};
 
@@ -84,10 +85,25 @@ pub enum Command {
 
 impl Cli {
     pub fn read() -> Result<Self, Failure> {
-        Self::try_parse().map_err(|error| {
+        Self::try_parse().map_err(|mut error| {
+            if lacks_subcommand(&error) {
+                let tip = "to run a command under a lock, use 'fairlock run [OPTIONS] NAME COMMAND'";
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+            }
             let _ = error.print();
             Failure::silent(if error.use_stderr() { exit::BAD_INPUT } else { 0 })
         })
+    }
+}
+
+/// Whether it looks like a call of flock(1), which has no subcommands.
+fn lacks_subcommand(error: &clap::Error) -> bool {
+    match error.kind() {
+        ErrorKind::InvalidSubcommand => true,
+        ErrorKind::UnknownArgument => {
+            !std::env::args_os().skip(1).any(|word| word.to_str().is_some_and(Command::has_subcommand))
+        }
+        _ => false,
     }
 }
 

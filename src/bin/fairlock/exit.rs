@@ -41,6 +41,12 @@ impl Failure {
 
     pub fn cannot_run(program: &OsStr, error: &io::Error) -> Self {
         match error.kind() {
+            io::ErrorKind::NotFound if program.as_encoded_bytes().contains(&b' ') => Self::new(
+                NOT_FOUND,
+                format!(
+                    "cannot run {program:?}: command not found; if it is shell text, put `sh -c` before it"
+                ),
+            ),
             io::ErrorKind::NotFound => {
                 Self::new(NOT_FOUND, format!("cannot run {program:?}: command not found"))
             }

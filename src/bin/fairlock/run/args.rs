@@ -52,7 +52,7 @@ pub struct Args {
     shell: Option<OsString>,
 
     /// Hold the lock alone (the default)
-    #[arg(short = 'x', long, group = "mode", help_heading = "Sharing")]
+    #[arg(short = 'x', short_alias = 'e', long, group = "mode", help_heading = "Sharing")]
     exclusive: bool,
 
     /// Hold the lock together with other shared jobs
@@ -75,13 +75,13 @@ pub struct Args {
     pub also: Vec<String>,
 
     /// Do not wait: exit 75 if the lock is busy
-    #[arg(short, long, conflicts_with = "timeout", help_heading = "Waiting")]
+    #[arg(short, long, aliases = ["nb", "nonblocking"], conflicts_with = "timeout", help_heading = "Waiting")]
     nonblock: bool,
 
     /// Wait at most DUR, connecting included; then exit 75
     ///
     /// The exit code is 69 if the service did not answer. Zero is the same as --nonblock.
-    #[arg(short = 'w', long, value_name = "DUR", help_heading = "Waiting")]
+    #[arg(short = 'w', long, alias = "wait", value_name = "DUR", help_heading = "Waiting")]
     #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
     timeout: Option<Duration>,
 
