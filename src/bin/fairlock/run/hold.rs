@@ -167,6 +167,7 @@ impl Watch<'_> {
         if let Stage::Killing { sweep, next_pass } = &mut self.stage
             && *next_pass <= Instant::now()
         {
+            self.supervisor.sweeping = true;
             let found = sweep.pass();
             if found.is_empty() {
                 self.supervisor.kill_job();

@@ -53,6 +53,8 @@ pub struct Supervisor {
     /// Whether such a signal came by way of fairlock, or found no job to go to.
     pub must_end_tree: bool,
     pub status: Option<ExitStatus>,
+    /// Set once the tree is being killed. A stop is then our own doing, and the front must not follow it.
+    pub sweeping: bool,
 }
 
 impl Supervisor {
@@ -84,6 +86,7 @@ impl Supervisor {
             signal: None,
             must_end_tree: false,
             status: None,
+            sweeping: false,
         })
     }
 
@@ -173,8 +176,10 @@ impl Supervisor {
 
     fn follow_job(&mut self, status: WaitStatus) {
         if let Some(signal) = status.stopping_signal() {
-            self.front_follows = true;
-            self.reporter.link.send(&ToFront::Stopped { pid: self.job.pid.as_raw_pid(), signal });
+            if !self.sweeping {
+                self.front_follows = true;
+                self.reporter.link.send(&ToFront::Stopped { pid: self.job.pid.as_raw_pid(), signal });
+            }
             return;
         }
         if std::mem::take(&mut self.front_follows) && process::getppid() == Some(self.front) {
