@@ -55,7 +55,7 @@ pub(crate) trait Host: Send + Sync {
 impl dyn Host {
     pub(crate) fn check_process(&self) -> Result<()> {
         if self.is_inherited() {
-            let message = "this handle was inherited across fork; connect a new client in the child";
+            let message = "this handle was inherited across fork, and works only in the process that made it";
             return Err(Error::new(ErrorKind::Closed, message));
         }
         Ok(())
