@@ -15,27 +15,40 @@ def text(markup: str) -> str:
 
 
 def headers(markup: str) -> list[str]:
-    return [text(found) for found in re.findall(r'class="code-header">(.*?)</h[34]>', markup, re.DOTALL)]
+    return [
+        text(found)
+        for found in re.findall(r'class="code-header">(.*?)</h[34]>', markup, re.DOTALL)
+    ]
 
 
 def items(page: str) -> list[str]:
     declaration = re.search(r'<pre class="rust item-decl">(.*?)</pre>', page, re.DOTALL)
     if declaration is None:
         return []
-    found = [text(declaration[1]).replace(" { /* private fields */ }", "").replace("(/* private fields */);", "")]
+    found = [
+        text(declaration[1])
+        .replace(" { /* private fields */ }", "")
+        .replace("(/* private fields */);", "")
+    ]
     for section in page.split("<h2 ")[1:]:
         if section.startswith(('id="implementations"', 'id="trait-implementations"')):
             kept = ("pub ", "impl", "type ")
             found += [header for header in headers(section) if header.startswith(kept)]
         elif section.startswith('id="synthetic-implementations"'):
-            found += [h for h in headers(section) if any(f" {name} for " in h for name in AUTO_TRAITS)]
+            found += [
+                h
+                for h in headers(section)
+                if any(f" {name} for " in h for name in AUTO_TRAITS)
+            ]
     return [item for item in found if "StructuralPartialEq" not in item]
 
 
 def main() -> None:
     root = Path(sys.argv[1])
     for path in sorted(root.rglob("*.*.html")):
-        name = "::".join(["fairlock", *path.relative_to(root).parent.parts, path.name.split(".")[1]])
+        name = "::".join(
+            ["fairlock", *path.relative_to(root).parent.parts, path.name.split(".")[1]]
+        )
         for item in items(path.read_text(encoding="utf-8")):
             print(f"{name}: {item}")
 
