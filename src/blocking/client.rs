@@ -12,7 +12,8 @@ use crate::info::TicketInfo;
 /// # use std::time::Duration;
 /// let builder = fairlock::Client::builder("mem://settings").ttl(Duration::from_secs(30));
 /// let client = fairlock::blocking::Client::from(builder.build()?);
-/// # client.close()
+/// # client.close()?;
+/// # Ok::<(), fairlock::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Client(crate::Client);
