@@ -146,7 +146,9 @@ impl Waiter<'_> {
 
     fn deadline(&self, ahead: &[Entry]) -> Option<Moment> {
         let patient = self.request.is_try && rule::has_room(ahead, self.request.mode);
-        self.request.deadline.map(|deadline| if patient { deadline + CLAIM_PATIENCE } else { deadline })
+        // Past the connect timeout, a `try` would be taken for one that the service has not answered.
+        let patience = CLAIM_PATIENCE.min(self.sessions.settings.connect_timeout);
+        self.request.deadline.map(|deadline| if patient { deadline + patience } else { deadline })
     }
 
     /// Gives `work` until `deadline`, and does not start it after that.

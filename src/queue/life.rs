@@ -263,6 +263,10 @@ impl Life {
             (End::Failed(why), _) | (_, Some(why)) => self.place.withdraw(&why.to_string()),
             _ => self.place.withdraw(REMOVED),
         };
+        if matches!(end, End::Removed) {
+            // Nothing is in the way of a ticket that is gone: only the service can delay its error.
+            self.held_up.store(false, Ordering::Relaxed);
+        }
         let clears = member.at_front
             && self.request.mode == Mode::Exclusive
             && matches!(end, End::Unwanted | End::SteppedBack);
