@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::connection::Wire;
 use super::fault::Fault;
-use super::proto::{CancelWatch, CreateWatch, WatchReply, WatchRequest};
+use super::proto::{CancelWatch, CreateWatch, KeyValue, WatchReply, WatchRequest};
 use super::store::{BATCH, Store};
 use super::subject::Subject;
 use crate::error::{Error, Result};
@@ -24,6 +24,7 @@ use crate::signal::Signal;
 const RECHECK_PERIOD: Duration = Duration::from_secs(10);
 /// Stretches the period, so that thousands of waiters cost a steady trickle of reads.
 const RECHECK_TIME_PER_WATCH: Duration = Duration::from_millis(3);
+const UNREADABLE_PAUSE: Duration = Duration::from_millis(500);
 const REOPEN_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
@@ -37,6 +38,8 @@ struct Table {
     last_answered: i64,
     /// The watches whose subjects must be read.
     unread: BTreeSet<i64>,
+    /// The watches whose subjects etcd has refused to read, until they are tried again.
+    refused: BTreeSet<i64>,
     stream: Option<UnboundedSender<WatchRequest>>,
 }
 
@@ -63,7 +66,9 @@ impl Table {
     }
 
     fn is_answered(&self) -> bool {
-        self.subjects.last_key_value().is_none_or(|(&newest, _)| newest <= self.last_answered)
+        // A stream is opened without the watches of unreadable subjects.
+        let newest = self.subjects.iter().rfind(|(_, subject)| !subject.is_unreadable());
+        newest.is_none_or(|(&newest, _)| newest <= self.last_answered)
     }
 
     /// Watches that were asked for together, such as a waiter's two, share one read.
@@ -92,6 +97,7 @@ impl Watches {
             failed = self.keep_stream(store) => failed,
             failed = self.read_subjects(store) => failed,
             never = self.recheck(store) => Ok(never),
+            never = self.retry_refused() => Ok(never),
         };
         why
     }
@@ -154,22 +160,45 @@ impl Watches {
             // The newest first: a hand-off may hang on it, while the rest is likely a routine check.
             let subjects: Vec<_> = self.0.update(|table| {
                 let ids = std::iter::from_fn(|| table.unread.pop_last());
-                ids.filter_map(|id| table.subjects.get(&id).cloned()).take(BATCH).collect()
+                ids.filter_map(|id| Some((id, table.subjects.get(&id)?.clone()))).take(BATCH).collect()
             });
-            match store.read(subjects.iter().map(|subject| subject.range()).collect()).await {
-                Ok(found) => {
-                    subjects.iter().zip(found).for_each(|(subject, found)| subject.note_read(&found))
-                }
+            match store.read(subjects.iter().map(|(_, subject)| subject.range()).collect()).await {
+                Ok(found) => subjects
+                    .iter()
+                    .zip(found)
+                    .for_each(|((id, subject), found)| self.note_read(*id, subject, &found)),
                 // One subject that is refused fails the batch, and must not harm the others.
                 Err(_) => {
-                    for subject in &subjects {
+                    for (id, subject) in &subjects {
                         match store.call(&subject.range()).await {
-                            Ok(reply) => subject.note_read(&reply.found),
-                            Err(_) => subject.seen.update(|seen| seen.unreadable = true),
+                            Ok(reply) => self.note_read(*id, subject, &reply.found),
+                            Err(_) => {
+                                subject.seen.update(|seen| seen.unreadable = true);
+                                self.0.update(|table| table.refused.insert(*id));
+                            }
                         }
                     }
                 }
             }
+        }
+    }
+
+    fn note_read(&self, id: i64, subject: &Subject, found: &[KeyValue]) {
+        subject.note_read(found);
+        if subject.seen.update(|seen| std::mem::take(&mut seen.unreadable)) {
+            // If the stream still has this watch, etcd refuses the second, and the stream is opened again.
+            self.0.read(|table| {
+                table.subjects.get(&id).into_iter().for_each(|subject| table.create(id, subject))
+            });
+        }
+    }
+
+    /// A refusal may pass, as when a password file is being replaced, and a holder must then hear again.
+    async fn retry_refused(&self) -> Infallible {
+        loop {
+            self.0.when(|table| !table.refused.is_empty()).await;
+            sleep(UNREADABLE_PAUSE).await;
+            self.0.update(|table| table.unread.append(&mut table.refused));
         }
     }
 
