@@ -183,6 +183,19 @@ fn without_job_control_ctrl_z_does_not_strand_a_job_that_has_left_the_group() {
 }
 
 #[test]
+fn a_key_that_was_passed_on_ends_the_whole_tree() {
+    let rig = Rig::local();
+    let mut command = rig.program(FAIRLOCK);
+    // The shell starts its background command with INT ignored.
+    let job = "trap 'exit 3' INT; sleep 600 & echo $! > worker; echo asking; wait";
+    command.args(["run", "x", "timeout", "600", "sh", "-c", job]);
+    let mut terminal = Terminal::open(command);
+    terminal.expect("asking\r\n").press(CTRL_C);
+    wait_for("the run to end", || terminal.program.try_wait().unwrap());
+    assert_eq!(state(pid(&rig.read("worker"))), None);
+}
+
+#[test]
 fn a_job_that_has_left_the_group_fails_to_read_and_does_not_hang() {
     let rig = Rig::local();
     let mut terminal = Terminal::shell(&rig);

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{FutureExt, OptionFuture};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix;
 
@@ -59,6 +59,9 @@ async fn run(command: &[OsString]) -> Result<(u8, bool), Failure> {
             Some(_) = OptionFuture::from(hangup.as_mut().map(|hangup| hangup.recv())) => Signal::HUP,
             status = child.wait() => {
                 let status = status.map_err(|error| Failure::io("wait for the command", error))?;
+                // A signal that came with the exit is seen only at the runtime's next turn.
+                tokio::task::yield_now().await;
+                signalled |= term.iter_mut().chain(&mut hangup).any(|caught| caught.recv().now_or_never().is_some());
                 return Ok((exit::code_of(status), signalled || status.signal().is_some()));
             }
         };

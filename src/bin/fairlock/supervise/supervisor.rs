@@ -144,6 +144,7 @@ impl Supervisor {
             self.last_signal = Some((caught, Instant::now()));
             if forward && self.job.has_started() {
                 tracing::debug!("passing signal {signal} on to the job");
+                self.must_end_tree = true;
                 let pass_on = if to_group { signals::send_to_group } else { signals::forward };
                 pass_on(self.job.pid, signal);
             }

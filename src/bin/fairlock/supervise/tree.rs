@@ -72,10 +72,14 @@ impl Process {
 
     /// For a fairlock. A script can have that name as well, so this looks at the program too.
     fn is_supervisor(self) -> bool {
-        let program =
-            |pid: &str| Some(fs::read_link(format!("/proc/{pid}/exe")).ok()?.file_name()?.to_owned());
+        let program = |pid: &str| {
+            let path = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
+            // The kernel marks a program that has been upgraded since it started.
+            Some(path.file_name()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
+        };
         stat(self.pid).is_some_and(|stat| stat.session == self.pid)
-            && program(&self.pid.to_string()) == program("self")
+            && program(&self.pid.to_string())
+                .is_some_and(|name| name == "fairlock" || Some(name) == program("self"))
     }
 
     /// Whether a child is still alive, other than the `doomed`.
