@@ -12,6 +12,8 @@ mod etcd;
 mod local;
 pub(crate) mod memory;
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
+mod socket;
+#[cfg(any(feature = "etcd", feature = "zookeeper"))]
 mod tls;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;

@@ -30,7 +30,7 @@ pub(super) fn client_config(files: &TlsFiles) -> Result<ClientConfig> {
 }
 
 /// The given authority, or else the system's roots.
-pub(super) fn trusted(files: &TlsFiles) -> Result<Vec<CertificateDer<'static>>> {
+fn trusted(files: &TlsFiles) -> Result<Vec<CertificateDer<'static>>> {
     files.ca.as_deref().map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)
 }
 
@@ -41,7 +41,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     }
 }
 
-pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
+fn read(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).map_err(|error| Error::invalid(format!("cannot read {path:?}: {error}")))
 }
 

@@ -125,10 +125,6 @@ pub fn forker(url: &str) {
         assert_eq!(futures_executor::block_on(begun).unwrap_err().kind(), Closed);
         assert!(other.release().is_err());
         drop((job, mutex, owner, client));
-        if url.starts_with("zk:") {
-            // The ZooKeeper client cannot start again in a child. That must be an error, not a hang.
-            return assert!(builder(url).build().unwrap_err().to_string().contains("fork"));
-        }
         let own = connect();
         assert_eq!(own.mutex("job").unwrap().try_lock().wait().unwrap_err().kind(), Busy);
         own.mutex("child").unwrap().lock().wait().unwrap().release().unwrap();

@@ -143,7 +143,7 @@ async fn a_login_guards_its_nodes_and_no_password_gets_out() {
         assert_eq!(shown.len(), 1);
         assert_keeps_secrets(&format!("{shown:?} {guard:?} {}", client.address()));
     }
-    assert!(site::log().contains("sending connect request"), "the client library's log is not being checked");
+    assert!(site::log().contains("took the ticket"), "the log is not being checked");
 }
 
 #[tokio::test]

@@ -47,7 +47,7 @@ async fn a_silent_member_does_not_cost_a_holder_its_lease_after_a_reconnect() {
     let before = live.counters();
     live.cut();
     eventually("a TTL of heartbeats", async || live.counters().requests > before.requests + 20).await;
-    assert_eq!(live.counters().connections, before.connections + 2);
+    assert_eq!(live.counters().connections, before.connections + 1);
     assert_eq!(live.open_connections(), 1);
     ok(guard.release()).await;
 }

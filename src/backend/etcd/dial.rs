@@ -5,17 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::ServerName;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tonic::transport::Channel;
 
 use super::fault::Fault;
 use crate::address::{Endpoint, TlsFiles};
-use crate::backend::tls;
-use crate::error::{Error, Result};
+use crate::backend::{socket, tls};
+use crate::error::Result;
 
 /// How long to listen for a refusal of our certificate. etcd greets at once, but a proxy may not.
 const GREETING_PATIENCE: Duration = Duration::from_millis(250);
@@ -26,7 +24,6 @@ pub(super) fn tls_connector(files: &TlsFiles) -> Result<TlsConnector> {
     Ok(Arc::new(config).into())
 }
 
-/// `turn` chooses the first address to try, since one host name may stand for several members.
 pub(super) async fn dial(
     endpoint: &Endpoint,
     turn: usize,
@@ -37,16 +34,9 @@ pub(super) async fn dial(
         let refusal = cause.and_then(|cause| tls::refusal(&endpoint.to_string(), cause));
         refusal.map_or_else(|| Fault::Unsure(error.to_string()), Fault::Final)
     };
-    let mut addresses =
-        Vec::from_iter(lookup_host((endpoint.host.as_str(), endpoint.port)).await.map_err(failed)?);
-    let first = turn % addresses.len().max(1);
-    addresses.rotate_left(first);
-    let socket = TcpStream::connect(&*addresses).await.map_err(failed)?;
-    socket.set_nodelay(true).map_err(failed)?;
+    let socket = socket::connect(endpoint, turn).await.map_err(failed)?;
     let Some(tls) = tls else { return speak_http2(format!("http://{endpoint}"), socket).await };
-    let name = ServerName::try_from(endpoint.host.clone())
-        .map_err(|_| Error::invalid(format!("no certificate can name the host {:?}", endpoint.host)))?;
-    let mut socket = tls.connect(name, socket).await.map_err(failed)?;
+    let mut socket = tls.connect(socket::server_name(endpoint)?, socket).await.map_err(failed)?;
     // TLS 1.3 refuses a client after the handshake, and the HTTP/2 layer would blur the reason.
     if let Ok(Err(error)) = timeout(GREETING_PATIENCE, socket.fill_buf()).await {
         return Err(failed(error));

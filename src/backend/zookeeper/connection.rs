@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use zookeeper_client as zk;
 
-use super::dial::{self, Dialer};
+use super::Site;
+use super::dial::{self, Dialled};
 use super::heartbeat::{self, Contacts};
 use super::strays::Strays;
-use super::{Site, timeout};
-use crate::error::{Error, Result};
+use super::wire::{Answer, Call, Code, Confirm, Exists, Kind, Read, Watch, Wire};
+use crate::error::{Error, ErrorKind, Result};
 use crate::host::{Host, Moment};
 use crate::queue::lease::Lease;
 use crate::signal::lock;
@@ -20,17 +20,6 @@ use crate::signal::lock;
 /// Requests wait by themselves while disconnected. This only keeps a server that sheds load from being
 /// asked in a tight loop.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
-/// The server's own codes for a lost connection and for two kinds of timeout.
-const UNKNOWN_OUTCOMES: [i32; 3] = [-4, -7, -122];
-
-/// What the server said. With an error, the request changed nothing.
-pub(super) type Answer<T> = Result<T, zk::Error>;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Read,
-    Write,
-}
 
 pub(super) struct Connection {
     pub(super) site: Arc<Site>,
@@ -41,9 +30,7 @@ pub(super) struct Connection {
     pub(super) strays: Mutex<Strays>,
     /// Tells the heartbeat that it is due sooner than it had planned.
     pub(super) hurry: Notify,
-    /// The library closes the session when the last handle goes, so requests borrow it only while they run.
-    client: Mutex<Option<Arc<zk::Client>>>,
-    states: zk::StateWatcher,
+    pub(super) wire: Arc<Wire>,
     tickets: AtomicUsize,
     /// How many tickets of ours may stand that we were not allowed to find or delete.
     pub(super) orphans: AtomicUsize,
@@ -51,23 +38,17 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn start(
-        client: zk::Client,
-        since: Moment,
-        dialer: Arc<Dialer>,
-        site: Arc<Site>,
-        host: Arc<dyn Host>,
-    ) -> Arc<Self> {
-        let ttl = client.session_timeout();
+    pub(super) fn start(dialled: Dialled, site: Arc<Site>, host: Arc<dyn Host>) -> Arc<Self> {
+        let Dialled { route, greeting, since } = dialled;
+        let (ttl, session_id) = (greeting.pass.timeout, greeting.pass.session);
         let connection = Arc::new(Self {
             site,
             lease: Lease::timed(host.clone(), ttl, since),
+            wire: Wire::start(route, greeting, &*host),
             host,
-            session_id: client.session_id().0,
+            session_id,
             contacts: Mutex::new(Contacts::new(ttl, since)),
             strays: Mutex::default(),
-            states: client.state_watcher(),
-            client: Mutex::new(Some(Arc::new(client))),
             tickets: AtomicUsize::new(0),
             orphans: AtomicUsize::new(0),
             ended_early: AtomicBool::new(false),
@@ -75,60 +56,77 @@ impl Connection {
         });
         let kept = connection.clone();
         connection.host.spawn(Box::pin(async move {
-            tokio::select! {
-                biased;
-                () = heartbeat::keep_alive(&kept) => {}
-                () = timeout::guard(&kept, &dialer, ttl) => {}
-            }
-            lock(&kept.client).take();
+            let grace = heartbeat::keep_alive(&kept).await;
+            tokio::time::sleep(grace).await;
+            kept.wire.close();
         }));
         connection
     }
 
     /// Sends a request until it is answered. It must do no harm if it is applied twice.
-    pub(super) async fn call<T, F>(
-        &self,
-        kind: Kind,
-        request: impl Fn(Arc<zk::Client>) -> F,
-    ) -> Result<Answer<T>>
-    where
-        F: Future<Output = Answer<T>>,
-    {
+    pub(super) async fn call<C: Call>(&self, call: &C) -> Result<Answer<C::Reply>> {
         loop {
-            if let Some(answer) = self.attempt(kind, &request).await? {
+            if let Some(answer) = self.attempt(call).await? {
                 return Ok(answer);
             }
         }
     }
 
     /// Sends a request once, when first polled. `None` means that it may or may not have been applied.
-    pub(super) async fn attempt<T, F>(
+    pub(super) async fn attempt<C: Call>(&self, call: &C) -> Result<Option<Answer<C::Reply>>> {
+        let sent = self.begin()?;
+        self.finish(C::KIND, sent, self.wire.send(call)).await
+    }
+
+    /// `None` means that there is no such node.
+    pub(super) async fn read<R: Read>(&self, read: &R) -> Result<Option<R::Reply>> {
+        self.found(read.path(), self.call(read).await?)
+    }
+
+    /// What a read of `path` found. Any refusal but a missing node is an error.
+    pub(super) fn found<T>(&self, path: &str, answer: Answer<T>) -> Result<Option<T>> {
+        match answer {
+            Ok(found) => Ok(Some(found)),
+            Err(Code::NO_NODE) => Ok(None),
+            Err(code) => Err(self.site.refused("read", path, code)),
+        }
+    }
+
+    /// Reads a node and watches it. The watch never fires if the answer did not set it.
+    pub(super) async fn watch<R: Read>(&self, read: &R) -> Result<(Answer<R::Reply>, Watch)> {
+        loop {
+            let sent = self.begin()?;
+            let (reply, watch) = self.wire.watch(read);
+            if let Some(answer) = self.finish(Kind::Read, sent, reply).await? {
+                return Ok((answer, watch));
+            }
+        }
+    }
+
+    fn begin(&self) -> Result<Moment> {
+        self.lease.ending().map_or_else(|| Ok(self.host.now()), Err)
+    }
+
+    async fn finish<T>(
         &self,
         kind: Kind,
-        request: impl FnOnce(Arc<zk::Client>) -> F,
-    ) -> Result<Option<Answer<T>>>
-    where
-        F: Future<Output = Answer<T>>,
-    {
-        let client = lock(&self.client).clone().filter(|_| self.lease.ending().is_none());
-        let client = client.ok_or_else(|| self.lease.expire())?;
-        let sent = self.host.now();
+        sent: Moment,
+        reply: impl Future<Output = Answer<T>>,
+    ) -> Result<Option<Answer<T>>> {
         let answer = tokio::select! {
             biased;
-            answer = request(client) => answer,
+            answer = reply => answer,
             why = self.lease.ended() => return Err(why),
         };
-        match &answer {
+        match answer {
             Ok(_) => self.note_answer(kind, sent),
             // A follower may turn a write down without asking the leader.
-            Err(zk::Error::NoNode | zk::Error::NoAuth) => self.note_answer(Kind::Read, sent),
-            Err(zk::Error::SessionExpired | zk::Error::ClientClosed) => return Err(self.lease.expire()),
-            Err(zk::Error::AuthFailed) => return Err(self.end(zk::SessionState::AuthFailed)),
-            Err(error) if leaves_outcome_unknown(error) => {
+            Err(Code::NO_NODE | Code::NO_AUTH) => self.note_answer(Kind::Read, sent),
+            Err(ending @ (Code::SESSION_EXPIRED | Code::AUTH_FAILED)) => return Err(self.end(ending)),
+            Err(code) if code.leaves_outcome_unknown() => {
                 Box::pin(tokio::time::sleep(RETRY_PAUSE)).await;
                 return Ok(None);
             }
-            // This may be the library's own refusal, with nothing sent.
             Err(_) => {}
         }
         Ok(Some(answer))
@@ -148,74 +146,54 @@ impl Connection {
 
     /// Puts a write that changes nothing through the leader's log. Later reads are no older than this call.
     pub(super) async fn confirm(&self) -> Result<()> {
-        let check = self.call(Kind::Write, |client| async move {
-            let mut multi = client.new_multi_writer();
-            multi.add_check_version("/", -1)?;
-            match multi.commit().await {
-                // The top node always exists. If we may not read it, it is the leader that says so.
-                Ok(_) | Err(zk::MultiWriteError::OperationFailed { source: zk::Error::NoAuth, .. }) => Ok(()),
-                Err(error) => Err(error.into()),
-            }
-        });
-        check.await?.map_err(|error| self.site.refused("check", "/", &error))
+        self.call(&Confirm).await?.map_err(|code| self.site.refused("check", "/", code))
     }
 
     /// Makes a read that a later write can vouch for.
     pub(super) async fn touch(&self) -> Result<()> {
-        match self.call(Kind::Read, |client| async move { client.check_stat("/").await }).await? {
-            Ok(_) | Err(zk::Error::NoAuth) => Ok(()),
-            Err(error) => Err(self.site.refused("read", "/", &error)),
+        match self.call(&Exists("/")).await? {
+            Ok(_) | Err(Code::NO_AUTH) => Ok(()),
+            Err(code) => Err(self.site.refused("read", "/", code)),
         }
     }
 
-    /// Reports the changes of the connection's state from now on.
-    pub(super) fn states(&self) -> zk::StateWatcher {
-        let mut states = self.states.clone();
-        states.state();
-        states
-    }
-
-    /// Ends the lease for a session that has reached the final `state`.
-    pub(super) fn end(&self, state: zk::SessionState) -> Error {
-        if state == zk::SessionState::AuthFailed {
+    /// Ends the lease of a session that is over.
+    pub(super) fn end(&self, ending: Code) -> Error {
+        if ending == Code::AUTH_FAILED {
             self.lease.end(dial::login_refused(&self.site.address));
         }
         self.lease.expire()
     }
 
-    /// Ends the lease of a session that the server still keeps. Its holders had no warning, so their tickets
-    /// stay for `grace`.
-    pub(super) fn end_early(&self, why: Error, grace: Duration) {
-        let client = lock(&self.client).take();
+    /// Ends the lease of a session whose timeout `member` has cut to `granted`, since it counts on the first.
+    /// Holders had no warning, so this returns how long their tickets must stay.
+    pub(super) fn end_early(&self, member: &str, granted: Duration) -> Duration {
+        if !self.has_tickets() {
+            self.lease.expire();
+            return Duration::ZERO;
+        }
+        let message = format!(
+            "the ZooKeeper member {member} now grants a timeout of {granted:?}, not this session's {:?}; give \
+             all members the same maxSessionTimeout, and do not lower it while locks are held",
+            self.lease.ttl().unwrap_or_default()
+        );
+        tracing::warn!("ending the session: {message}");
         self.ended_early.store(true, Ordering::Relaxed);
-        self.lease.end(why);
-        self.host.spawn(Box::pin(async move {
-            tokio::time::sleep(grace).await;
-            drop(client);
-        }));
+        self.lease.end(Error::new(ErrorKind::Lost, message));
+        granted
     }
 
     pub(super) async fn close(&self) {
-        if self.ended_early.load(Ordering::Relaxed) {
-            return;
-        }
-        self.lease.expire();
-        lock(&self.client).take();
-        let mut states = self.states();
-        while !states.state().is_terminated() {
-            states.changed().await;
+        if !self.ended_early.load(Ordering::Relaxed) {
+            self.lease.expire();
+            self.wire.close();
+            let _ = self.wire.status().wait_for(|status| status.ending.is_some()).await;
         }
     }
 
     pub(super) fn has_tickets(&self) -> bool {
         self.tickets.load(Ordering::Relaxed) > 0
     }
-}
-
-fn leaves_outcome_unknown(error: &zk::Error) -> bool {
-    use zk::Error::{ConnectionLoss, Custom, SessionMoved, Throttled, Timeout, UnexpectedError};
-    matches!(error, ConnectionLoss | Custom(_) | SessionMoved | Throttled | Timeout | UnexpectedError(_))
-        || matches!(error, zk::Error::UnexpectedErrorCode(code) if UNKNOWN_OUTCOMES.contains(code))
 }
 
 /// A ticket's use of its session, from before it is made until it is deleted.

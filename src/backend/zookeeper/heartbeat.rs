@@ -19,9 +19,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use zookeeper_client as zk;
-
-use super::connection::{Connection, Kind};
+use super::connection::Connection;
+use super::wire::Kind;
 use crate::host::Moment;
 use crate::signal::lock;
 
@@ -99,22 +98,23 @@ impl Contacts {
     }
 }
 
-/// Renews the lease until it is ended, and ends it when the session is over.
-pub(super) async fn keep_alive(connection: &Connection) {
-    let mut states = connection.states();
-    let mut reconnected = false;
+/// Renews the lease until it is ended, and ends it when it can no longer be trusted. Returns how long to
+/// leave the session open after that.
+pub(super) async fn keep_alive(connection: &Connection) -> Duration {
+    let mut changes = connection.wire.status();
+    let mut disconnected = false;
     loop {
-        let state = states.state();
-        if state.is_terminated() {
-            connection.end(state);
+        let status = changes.borrow_and_update().clone();
+        if let Some((member, granted)) = &status.shortened {
+            return connection.end_early(member, *granted);
         }
+        status.ending.into_iter().for_each(|ending| _ = connection.end(ending));
         tokio::select! {
             biased;
-            _ = connection.lease.ended() => return,
-            _ = states.changed() => reconnected = true,
-            () = beat(connection, reconnected), if state == zk::SessionState::SyncConnected => {
-                reconnected = false;
-            }
+            _ = connection.lease.ended() => return Duration::ZERO,
+            _ = changes.changed() => disconnected = true,
+            // After a disconnect, this is the first request on the next connection.
+            () = beat(connection, disconnected) => disconnected = false,
         }
     }
 }

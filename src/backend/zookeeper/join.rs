@@ -1,22 +1,25 @@
 //! Making a ticket: exactly one, whatever replies are lost, and only with a number that orders it.
 
-use zookeeper_client as zk;
+use std::sync::Arc;
 
-use super::connection::{Answer, Connection, Kind, Tenancy};
+use futures_util::future::{OptionFuture, join as both};
+
+use super::connection::{Connection, Tenancy};
 use super::naming::{self, LAST_NUMBER};
 use super::orphan::Orphan;
 use super::strays;
+use super::wire::{Answer, Code, Create, Delete, Exists, Lifetime, List, Multi, Step};
 use crate::error::{Error, ErrorKind, Result};
 use crate::name::Name;
 use crate::queue::ticket::Mode;
 
 /// A ticket as the server made it.
 pub(super) struct Made {
-    pub(super) id: String,
+    pub(super) id: Arc<str>,
     pub(super) number: i64,
     pub(super) czxid: i64,
     /// The lock's children, read after it.
-    pub(super) children: Option<Vec<String>>,
+    pub(super) children: Option<Vec<Arc<str>>>,
 }
 
 pub(super) async fn join(
@@ -34,10 +37,8 @@ pub(super) async fn join(
         let made = match create(connection, &lock, &prefix, data, list).await? {
             Some(Ok(made)) => Some(made),
             // The server may sweep an empty container away at any time.
-            Some(Err(zk::Error::NoNode)) => {
-                Box::pin(make_containers(connection, &lock)).await.map(|()| None)?
-            }
-            Some(Err(error)) => return Err(connection.site.refused("create a ticket under", &lock, &error)),
+            Some(Err(Code::NO_NODE)) => Box::pin(make_containers(connection, &lock)).await.map(|()| None)?,
+            Some(Err(code)) => return Err(connection.site.refused("create a ticket under", &lock, code)),
             None => {
                 let leave =
                     |_: &_| Orphan::Unfound { lock: lock.clone(), prefix: prefix.clone() }.leave(tenancy);
@@ -63,20 +64,20 @@ async fn create(
     data: &[u8],
     list: bool,
 ) -> Result<Option<Answer<Made>>> {
-    let request = connection.attempt(Kind::Write, |client| async move {
-        let path = format!("{lock}/{prefix}");
-        let created =
-            client.create(&path, data, &connection.site.options(zk::CreateMode::EphemeralSequential));
-        // The server answers in order, so this listing shows the ticket.
-        let listed = list.then(|| client.list_children(lock));
-        let (stat, number) = created.await?;
-        let children = match listed {
-            Some(listed) => listed.await.ok(),
-            None => None,
-        };
-        Ok(Made { id: format!("{prefix}{number}"), number: number.into_i64(), czxid: stat.czxid, children })
-    });
-    request.await
+    let (path, listing) = (&*format!("{lock}/{prefix}"), List(lock));
+    let create = Create { path, data, lifetime: Lifetime::Ticket, acl: connection.site.acl };
+    // The server answers in order, so this listing shows the ticket.
+    let listed = OptionFuture::from(list.then(|| connection.attempt(&listing)));
+    let (created, listed) = both(connection.attempt(&create), listed).await;
+    let children = listed.and_then(|listed| listed.ok()??.ok());
+    Ok(match created? {
+        Some(Ok((made, stat))) => made.strip_prefix(path).and_then(|digits| {
+            let (id, number) = (format!("{prefix}{digits}").into(), digits.parse().ok()?);
+            Some(Ok(Made { id, number, czxid: stat.czxid, children }))
+        }),
+        Some(Err(code)) => Some(Err(code)),
+        None => None,
+    })
 }
 
 /// The ticket that an unanswered create made, if it made one.
@@ -84,41 +85,31 @@ pub(super) async fn find(connection: &Connection, lock: &str, prefix: &str) -> R
     // The create may still be on its way through the log. A write is ordered behind it, whereas a `sync` on
     // the leader does not wait for it.
     connection.confirm().await?;
-    let search = connection.call(Kind::Read, |client| async move {
-        let children = client.list_children(lock).await?;
-        for id in &children {
-            let Some(Ok(number)) = id.strip_prefix(prefix).map(str::parse) else { continue };
-            let stat = client.check_stat(&format!("{lock}/{id}")).await?;
-            if let Some(stat) = stat.filter(|stat| stat.ephemeral_owner == connection.session_id) {
-                return Ok(Some(Made { id: id.clone(), number, czxid: stat.czxid, children: None }));
-            }
+    for id in connection.read(&List(lock)).await?.unwrap_or_default() {
+        let Some(Ok(number)) = id.strip_prefix(prefix).map(str::parse) else { continue };
+        let stat = connection.read(&Exists(&format!("{lock}/{id}"))).await?;
+        if let Some(stat) = stat.filter(|stat| stat.owner == connection.session_id) {
+            return Ok(Some(Made { id, number, czxid: stat.czxid, children: None }));
         }
-        Ok(None)
-    });
-    match search.await? {
-        Ok(found) => Ok(found),
-        Err(zk::Error::NoNode) => Ok(None),
-        Err(error) => Err(connection.site.refused("list", lock, &error)),
     }
+    Ok(None)
 }
 
 /// Makes `lock` and whatever is missing above it.
 async fn make_containers(connection: &Connection, lock: &str) -> Result<()> {
     let mut missing = vec![lock];
     while let Some(&path) = missing.last() {
-        let create = connection.call(Kind::Write, |client| async move {
-            let (site, child) = (&connection.site, format!("{path}/{}", naming::release_marker("none")));
-            let mut multi = client.new_multi_writer();
-            multi.add_create(path, &[], &site.options(zk::CreateMode::Container))?;
+        let (acl, child) = (connection.site.acl, &*format!("{path}/{}", naming::release_marker("none")));
+        let steps = [
+            Step::Create(path, Lifetime::Container, acl),
             // The server sweeps only a container that has had a child, and we may die before ours comes.
-            multi.add_create(&child, &[], &site.options(zk::CreateMode::Persistent))?;
-            multi.add_delete(&child, None)?;
-            Ok(multi.commit().await?)
-        });
-        match (create.await?, path.rsplit_once('/')) {
-            (Ok(_) | Err(zk::Error::NodeExists), _) => drop(missing.pop()),
-            (Err(zk::Error::NoNode), Some((parent, _))) if !parent.is_empty() => missing.push(parent),
-            (Err(error), _) => return Err(connection.site.refused("create", path, &error)),
+            Step::Create(child, Lifetime::Persistent, acl),
+            Step::Delete(child),
+        ];
+        match (connection.call(&Multi(&steps)).await?, path.rsplit_once('/')) {
+            (Ok(_) | Err(Code::NODE_EXISTS), _) => drop(missing.pop()),
+            (Err(Code::NO_NODE), Some((parent, _))) if !parent.is_empty() => missing.push(parent),
+            (Err(code), _) => return Err(connection.site.refused("create", path, code)),
         }
     }
     Ok(())
@@ -129,9 +120,9 @@ async fn restart_counter(tenancy: &Tenancy, lock: &str, id: &str) -> Result<()> 
     let connection = &*tenancy.0;
     let delete = |path: String| async move {
         let path = &*path;
-        match connection.call(Kind::Write, |client| async move { client.delete(path, None).await }).await? {
-            Ok(()) | Err(zk::Error::NoNode) => Ok(()),
-            Err(error) => Err(exhausted(connection, lock, path, &error)),
+        match connection.call(&Delete(path)).await? {
+            Ok(()) | Err(Code::NO_NODE) => Ok(()),
+            Err(code) => Err(exhausted(connection, lock, path, code)),
         }
     };
     let path = format!("{lock}/{id}");
@@ -139,12 +130,10 @@ async fn restart_counter(tenancy: &Tenancy, lock: &str, id: &str) -> Result<()> 
     delete(lock.into()).await
 }
 
-fn exhausted(connection: &Connection, lock: &str, path: &str, error: &zk::Error) -> Error {
-    let remedy = match error {
-        zk::Error::NotEmpty => {
-            "it restarts by itself once that node has no tickets and no nested locks".into()
-        }
-        _ => format!("delete that node to restart it ({})", connection.site.refused("delete", path, error)),
+fn exhausted(connection: &Connection, lock: &str, path: &str, code: Code) -> Error {
+    let remedy = match code {
+        Code::NOT_EMPTY => "it restarts by itself once that node has no tickets and no nested locks".into(),
+        _ => format!("delete that node to restart it ({})", connection.site.refused("delete", path, code)),
     };
     Error::new(ErrorKind::Io, format!("ZooKeeper's sequence counter for {lock:?} has run out; {remedy}"))
 }

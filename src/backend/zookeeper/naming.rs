@@ -1,5 +1,7 @@
 //! The names of tickets, ours and other clients'. A name fixes its ticket's place and mode for good.
 
+use std::sync::Arc;
+
 use crate::address::Dialect;
 use crate::queue::ticket::{Entry, MAX_SLOTS, Mode};
 
@@ -49,7 +51,7 @@ pub(super) fn is_ours(id: &str) -> bool {
 }
 
 /// The ticket that `child` is by its name alone. No lock can have such a name.
-pub(super) fn known(child: &str) -> Option<Entry> {
+pub(super) fn known(child: &Arc<str>) -> Option<Entry> {
     let (stem, number) = split_number(child)?;
     let &(marker, mode, _) = marker(stem)?;
     let mode = match mode {
@@ -59,7 +61,7 @@ pub(super) fn known(child: &str) -> Option<Entry> {
         Mode::Shared if marker == "read-" && stem != marker => Mode::Exclusive,
         _ => mode,
     };
-    Some(Entry { id: child.into(), sequence: number, mode, slot: None })
+    Some(Entry { id: child.clone(), sequence: number, mode, slot: None })
 }
 
 /// The ticket for any other ephemeral child. Unless it has a number, it counts as ahead of everyone.
@@ -117,6 +119,10 @@ mod tests {
 
     use super::*;
     use crate::name::Name;
+
+    fn known(child: &str) -> Option<Entry> {
+        super::known(&child.into())
+    }
 
     const DIALECTS: [Dialect; 3] = [Dialect::Curator, Dialect::CuratorReadWrite, Dialect::Kazoo];
 

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use zookeeper_client as zk;
-
-use super::connection::{Connection, Kind, Tenancy};
+use super::connection::{Connection, Tenancy};
+use super::wire::{Code, Delete};
 use super::{join, strays};
 
 const PACE: Duration = Duration::from_millis(500);
@@ -51,7 +50,6 @@ impl Orphan {
                 Err(_) => return false,
             },
         };
-        let deleted = connection.call(Kind::Write, |client| async move { client.delete(path, None).await });
-        matches!(deleted.await, Ok(Ok(()) | Err(zk::Error::NoNode)))
+        matches!(connection.call(&Delete(path)).await, Ok(Ok(()) | Err(Code::NO_NODE)))
     }
 }

@@ -1,15 +1,12 @@
-//! Why no session was had. The client library keeps that to itself, so each server is asked again by hand.
+//! Why no session was had. A server that will not give one just hangs up, so each is asked how it is.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpStream, lookup_host};
-use tokio_rustls::TlsConnector;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::wire::Route;
 use crate::address::{Cluster, Endpoint};
 use crate::backend::tls;
 use crate::error::Result;
@@ -17,11 +14,9 @@ use crate::error::Result;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// What is wrong with each server. Fails if TLS was refused and no server is left to hope for.
-pub(super) async fn explain(cluster: &Cluster) -> Result<String> {
-    let config = cluster.tls.as_ref().map(tls::client_config).transpose()?;
-    let connector = config.map(|config| TlsConnector::from(Arc::new(config)));
+pub(super) async fn explain(cluster: &Cluster, route: &Route) -> Result<String> {
     let probes = cluster.endpoints.iter().map(|endpoint| async {
-        let answer = tokio::time::timeout(PATIENCE, ask(endpoint, connector.as_ref())).await;
+        let answer = tokio::time::timeout(PATIENCE, ask(route, endpoint)).await;
         answer.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
     });
     let answers = join_all(probes).await;
@@ -31,7 +26,7 @@ pub(super) async fn explain(cluster: &Cluster) -> Result<String> {
             return Err(refusal);
         }
     }
-    let causes: Vec<_> = answers.iter().map(|answer| describe(answer, connector.is_some())).collect();
+    let causes: Vec<_> = answers.iter().map(|answer| describe(answer, cluster.tls.is_some())).collect();
     if causes.iter().all(|cause| *cause == causes[0]) {
         return Ok(causes[0].clone());
     }
@@ -39,17 +34,9 @@ pub(super) async fn explain(cluster: &Cluster) -> Result<String> {
     Ok(each.join(". "))
 }
 
-async fn ask(endpoint: &Endpoint, tls: Option<&TlsConnector>) -> io::Result<Vec<u8>> {
-    let addresses = lookup_host((&*endpoint.host, endpoint.port)).await;
-    let addresses: Vec<_> = addresses.map_err(|_| io::ErrorKind::NotFound)?.collect();
-    let stream = TcpStream::connect(&*addresses).await?;
-    let Some(tls) = tls else { return ask_for_state(stream).await };
-    let name = ServerName::try_from(endpoint.host.clone()).map_err(io::Error::other)?;
-    ask_for_state(tls.connect(name, stream).await?).await
-}
-
 /// `srvr` is the one four-letter word that servers answer by default.
-async fn ask_for_state(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<Vec<u8>> {
+async fn ask(route: &Route, member: &Endpoint) -> io::Result<Vec<u8>> {
+    let mut stream = route.open(member).await?;
     // A server that has already hung up may have said why, so read even if this fails.
     let _ = stream.write_all(b"srvr\n").await;
     let mut answer = Vec::with_capacity(256);

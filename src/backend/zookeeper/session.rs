@@ -6,11 +6,10 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use futures_util::future::{select_all, try_join, try_join_all};
-use futures_util::{FutureExt, TryFutureExt};
-use zookeeper_client as zk;
 
-use super::connection::{Connection, Kind, Tenancy};
+use super::connection::{Connection, Tenancy};
 use super::ticket::{self, Ticket};
+use super::wire::{Answer, Code, Delete, Event, Exists, Get, List, Watch};
 use super::{join, naming};
 use crate::backend::{Joined, Record, Session, Wake};
 use crate::error::Result;
@@ -25,20 +24,8 @@ const BATCH: usize = 256;
 pub(super) struct ZooKeeperSession(pub(super) Arc<Connection>);
 
 impl ZooKeeperSession {
-    /// Reads the node at `path`. `None` means that there is none.
-    async fn read<T, F>(&self, path: &str, request: impl Fn(Arc<zk::Client>) -> F) -> Result<Option<T>>
-    where
-        F: Future<Output = Result<T, zk::Error>>,
-    {
-        match self.0.call(Kind::Read, request).await? {
-            Ok(found) => Ok(Some(found)),
-            Err(zk::Error::NoNode) => Ok(None),
-            Err(error) => Err(self.0.site.refused("read", path, &error)),
-        }
-    }
-
     /// The tickets among a lock's children, in order.
-    async fn queue_of(&self, name: &Name, children: Vec<String>) -> Result<Vec<Entry>> {
+    async fn queue_of(&self, name: &Name, children: Vec<Arc<str>>) -> Result<Vec<Entry>> {
         let (mut queue, mut others) = (Vec::with_capacity(children.len()), Vec::new());
         for child in children {
             match naming::known(&child) {
@@ -57,8 +44,8 @@ impl ZooKeeperSession {
     /// An ephemeral child is somebody's ticket. Any other is a nested lock, or none of our business.
     async fn unknown_ticket(&self, name: &Name, child: &str) -> Result<Option<Entry>> {
         let path = &*self.0.site.child_path(name, child);
-        let stat = self.read(path, |client| async move { visible(client.check_stat(path).await) }).await?;
-        Ok(stat.flatten().filter(|stat| stat.ephemeral_owner != 0).map(|_| naming::unknown(child)))
+        let stat = self.0.found(path, visible(self.0.call(&Exists(path)).await?))?;
+        Ok(stat.filter(|stat| stat.owner != 0).map(|_| naming::unknown(child)))
     }
 
     fn warn_of_blind_owners(&self, name: &Name, queue: &[Entry]) {
@@ -86,11 +73,11 @@ impl ZooKeeperSession {
 
     async fn record(&self, name: &Name, entry: &Entry) -> Result<Option<Record>> {
         let path = &*self.0.site.child_path(name, &entry.id);
-        let node = self.read(path, |client| async move { client.get_data(path).await }).await?;
+        let node = self.0.read(&Get(path)).await?;
         Ok(node.map(|(data, stat)| Record {
             entry: Entry { slot: data::slot(&data, entry.mode), ..entry.clone() },
             fence: stat.czxid as u64,
-            created: u64::try_from(stat.ctime)
+            created: u64::try_from(stat.created_ms)
                 .ok()
                 .and_then(|millis| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis))),
             data,
@@ -98,60 +85,52 @@ impl ZooKeeperSession {
     }
 
     /// Watches `entry`, unless it is already as `until` says.
-    async fn watch(&self, name: &Name, entry: &Entry, until: Until) -> Result<Option<zk::OneshotWatcher>> {
+    async fn watch(&self, name: &Name, entry: &Entry, until: Until) -> Result<Option<Watch>> {
         let path = &*self.0.site.child_path(name, &entry.id);
-        let node = self.read(path, |client| async move { client.get_and_watch_data(path).await }).await?;
+        let (answer, watch) = self.0.watch(&Get(path)).await?;
         let claimed = |data: &[u8]| until == Until::Claimed && data::slot(data, entry.mode).is_some();
-        Ok(node.filter(|(data, ..)| !claimed(data)).map(|(.., watcher)| watcher))
+        Ok(self.0.found(path, answer)?.filter(|(data, _)| !claimed(data)).map(|_| watch))
     }
 
-    /// Sleeps until `entry` is as `until` says, starting with what [`watch`](Self::watch) gave.
-    async fn follow(
-        &self,
-        name: &Name,
-        entry: &Entry,
-        until: Until,
-        mut watcher: Option<zk::OneshotWatcher>,
-    ) -> Result<()> {
-        while let Some(watching) = watcher {
-            if watching.changed().await.event_type == zk::EventType::NodeDeleted {
-                break;
-            }
-            watcher = Box::pin(self.watch(name, entry, until)).await?;
-        }
+    /// Sleeps until `entry` is as `until` says.
+    async fn follow(&self, name: &Name, entry: &Entry, until: Until) -> Result<()> {
+        while let Some(watch) = self.watch(name, entry, until).await?
+            && watch.fired().await != Event::Deleted
+        {}
         Ok(())
     }
 
     /// Waits for an exclusive ticket of ours to go, and tells whether it was released by a holder.
     async fn wait_for_release(&self, name: &Name, entry: &Entry) -> Result<Wake> {
         let path = &*self.0.site.child_path(name, &naming::release_marker(&entry.id));
-        let marker = self.0.call(Kind::Read, |client| async move { client.check_and_watch_stat(path).await });
-        let (marker, watcher) = Box::pin(try_join(marker, self.watch(name, entry, Until::Gone))).await?;
-        self.follow(name, entry, Until::Gone, watcher).await?;
-        // The release makes the marker before it deletes the ticket, so that event is here if it ever comes.
-        let event = marker.ok().and_then(|(_, watcher)| watcher.changed().now_or_never());
-        let cleared = event.is_some_and(|event| event.event_type == zk::EventType::NodeCreated);
-        Ok(if cleared { Wake::Cleared } else { Wake::Changed })
+        loop {
+            let ((_, marker), ticket) =
+                Box::pin(try_join(self.0.watch(&Exists(path)), self.watch(name, entry, Until::Gone))).await?;
+            if let Some(ticket) = ticket
+                && ticket.fired().await != Event::Deleted
+            {
+                continue;
+            }
+            // The release makes the marker before it deletes the ticket, so that event is here if it ever comes.
+            return Ok(if marker.event() == Some(Event::Created) { Wake::Cleared } else { Wake::Changed });
+        }
     }
 
     /// The children of the lock `name`, or of the root. A node that we may not read has none.
-    async fn visible_children(&self, name: Option<&Name>) -> Result<Vec<String>> {
+    async fn visible_children(&self, name: Option<&Name>) -> Result<Vec<Arc<str>>> {
         let path = &*match name {
             Some(name) => self.0.site.lock_path(name),
             None if self.0.site.root.is_empty() => "/".into(),
             None => self.0.site.root.clone(),
         };
-        let children = self.read(path, |client| async move {
-            let children = client.list_children(path).await;
-            if name.is_some() { visible(children) } else { children }
-        });
-        Ok(children.await?.unwrap_or_default())
+        let children = self.0.call(&List(path)).await?;
+        Ok(self.0.found(path, if name.is_some() { visible(children) } else { children })?.unwrap_or_default())
     }
 }
 
 /// Treats a node that is closed to us as one that is not there.
-fn visible<T>(answer: Result<T, zk::Error>) -> Result<T, zk::Error> {
-    answer.map_err(|error| if error == zk::Error::NoAuth { zk::Error::NoNode } else { error })
+fn visible<T>(answer: Answer<T>) -> Answer<T> {
+    answer.map_err(|code| if code == Code::NO_AUTH { Code::NO_NODE } else { code })
 }
 
 #[async_trait]
@@ -171,13 +150,13 @@ impl Session for ZooKeeperSession {
         self.warn_of_blind_owners(name, queue.as_deref().unwrap_or_default());
         let alone = queue.as_ref().is_some_and(|queue| queue.len() == 1);
         let path = self.0.site.child_path(name, &made.id);
-        let entry = Entry { id: made.id.into(), sequence: made.number as u64, mode, slot: None };
+        let entry = Entry { id: made.id, sequence: made.number as u64, mode, slot: None };
         Ok(Joined { ticket: Box::new(Ticket::new(tenancy, entry, path, made.czxid as u64, alone)), queue })
     }
 
     async fn list(&self, name: &Name) -> Result<Vec<Entry>> {
         let path = &*self.0.site.lock_path(name);
-        let children = self.read(path, |client| async move { client.list_children(path).await }).await?;
+        let children = self.0.read(&List(path)).await?;
         let queue = self.queue_of(name, children.unwrap_or_default()).await?;
         // Someone who only looks at the queue is in nobody's way.
         if self.0.has_tickets() {
@@ -197,10 +176,7 @@ impl Session for ZooKeeperSession {
                 self.wait_for_release(name, only).await
             }
             _ => {
-                let changes = tickets.iter().map(|entry| {
-                    let watcher = self.watch(name, entry, until);
-                    Box::pin(watcher.and_then(move |watcher| self.follow(name, entry, until, watcher)))
-                });
+                let changes = tickets.iter().map(|entry| Box::pin(self.follow(name, entry, until)));
                 select_all(changes).await.0.map(|()| Wake::Changed)
             }
         }
@@ -208,16 +184,16 @@ impl Session for ZooKeeperSession {
 
     async fn wait_for_any(&self, name: &Name) -> Result<()> {
         let path = &*self.0.site.lock_path(name);
-        let listed = self.read(path, |client| async move { client.list_and_watch_children(path).await });
-        let watcher = match listed.await? {
-            Some((children, watcher)) => self.queue_of(name, children).await?.is_empty().then_some(watcher),
+        let (listed, children_watch) = self.0.watch(&List(path)).await?;
+        let watch = match self.0.found(path, listed)? {
+            Some(children) => self.queue_of(name, children).await?.is_empty().then_some(children_watch),
             None => {
-                let node = self.read(path, |client| async move { client.check_and_watch_stat(path).await });
-                node.await?.and_then(|(stat, watcher)| stat.is_none().then_some(watcher))
+                let (node, watch) = self.0.watch(&Exists(path)).await?;
+                self.0.found(path, node)?.is_none().then_some(watch)
             }
         };
-        if let Some(watcher) = watcher {
-            watcher.changed().await;
+        if let Some(watch) = watch {
+            watch.fired().await;
         }
         self.0.lease.ending().map_or(Ok(()), Err)
     }
@@ -229,7 +205,7 @@ impl Session for ZooKeeperSession {
 
     async fn names(&self) -> Result<Vec<Name>> {
         self.0.confirm().await?;
-        let nested = |parent: &str, children: &[String]| -> Vec<Name> {
+        let nested = |parent: &str, children: &[Arc<str>]| -> Vec<Name> {
             children.iter().filter_map(|child| Name::check(&format!("{parent}/{child}")).ok()).collect()
         };
         let (mut names, mut unvisited) = (Vec::new(), nested("", &self.visible_children(None).await?));
@@ -250,9 +226,9 @@ impl Session for ZooKeeperSession {
 
     async fn remove(&self, name: &Name, ticket: &Entry) -> Result<()> {
         let path = &*self.0.site.child_path(name, &ticket.id);
-        match self.0.call(Kind::Write, |client| async move { client.delete(path, None).await }).await? {
-            Ok(()) | Err(zk::Error::NoNode) => Ok(()),
-            Err(error) => Err(self.0.site.refused("delete", path, &error)),
+        match self.0.call(&Delete(path)).await? {
+            Ok(()) | Err(Code::NO_NODE) => Ok(()),
+            Err(code) => Err(self.0.site.refused("delete", path, code)),
         }
     }
 

@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::connection::{Connection, Kind};
+use super::connection::Connection;
+use super::wire::{Delete, List};
 use crate::error::Result;
 use crate::host::Moment;
 use crate::signal::lock;
@@ -40,8 +41,7 @@ async fn sweep(connection: &Connection, path: &str) -> Result<()> {
             why = connection.lease.ended() => return Err(why),
             () = tokio::time::sleep(SWEEP_PERIOD) => {}
         }
-        let listed = connection.call(Kind::Read, |client| async move { client.list_children(path).await });
-        let mut children = listed.await?.unwrap_or_default();
+        let mut children = connection.call(&List(path)).await?.unwrap_or_default();
         {
             let mut strays = lock(&connection.strays);
             match strays.get(path) {
@@ -56,10 +56,8 @@ async fn sweep(connection: &Connection, path: &str) -> Result<()> {
         for child in children {
             let stray = &*format!("{path}/{child}");
             tracing::debug!("deleting the ticket {stray:?}, which was made after we gave up on it");
-            let delete =
-                connection.call(Kind::Write, |client| async move { client.delete(stray, None).await });
             // A refusal is met again by the next sweep.
-            drop(delete.await?);
+            let _ = connection.call(&Delete(stray)).await?;
         }
     }
 }

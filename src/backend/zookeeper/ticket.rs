@@ -1,19 +1,15 @@
 //! One of our tickets, and the watch on it.
 
-use std::future::poll_fn;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::Poll;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use zookeeper_client as zk;
 
-use super::connection::{Answer, Connection, Kind, Tenancy};
+use super::connection::{Connection, Tenancy};
 use super::naming;
 use super::orphan::Orphan;
+use super::wire::{Answer, Code, Delete, Event, Exists, Get, Lifetime, Multi, Set, Step, Watch};
 use crate::backend::{Notice, OwnTicket};
 use crate::error::Result;
 use crate::queue::data;
@@ -36,14 +32,7 @@ pub(super) struct Ticket {
     /// Whether a revocation has been reported.
     told: AtomicBool,
     /// Kept here so that our own delete ends it: dropping it sooner would cost a request.
-    watch: Mutex<Option<Watch>>,
-}
-
-/// A watch that was not seen to fire.
-struct Watch {
-    event: BoxFuture<'static, zk::WatchedEvent>,
-    /// Changes once the connection that it was set on has broken.
-    states: zk::StateWatcher,
+    watch: Mutex<Option<Arc<Watch>>>,
 }
 
 impl Ticket {
@@ -61,54 +50,26 @@ impl Ticket {
             tokio::time::sleep(BRIEF).await;
             self.brief.store(false, Ordering::Relaxed);
         }
-        let connection = self.connection();
-        let states = connection.states();
-        let read =
-            connection.call(Kind::Read, |client| async move { client.get_and_watch_data(&self.path).await });
-        match read.await {
-            Ok(Ok((data, _, watcher))) => {
-                *lock(&self.watch) = Some(Watch { event: Box::pin(watcher.changed()), states });
+        match self.connection().watch(&Get(&self.path)).await {
+            Ok((Ok((data, _)), watch)) => {
+                *lock(&self.watch) = Some(Arc::new(watch));
                 (data::is_revoked(&data) && !self.told.swap(true, Ordering::Relaxed))
                     .then_some(Notice::Revoked)
             }
-            Ok(Err(zk::Error::NoNode)) | Err(_) => Some(Notice::Removed),
-            Ok(Err(_)) => tokio::time::sleep(UNWATCHED_PACE).map(|()| None).await,
+            Ok((Err(Code::NO_NODE), _)) | Err(_) => Some(Notice::Removed),
+            Ok((Err(_), _)) => {
+                tokio::time::sleep(UNWATCHED_PACE).await;
+                None
+            }
         }
     }
 
-    /// Waits for the watch to fire, if there is one.
-    async fn event(&self) -> Option<zk::EventType> {
-        poll_fn(|context| {
-            let mut watch = lock(&self.watch);
-            let Some(Watch { event, .. }) = &mut *watch else { return Poll::Ready(None) };
-            let event = std::task::ready!(event.poll_unpin(context));
-            *watch = None;
-            Poll::Ready(Some(event.event_type))
-        })
-        .await
-    }
-
-    /// The queue polls [`OwnTicket::notice`] first, and events arrive in order with all else. So a watch
-    /// that is still here had not fired by the last wake-up, unless a reconnect is holding its event back.
-    fn is_quiet(&self) -> bool {
-        let watch = lock(&self.watch);
-        watch.as_ref().is_some_and(|watch| {
-            let mut states = watch.states.clone();
-            states.peek_state() == zk::SessionState::SyncConnected
-                && states.changed().now_or_never().is_none()
-        })
-    }
-
     /// One write, so the marker appears only if the ticket stood, and no listing ever shows it.
-    async fn delete_with_marker(&self, client: &zk::Client) -> Answer<()> {
-        let parent = &self.path[..self.path.len() - self.entry.id.len()];
-        let marker = format!("{parent}{}", naming::release_marker(&self.entry.id));
-        let mut multi = client.new_multi_writer();
-        multi.add_create(&marker, &[], &self.connection().site.options(zk::CreateMode::Ephemeral))?;
-        multi.add_delete(&marker, None)?;
-        multi.add_delete(&self.path, None)?;
-        multi.commit().await?;
-        Ok(())
+    async fn delete_with_marker(&self) -> Result<Option<Answer<()>>> {
+        let (connection, parent) = (self.connection(), &self.path[..self.path.len() - self.entry.id.len()]);
+        let marker = &*format!("{parent}{}", naming::release_marker(&self.entry.id));
+        let make = Step::Create(marker, Lifetime::Ephemeral, connection.site.acl);
+        connection.attempt(&Multi(&[make, Step::Delete(marker), Step::Delete(&self.path)])).await
     }
 }
 
@@ -124,7 +85,10 @@ impl OwnTicket for Ticket {
 
     async fn notice(&self) -> Notice {
         loop {
-            if self.event().await == Some(zk::EventType::NodeDeleted) {
+            let watch = lock(&self.watch).clone();
+            if let Some(watch) = watch
+                && watch.fired().await == Event::Deleted
+            {
                 return Notice::Removed;
             }
             if let Some(notice) = Box::pin(self.arm()).await {
@@ -134,13 +98,12 @@ impl OwnTicket for Ticket {
     }
 
     async fn stands(&self) -> Result<bool> {
-        if self.is_quiet() {
+        // Events arrive in order with all else, and a watch ends with its connection.
+        if lock(&self.watch).as_ref().is_some_and(|watch| watch.event().is_none()) {
             return Ok(true);
         }
-        let connection = self.connection();
-        let stat = connection.call(Kind::Read, |client| async move { client.check_stat(&self.path).await });
-        let stat = stat.await?.map_err(|error| connection.site.refused("read", &self.path, &error))?;
-        Ok(stat.is_some_and(|stat| stat.ephemeral_owner == connection.session_id))
+        let stat = self.connection().read(&Exists(&self.path)).await?;
+        Ok(stat.is_some_and(|stat| stat.owner == self.connection().session_id))
     }
 
     async fn claim(&self, slot: u32) -> Result<bool> {
@@ -152,21 +115,18 @@ impl OwnTicket for Ticket {
         let mut marks = clears && !self.brief.load(Ordering::Relaxed);
         let mut may_have_deleted = false;
         loop {
-            let delete = connection.attempt(Kind::Write, |client| async move {
-                if marks {
-                    self.delete_with_marker(&client).await
-                } else {
-                    client.delete(&self.path, None).await
-                }
-            });
-            match delete.await? {
+            let deleted = match marks {
+                true => self.delete_with_marker().await?,
+                false => connection.attempt(&Delete(&self.path)).await?,
+            };
+            match deleted {
                 Some(Ok(())) => return Ok(true),
-                Some(Err(zk::Error::NoNode)) => return Ok(may_have_deleted),
+                Some(Err(Code::NO_NODE)) => return Ok(may_have_deleted),
                 // A quota or an ACL may refuse the marker and still allow the delete.
                 Some(Err(_)) if marks => marks = false,
-                Some(Err(error)) => {
+                Some(Err(code)) => {
                     Orphan::At(self.path.clone()).leave(&self.tenancy);
-                    return Err(connection.site.refused("delete", &self.path, &error));
+                    return Err(connection.site.refused("delete", &self.path, code));
                 }
                 None => may_have_deleted = true,
             }
@@ -180,18 +140,13 @@ pub(super) async fn rewrite(
     path: &str,
     change: impl Fn(&[u8]) -> Vec<u8> + Sync,
 ) -> Result<bool> {
-    let change = &change;
-    loop {
-        // As a whole this is not proof of a write: it may end at the read.
-        let rewritten = connection.call(Kind::Read, |client| async move {
-            let (old, stat) = client.get_data(path).await?;
-            client.set_data(path, &change(&old), Some(stat.version)).await
-        });
-        match rewritten.await? {
-            Ok(_) => return Ok(true),
-            Err(zk::Error::NoNode) => return Ok(false),
-            Err(zk::Error::BadVersion) => {}
-            Err(error) => return Err(connection.site.refused("write to", path, &error)),
+    while let Some((old, stat)) = connection.read(&Get(path)).await? {
+        match connection.attempt(&Set { path, data: &change(&old), if_version: stat.version }).await? {
+            Some(Ok(())) => return Ok(true),
+            Some(Err(Code::NO_NODE)) => break,
+            Some(Err(Code::BAD_VERSION)) | None => {}
+            Some(Err(code)) => return Err(connection.site.refused("write to", path, code)),
         }
     }
+    Ok(false)
 }
