@@ -1,7 +1,7 @@
 //! The library's calls into the operating system that are unsafe or differ between systems.
 
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -13,6 +13,41 @@ pub(crate) fn time_since_boot() -> Duration {
     #[cfg(not(target_os = "linux"))]
     let now = clock_gettime(ClockId::Monotonic);
     Duration::new(now.tv_sec.unsigned_abs(), now.tv_nsec as u32)
+}
+
+/// This process's id. Every step of a lock checks it, so it is kept where a fork wipes it.
+pub(crate) fn pid() -> u32 {
+    let Some(kept) = wiped_by_fork() else { return std::process::id() };
+    if kept.load(Ordering::Relaxed) == 0 {
+        kept.store(std::process::id(), Ordering::Relaxed);
+    }
+    kept.load(Ordering::Relaxed)
+}
+
+#[cfg(target_os = "linux")]
+fn wiped_by_fork() -> Option<&'static AtomicU32> {
+    use std::sync::atomic::AtomicBool;
+
+    use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous};
+    static IS_TRIED: AtomicBool = AtomicBool::new(false);
+    static PAGE: AtomicPtr<AtomicU32> = AtomicPtr::new(std::ptr::null_mut());
+    // A `Once` could be inherited half done, and never finish.
+    if !IS_TRIED.load(Ordering::Relaxed) && !IS_TRIED.swap(true, Ordering::Relaxed) {
+        let (length, access) = (size_of::<AtomicU32>(), ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: the mapping is new, and the advice is about it alone.
+        let page = unsafe {
+            let page = mmap_anonymous(std::ptr::null_mut(), length, access, MapFlags::PRIVATE).ok()?;
+            madvise(page, length, Advice::LinuxWipeOnFork).ok().map(|()| page)?
+        };
+        PAGE.store(page.cast(), Ordering::Release);
+    }
+    // SAFETY: the pointer is null or to that page, which starts as zeros and is never unmapped.
+    unsafe { PAGE.load(Ordering::Acquire).as_ref() }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn wiped_by_fork() -> Option<&'static AtomicU32> {
+    None
 }
 
 pub(crate) fn host_name() -> String {
@@ -51,7 +86,7 @@ impl<T: Default + Sync> PerProcess<T> {
     }
 
     pub(crate) fn get(&'static self) -> &'static T {
-        let pid = std::process::id();
+        let pid = pid();
         loop {
             let current = self.0.load(Ordering::Acquire);
             // SAFETY: the pointer is null or comes from `Box::leak` below, and is never freed.

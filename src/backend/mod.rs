@@ -79,7 +79,7 @@ pub(crate) trait Session: Send + Sync {
 
     /// Makes exactly one ticket at the back of the queue, whatever replies are lost. Never cancelled, and
     /// leaves no ticket when it fails. With `list`, the queue is about to be read: a back end that can do
-    /// that in the same round trip returns it too.
+    /// that in the same round trip returns it too, or its end.
     async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined>;
 
     /// The queue by rising sequence. It shows every ticket that stands throughout the call and is older
@@ -151,8 +151,17 @@ pub(crate) type Evidence = Weak<dyn AsFd + Send + Sync>;
 
 pub(crate) struct Joined {
     pub(crate) ticket: Box<dyn OwnTicket>,
-    /// The queue, read after the ticket was made.
-    pub(crate) queue: Option<Vec<Entry>>,
+    pub(crate) view: View,
+}
+
+/// What was read of the queue after a ticket was made, by rising sequence.
+#[derive(Default)]
+pub(crate) enum View {
+    #[default]
+    Unread,
+    Whole(Vec<Entry>),
+    /// The last few tickets of a listing, up to the new one. Whatever is before them was not read.
+    Tail(Vec<Entry>),
 }
 
 /// A ticket with all that is stored about it.

@@ -140,7 +140,8 @@ impl Guard {
     pub async fn release(self) -> Result<()> {
         let place = self.place().clone();
         let unbroken = place.check_hold().map(drop);
-        if Arc::into_inner(self.0).is_none() || place.host.is_inherited() {
+        let was_last = place.host.assist(|| Arc::into_inner(self.0).is_some());
+        if !was_last || place.host.is_inherited() {
             return unbroken;
         }
         if unbroken.is_err() {

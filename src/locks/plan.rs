@@ -173,7 +173,9 @@ impl Terms {
             is_try,
             claim_within,
         };
-        Ok(Started::Queued(life::start(&self.sessions, request)?, turn))
+        // A free lock may be had without a pause, and a loop of those must not starve the caller's other tasks.
+        tokio::task::coop::consume_budget().await;
+        Ok(Started::Queued(self.sessions.host.assist(|| life::start(&self.sessions, request))?, turn))
     }
 
     async fn claim(&self, started: Started, ready: &mut Option<Check>) -> Result<Guard> {

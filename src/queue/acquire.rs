@@ -13,7 +13,7 @@ use super::line::Line;
 use super::rule::{self, Verdict};
 use super::sessions::Sessions;
 use super::ticket::{self, Entry, Mode, Until};
-use crate::backend::{OwnTicket, Session, Wake};
+use crate::backend::{OwnTicket, Session, View, Wake};
 use crate::error::{Error, ErrorKind};
 use crate::host::Moment;
 
@@ -34,9 +34,9 @@ pub(super) struct Waiter<'a> {
 
 impl Waiter<'_> {
     /// Waits until the ticket may hold the lock, and returns its slot if it has one.
-    pub(super) async fn reach_front(&self, first_listing: Option<Vec<Entry>>) -> Result<Option<u32>, End> {
+    pub(super) async fn reach_front(&self, view: View) -> Result<Option<u32>, End> {
         let (name, mode) = (&self.request.name, self.request.mode);
-        let (mut queue, mut fresh) = self.first_view(first_listing).await?;
+        let (mut queue, mut fresh) = self.first_view(view).await?;
         let mut pace = Pace::default();
         loop {
             let position = ticket::position(&queue, self.own.entry()).ok_or(End::Removed)?;
@@ -54,7 +54,10 @@ impl Waiter<'_> {
                 }
                 Verdict::Mismatch(other) => self.refuse_if_standing(other).await?,
                 Verdict::Wait(tickets, until) => {
-                    tracing::debug!("waiting for {name:?} with {} ahead", ahead.len());
+                    tracing::debug!(
+                        "waiting for {name:?} behind the ticket {}",
+                        tickets[tickets.len() - 1].id
+                    );
                     self.held_up.store(true, Ordering::Relaxed);
                     pace.keep(tickets, self.sessions.host.now()).await;
                     let wake = self.wait(tickets, until, self.deadline(ahead)).await?;
@@ -69,9 +72,16 @@ impl Waiter<'_> {
     }
 
     /// Any listing that shows our ticket will do, however old: nothing can get ahead of a ticket.
-    async fn first_view(&self, listing: Option<Vec<Entry>>) -> Result<(Arc<[Entry]>, bool), End> {
-        if let Some(listing) = listing {
-            return Ok((self.line.remember(listing), true));
+    async fn first_view(&self, view: View) -> Result<(Arc<[Entry]>, bool), End> {
+        let settles = |tail: &[Entry]| {
+            let position = ticket::position(tail, self.own.entry());
+            position.is_some_and(|position| rule::is_settled_by(&tail[..position], self.request.mode))
+        };
+        match view {
+            View::Whole(listing) => return Ok((self.line.remember(listing), true)),
+            // Siblings must not be given it: its first ticket would seem to be the queue's.
+            View::Tail(tail) if settles(&tail) => return Ok((tail.into(), false)),
+            View::Tail(_) | View::Unread => {}
         }
         self.follow_siblings().await;
         match self.line.last_listing().filter(|queue| ticket::position(queue, self.own.entry()).is_some()) {

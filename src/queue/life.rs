@@ -16,7 +16,7 @@ use super::line::Member;
 use super::place::{self, Grant, Place, Review, Stake};
 use super::sessions::{Link, SETTLE, Sessions};
 use super::ticket::{Entry, Mode};
-use crate::backend::{Joined, Notice, OwnTicket};
+use crate::backend::{Joined, Notice, OwnTicket, View};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, Moment};
 use crate::name::Name;
@@ -161,7 +161,7 @@ impl Life {
         };
         let mut member = link.lines.arrive(&self.request.name);
         self.held_up.fetch_or(member.line.ends_with_rival(self.request.mode), Ordering::Relaxed);
-        let Joined { ticket, queue } = match Box::pin(self.enqueue(&link, &member, *has_joined)).await {
+        let Joined { ticket, view } = match Box::pin(self.enqueue(&link, &member, *has_joined)).await {
             Ok(joined) => joined,
             Err(error) => return error.into(),
         };
@@ -175,7 +175,7 @@ impl Life {
             () = self.place.unwanted() => End::Unwanted,
             why = link.session.lease().ended() => End::Failed(why),
             end = self.heed_notices(&*ticket) => end,
-            Err(end) = self.serve(&link, &*ticket, &mut member, queue) => end,
+            Err(end) = self.serve(&link, &*ticket, &mut member, view) => end,
         };
         Box::pin(self.release(&link, &*ticket, member, end)).await
     }
@@ -228,12 +228,12 @@ impl Life {
         link: &Link,
         own: &dyn OwnTicket,
         member: &mut Member<'_>,
-        queue: Option<Vec<Entry>>,
+        view: View,
     ) -> Result<std::convert::Infallible, End> {
         let (session, request) = (&*link.session, &self.request);
         let (sessions, held_up) = (&self.sessions, &self.held_up);
         let waiter = Waiter { sessions, session, request, own, line: &member.line, held_up };
-        let slot = waiter.reach_front(queue).await?;
+        let slot = waiter.reach_front(view).await?;
         member.reach_front();
         let lease = session.lease();
         let entry = Entry { slot, ..own.entry().clone() };
@@ -322,12 +322,13 @@ impl Life {
     /// Keeps the timeout when the service does not answer in time for the acquire loop to keep it.
     async fn enforce_deadline(&self) {
         if let Some(left) = self.time_left() {
-            let extra =
+            let mut extra =
                 if self.request.is_try { self.sessions.settings.connect_timeout } else { Duration::ZERO };
             sleep(left).await;
             loop {
                 self.place.ungranted().await;
-                sleep(extra.saturating_add(SETTLE)).await;
+                // A `try` gets its connect timeout once, not again for each offer that is taken back.
+                sleep(std::mem::take(&mut extra).saturating_add(SETTLE)).await;
                 let is_busy = self.held_up.load(Ordering::Relaxed) && self.sessions.silent_for() < SETTLE;
                 let why = if is_busy { self.request.busy() } else { self.sessions.backend.stalled() };
                 if self.place.fail(why) {

@@ -10,7 +10,7 @@ use super::lease::{Epoch, Lease};
 use super::ticket::Entry;
 use crate::backend::Evidence;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Chore, Host, Moment};
+use crate::host::{Chore, Host, Moment, after_turn};
 use crate::name::Name;
 use crate::signal::Signal;
 
@@ -236,7 +236,8 @@ impl Place {
     }
 
     pub(crate) async fn offered(&self) -> Result<Offer> {
-        self.state.when(|state| matches!(state.stage, Stage::Offered(_)) || state.failure.is_some()).await;
+        let is_offered = |state: &State| matches!(state.stage, Stage::Offered(_)) || state.failure.is_some();
+        after_turn(self.state.when(is_offered)).await;
         self.state.read(|state| state.failure.clone().map_or(Ok(Offer(state.offers)), Err))
     }
 
@@ -314,7 +315,7 @@ impl Place {
     /// Sleeps until the ticket is deleted, or that is overdue. Call it once the [`Stake`] is dropped.
     pub(crate) async fn released(&self) -> Result<()> {
         self.host.check_process()?;
-        self.state.when(|state| state.released.is_some()).await;
+        after_turn(self.state.when(|state| state.released.is_some())).await;
         self.state.read(|state| state.released.clone()).unwrap_or(Ok(()))
     }
 }

@@ -50,6 +50,11 @@ fn decide_slot(ahead: &[Entry], limit: u32) -> Verdict<'_> {
     }
 }
 
+/// Whether the verdict is the same whatever comes before `last`, the last few tickets ahead.
+pub(crate) fn is_settled_by(last: &[Entry], mode: Mode) -> bool {
+    !matches!(mode, Mode::Slots(_)) && last.iter().any(|entry| entry.mode.conflicts_with(mode))
+}
+
 /// Whether the verdict depends on the slots that the tickets ahead have claimed. Behind a conflict or a
 /// longer queue it does not: the ticket just ahead cannot have claimed yet.
 pub(crate) fn needs_claims(ahead: &[Entry], mode: Mode) -> bool {

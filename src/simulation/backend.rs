@@ -13,7 +13,7 @@ use super::network::{Access, Connection, travel};
 use super::process::{Counted, Process};
 use super::world::{LATEST, Millis};
 use crate::backend::memory::MemorySession;
-use crate::backend::{Backend, Joined, Notice, OwnTicket, Record, Session, Wake};
+use crate::backend::{Backend, Joined, Notice, OwnTicket, Record, Session, View, Wake};
 use crate::error::Result;
 use crate::name::Name;
 use crate::queue::data;
@@ -116,12 +116,20 @@ impl Session for SimulatedSession {
             list.then(|| self.listing(name))
         });
         let queue = create.await?.inspect(|_| world.saw(Event::ListedWithCreate));
+        let view = match queue {
+            Some(mut queue) if world.takes(Quirk::TailOnly, 3) => {
+                let own = made.as_ref().unwrap().entry().sequence;
+                queue.retain(|ticket| ticket.sequence <= own);
+                View::Tail(queue.split_off(queue.len().saturating_sub(world.draw(1..=3) as usize)))
+            }
+            queue => queue.map_or(View::Unread, View::Whole),
+        };
         let ticket = SimulatedTicket {
             connection: self.connection.clone(),
             memory: made.unwrap(),
             is_watched: !world.one_in(3),
         };
-        Ok(Joined { ticket: Box::new(ticket), queue })
+        Ok(Joined { ticket: Box::new(ticket), view })
     }
 
     async fn list(&self, name: &Name) -> Result<Vec<Entry>> {

@@ -43,6 +43,8 @@ kinds! {
         Ghost,
         /// A listing ends at the session's newest ticket.
         ShortListing,
+        /// The listing that comes with a ticket is only the end of the queue.
+        TailOnly,
         LateNotice,
         /// A wake-up comes without the proof that it could have had.
         ProofWithheld,

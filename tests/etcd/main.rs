@@ -65,7 +65,7 @@ fn key_of(root: &str, name: &str, id: &str) -> String {
 
 /// The lease in the key of one of our tickets, in hexadecimal.
 fn lease_of(id: &str) -> &str {
-    &id[..16]
+    &id["fairlock-".len()..][..16]
 }
 
 #[track_caller]

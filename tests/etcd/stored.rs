@@ -34,11 +34,11 @@ fn the_stored_format_is_pinned() {
     let (lease, fence) = (lease_of(mutex.id()).to_owned(), mutex.fence());
 
     let expected = [("a/b", "1-lock"), ("r", "2-read"), ("s", "3-slots3")];
-    let expected = expected.map(|(name, ending)| format!("{root}/{name}/{lease}-{ending}"));
+    let expected = expected.map(|(name, ending)| format!("{root}/{name}/fairlock-{lease}-{ending}"));
     assert_eq!(keys(shared(), &root), expected);
     assert!(expected.iter().all(|key| stored_lease(key) == lease));
     assert_eq!(stored(&expected[0])["create_revision"], fence);
-    assert_eq!((mutex.id(), mutex.sequence()), (&*format!("{lease}-1-lock@{fence}"), fence));
+    assert_eq!((mutex.id(), mutex.sequence()), (&*format!("fairlock-{lease}-1-lock@{fence}"), fence));
 
     let data: Value = serde_json::from_str(&value(&expected[0])).unwrap();
     let pinned = json!({"fairlock": 1, "mode": "exclusive", "pid": std::process::id(), "label": "v42",
@@ -77,7 +77,7 @@ fn a_prefix_is_used_verbatim_and_may_be_empty() {
     for (prefix, name) in [("", "plain"), ("app:", "x/y")] {
         let client = connect(&cluster.url(&format!("?prefix={prefix}")));
         let guard = hold(&client, name);
-        let key = format!("{prefix}{name}/{}-1-lock", lease_of(guard.id()));
+        let key = format!("{prefix}{name}/fairlock-{}-1-lock", lease_of(guard.id()));
         assert_eq!(keys(&cluster, ""), [key]);
         assert_eq!(client.names().unwrap(), [name]);
         client.close().unwrap();
@@ -103,10 +103,10 @@ fn odd_keys_and_values_are_exclusive_tickets() {
     let leaves: [&[u8]; 6] = [
         b"",
         b"\xff\x01 %41@7",
-        b"0000000000000001-1-slots0",
-        b"0000000000000001-1-slots99999999999",
-        b"0000000000000001-1-later",
-        b"1-1-read",
+        b"fairlock-0000000000000001-1-slots0",
+        b"fairlock-0000000000000001-1-slots99999999999",
+        b"fairlock-0000000000000001-1-later",
+        b"fairlock-1-1-read",
     ];
     for leaf in leaves {
         let key = [format!("{root}/a/").as_bytes(), leaf].concat();

@@ -11,6 +11,7 @@ use tokio_rustls::TlsConnector;
 use tonic::transport::Channel;
 
 use super::fault::Fault;
+use super::gather::Gather;
 use crate::address::{Endpoint, TlsFiles};
 use crate::backend::{socket, tls};
 use crate::error::Result;
@@ -48,7 +49,7 @@ async fn speak_http2<S>(url: String, socket: S) -> Result<Channel, Fault>
 where
     S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
 {
-    let mut socket = Some(TokioIo::new(socket));
+    let mut socket = Some(TokioIo::new(Gather::new(socket)));
     let once = tower::service_fn(move |_: http::Uri| {
         std::future::ready(socket.take().ok_or_else(|| io::Error::other("the connection was closed")))
     });

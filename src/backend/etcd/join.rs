@@ -11,10 +11,11 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 
 use super::keys::Queue;
-use super::orphan;
-use super::proto::{Compare, KeyValue, Operation, Range, Txn};
+use super::proto::{Compare, Operation, Range, Txn};
 use super::session::Shared;
 use super::store::Store;
+use super::{orphan, tail};
+use crate::backend::View;
 use crate::error::{ErrorKind, Result};
 use crate::queue::ticket::Mode;
 use crate::signal::lock;
@@ -39,7 +40,9 @@ pub(super) struct Made {
     pub(super) created: i64,
     /// The key's number, unless a put with an unknown outcome has retired it.
     pub(super) number: Option<u64>,
-    pub(super) listing: Option<Vec<KeyValue>>,
+    /// Whether the queue is known to have been empty.
+    pub(super) was_first: bool,
+    pub(super) view: View,
 }
 
 impl Joiner {
@@ -59,12 +62,13 @@ impl Joiner {
             let mut txn = Txn::all([store.put(&key, data.clone()).into()])
                 .when(Compare::created_at(&key, 0))
                 .when(Compare::modified_at(&store.barrier, barrier));
-            txn.then.extend(list.then(|| queue.range().keys_only().into()));
+            txn.then.extend(tail::extend(store, queue, &key, mode, list));
             txn.otherwise.push(Range::key(&store.barrier).into());
             match store.attempt(&txn).await {
                 Ok(Some(reply)) if reply.succeeded => {
-                    let created = reply.header.revision;
-                    return Ok(Made { key, created, number: Some(number), listing: reply.reads().pop() });
+                    let (created, was_first) = (reply.header.revision, tail::was_empty(&reply));
+                    let view = tail::view(queue, &key, reply);
+                    return Ok(Made { key, created, number: Some(number), was_first, view });
                 }
                 // The barrier has moved, or someone else has written our key. Either way nothing was made.
                 Ok(Some(reply)) => {
@@ -79,7 +83,7 @@ impl Joiner {
                     let settled = Box::pin(self.settle(store, &key)).await;
                     let leave = |_: &_| orphan::leave(shared, undo(store, &key), Some(key.clone()));
                     if let Some(created) = settled.inspect_err(leave)? {
-                        return Ok(Made { key, created, number: None, listing: None });
+                        return Ok(Made { key, created, number: None, was_first: false, view: View::Unread });
                     }
                 }
                 Err(error) if error.kind() != ErrorKind::Io => return Err(error),

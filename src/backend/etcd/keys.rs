@@ -13,6 +13,8 @@ use super::proto::{KeyValue, Range};
 use crate::name::Name;
 use crate::queue::ticket::{Entry, MAX_SLOTS, Mode};
 
+/// How the keys of our tickets begin, and no others.
+const OURS: &str = "fairlock-";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
 #[derive(Clone)]
@@ -52,8 +54,20 @@ impl Queue {
         Range::under(&self.0)
     }
 
+    /// All of [`range`](Self::range) but the keys of our tickets.
+    pub(super) fn foreign(&self) -> [Range; 2] {
+        let (all, ours) = (self.range(), Range::under(&format!("{}{OURS}", self.0)));
+        [Range { end: ours.key, ..all.clone() }, Range { key: ours.end, ..all }]
+    }
+
+    /// Beside the queue's keys, where no lock has a ticket. It is the same for every prefix and name that
+    /// add up to this queue.
+    pub(super) fn tail(&self) -> Bytes {
+        format!("{}././last", &self.0[..self.0.len() - 1]).into()
+    }
+
     pub(super) fn new_key(&self, lease: i64, number: u64, mode: Mode) -> Bytes {
-        let stem = format!("{}{lease:016x}-{number}", self.0);
+        let stem = format!("{}{OURS}{lease:016x}-{number}", self.0);
         match mode {
             Mode::Exclusive => format!("{stem}-lock"),
             Mode::Shared => format!("{stem}-read"),
@@ -102,7 +116,7 @@ fn leaf(ticket: &Entry) -> &str {
 
 fn parse(leaf: &str) -> Option<(i64, Mode)> {
     let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    let (lease, rest) = leaf.split_once('-')?;
+    let (lease, rest) = leaf.strip_prefix(OURS)?.split_once('-')?;
     let (number, kind) = rest.split_once('-')?;
     if lease.len() != 16 || !lease.bytes().all(|byte| byte.is_ascii_hexdigit()) || !is_number(number) {
         return None;

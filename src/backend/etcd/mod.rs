@@ -4,6 +4,7 @@
 mod connection;
 mod dial;
 mod fault;
+mod gather;
 mod heartbeat;
 mod join;
 mod keys;
@@ -12,6 +13,8 @@ mod proto;
 mod session;
 mod store;
 mod subject;
+mod table;
+mod tail;
 mod ticket;
 mod watch;
 

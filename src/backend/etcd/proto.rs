@@ -35,7 +35,6 @@ pub(super) struct KeyValue {
     pub(super) lease: i64,
 }
 
-/// Always linearizable.
 #[derive(Clone, Message)]
 pub(super) struct Range {
     #[prost(bytes = "bytes", tag = 1)]
@@ -44,6 +43,9 @@ pub(super) struct Range {
     pub(super) end: Bytes,
     #[prost(int64, tag = 3)]
     pub(super) limit: i64,
+    /// Lets the member answer from its own copy, which may be behind.
+    #[prost(bool, tag = 7)]
+    pub(super) serializable: bool,
     #[prost(bool, tag = 8)]
     pub(super) keys_only: bool,
 }
@@ -110,6 +112,9 @@ pub(super) struct Operation {
     put: Option<Put>,
     #[prost(message, optional, tag = 3)]
     delete: Option<Delete>,
+    /// Its tests are made before any operation of the outer transaction.
+    #[prost(message, optional, tag = 4)]
+    txn: Option<Txn>,
 }
 
 impl From<Range> for Operation {
@@ -124,6 +129,12 @@ impl From<Put> for Operation {
     }
 }
 
+impl From<Txn> for Operation {
+    fn from(txn: Txn) -> Self {
+        Self { txn: Some(txn), ..Self::default() }
+    }
+}
+
 impl Operation {
     pub(super) fn delete(key: &Bytes) -> Self {
         Self { delete: Some(Delete { key: key.clone() }), ..Self::default() }
@@ -133,7 +144,9 @@ impl Operation {
 #[derive(Clone, Message)]
 pub(super) struct Outcome {
     #[prost(message, optional, tag = 1)]
-    pub(super) range: Option<RangeReply>,
+    range: Option<RangeReply>,
+    #[prost(message, optional, tag = 4)]
+    txn: Option<TxnReply>,
 }
 
 /// A test for equality. A missing key has zero for every number.
@@ -149,11 +162,17 @@ pub(super) struct Compare {
     modified: Option<i64>,
     #[prost(int64, optional, tag = 8)]
     lease: Option<i64>,
+    #[prost(bytes = "bytes", tag = 64)]
+    end: Bytes,
 }
 
 impl Compare {
     pub(super) fn created_at(key: &Bytes, revision: i64) -> Self {
         Self { target: 1, key: key.clone(), created: Some(revision), ..Self::default() }
+    }
+
+    pub(super) fn is_empty(range: &Range) -> Self {
+        Self { end: range.end.clone(), ..Self::created_at(&range.key, 0) }
     }
 
     pub(super) fn modified_at(key: &Bytes, revision: i64) -> Self {
@@ -201,9 +220,17 @@ impl Txn {
 }
 
 impl TxnReply {
-    /// What each of the transaction's reads found, in order.
+    /// The first transaction inside this one.
+    pub(super) fn nested(&self) -> Option<&Self> {
+        self.outcomes.iter().find_map(|outcome| outcome.txn.as_ref())
+    }
+
+    /// What each of the transaction's reads found, in order, nested ones included.
     pub(super) fn reads(self) -> Vec<Vec<KeyValue>> {
-        self.outcomes.into_iter().filter_map(|outcome| Some(outcome.range?.found)).collect()
+        let reads = |Outcome { range, txn }| {
+            range.map(|range| range.found).into_iter().chain(txn.into_iter().flat_map(Self::reads))
+        };
+        self.outcomes.into_iter().flat_map(reads).collect()
     }
 }
 
@@ -288,9 +315,13 @@ pub(super) struct CreateWatch {
     pub(super) key: Bytes,
     #[prost(bytes = "bytes", tag = 2)]
     pub(super) end: Bytes,
+    #[prost(int32, repeated, tag = 5)]
+    pub(super) filters: Vec<i32>,
     #[prost(int64, tag = 7)]
     pub(super) id: i64,
 }
+
+pub(super) const NO_PUTS: i32 = 0;
 
 #[derive(Clone, Message)]
 pub(super) struct CancelWatch {

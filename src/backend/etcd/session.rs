@@ -16,6 +16,7 @@ use super::orphan;
 use super::proto::{Compare, Operation, Range, Revoke, Txn};
 use super::store::{BATCH, Store};
 use super::subject::Subject;
+use super::table::Interest;
 use super::ticket::Ticket;
 use super::watch::Watches;
 use crate::backend::{Joined, Record, Session, Wake};
@@ -62,7 +63,8 @@ impl EtcdSession {
 
     /// Whether a ticket that has gone left a receipt, which only its release from the front does.
     ///
-    /// The same read checks our next ticket, so that a hand-off needs no other.
+    /// The same read checks our next ticket, so that a hand-off needs no other. It needs no quorum either: a
+    /// read that shows the receipt is no older than the release.
     async fn was_cleared(&self, name: &Name, gone: &Entry) -> Result<bool> {
         let store = &self.0.store;
         let Some(maker) = keys::maker(gone).filter(|_| gone.mode == Mode::Exclusive) else {
@@ -72,7 +74,7 @@ impl EtcdSession {
         let next = lock(&self.0.own).range(later).next().map(|(_, subject)| subject.clone());
         let mut ranges = vec![Range::key(&store.settings.layout.receipt(maker))];
         ranges.extend(next.iter().map(|next| next.range()));
-        let found = store.read(ranges).await?;
+        let found = store.read_since(next.as_ref().map_or(0, |next| next.created()), ranges).await?;
         let sequence = gone.sequence.to_string();
         let cleared = found[0].iter().any(|receipt| receipt.lease == maker && receipt.value == sequence);
         if let Some(next) = next {
@@ -97,9 +99,9 @@ impl Session for EtcdSession {
             orphan::leave(&self.0, undo(store, &made.key), None);
             return Err(store.nonsense());
         };
-        let listing = made.listing.take().map(|found| queue.entries(found));
-        let ticket = Ticket::new(self.0.clone(), name.clone(), entry, made, data, listing.as_deref());
-        Ok(Joined { ticket: Box::new(ticket), queue: listing })
+        let view = std::mem::take(&mut made.view);
+        let ticket = Ticket::new(self.0.clone(), name.clone(), entry, made, data, &view);
+        Ok(Joined { ticket: Box::new(ticket), view })
     }
 
     async fn list(&self, name: &Name) -> Result<Vec<Entry>> {
@@ -125,7 +127,9 @@ impl Session for EtcdSession {
         let queue = self.queue(name);
         let subjects: Vec<_> =
             tickets.iter().map(|ticket| Subject::ticket(queue.key(ticket), ticket)).collect();
-        let _watches: Vec<_> = subjects.iter().map(|subject| self.0.watches.add(subject)).collect();
+        let interest = if until == Until::Gone { Interest::Deletion } else { Interest::Any };
+        let watch = |subject| self.0.watches.add(&self.0.store, subject, interest);
+        let _watches: Vec<_> = subjects.iter().map(watch).collect();
         let changes = subjects.iter().map(|subject| match until {
             Until::Gone => subject.seen.when(|seen| seen.over || seen.unreadable),
             Until::Claimed => subject.seen.when(|seen| seen.over || seen.unreadable || seen.claimed),
@@ -139,7 +143,7 @@ impl Session for EtcdSession {
 
     async fn wait_for_any(&self, name: &Name) -> Result<()> {
         let subject = Subject::empty_queue(self.queue(name));
-        let _watch = self.0.watches.add(&subject);
+        let _watch = self.0.watches.add(&self.0.store, &subject, Interest::Any);
         self.0.store.while_live(subject.seen.when(|seen| seen.over || seen.unreadable)).await
     }
 

@@ -75,15 +75,29 @@ impl Store {
         self.lease.ending().is_some_and(|why| !matches!(why.kind(), ErrorKind::Closed | ErrorKind::Lost))
     }
 
-    /// Reads at most [`BATCH`] ranges at one revision.
+    /// Reads at most [`BATCH`] ranges at one revision, which a quorum confirms to be no older than the call.
     pub(super) async fn read(&self, ranges: Vec<Range>) -> Result<Vec<Vec<KeyValue>>> {
+        Ok(self.snapshot(ranges).await?.1)
+    }
+
+    /// Like [`read`](Self::read), but any revision from `oldest` on will do. Asking a quorum would mean
+    /// waiting for whatever write the member is flushing.
+    pub(super) async fn read_since(&self, oldest: i64, ranges: Vec<Range>) -> Result<Vec<Vec<KeyValue>>> {
+        let locally = ranges.iter().map(|range| Range { serializable: true, ..range.clone() });
+        match self.snapshot(locally.collect()).await? {
+            (revision, found) if revision >= oldest => Ok(found),
+            _ => self.read(ranges).await,
+        }
+    }
+
+    async fn snapshot(&self, ranges: Vec<Range>) -> Result<(i64, Vec<Vec<KeyValue>>)> {
         let count = ranges.len();
-        let found = match ranges.as_slice() {
-            [] => Vec::new(),
-            [only] => vec![self.call(only).await?.found],
-            _ => self.call(&Txn::all(ranges.into_iter().map(Into::into))).await?.reads(),
-        };
-        if found.len() == count { Ok(found) } else { Err(self.nonsense()) }
+        if count == 0 {
+            return Ok((i64::MAX, Vec::new()));
+        }
+        let reply = self.call(&Txn::all(ranges.into_iter().map(Into::into))).await?;
+        let (revision, found) = (reply.header.revision, reply.reads());
+        if found.len() == count { Ok((revision, found)) } else { Err(self.nonsense()) }
     }
 
     /// What the reads of a transaction found.

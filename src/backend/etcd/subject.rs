@@ -58,6 +58,22 @@ impl Subject {
         }
     }
 
+    /// A ticket's key.
+    pub(super) fn key(&self) -> Option<&Bytes> {
+        match &self.target {
+            Target::Ticket { key, .. } => Some(key),
+            Target::EmptyQueue(_) => None,
+        }
+    }
+
+    /// A read from before this revision would miss the ticket, and take it for gone.
+    pub(super) fn created(&self) -> i64 {
+        match self.target {
+            Target::Ticket { created, .. } => created,
+            Target::EmptyQueue(_) => 0,
+        }
+    }
+
     /// Whether a watch that began after `revision` can have missed a change.
     pub(super) fn predates(&self, revision: i64) -> bool {
         !matches!(self.target, Target::Ticket { created, .. } if created >= revision)

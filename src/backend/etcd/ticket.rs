@@ -13,8 +13,9 @@ use super::join::Made;
 use super::proto::{Compare, KeyValue, Operation, Put, Txn};
 use super::session::Shared;
 use super::subject::Subject;
-use super::{keys, orphan};
-use crate::backend::{Notice, OwnTicket};
+use super::table::Interest;
+use super::{keys, orphan, tail};
+use crate::backend::{Notice, OwnTicket, View};
 use crate::error::{ErrorKind, Result};
 use crate::name::Name;
 use crate::queue::data;
@@ -40,6 +41,8 @@ pub(super) struct Ticket {
     subject: Arc<Subject>,
     /// Whether it was seen to join behind a ticket that it may have to wait for, or behind none.
     is_behind: Option<bool>,
+    /// Whether the tail key may name it.
+    was_tail: bool,
     watched: AtomicBool,
     was_stripped: AtomicBool,
     told_revoked: AtomicBool,
@@ -52,14 +55,18 @@ impl Ticket {
         entry: Entry,
         made: Made,
         data: Bytes,
-        queue: Option<&[Entry]>,
+        view: &View,
     ) -> Self {
         let subject = Subject::ticket(made.key.clone(), &entry);
         lock(&shared.own).insert((name.clone(), entry.sequence), subject.clone());
         let data = if matches!(entry.mode, Mode::Slots(_)) { data } else { Bytes::new() };
         let all_read = |queue: &[Entry]| queue.iter().all(|entry| entry.mode == Mode::Shared);
-        let is_behind = queue.map(|queue| queue.len() > 1 && !all_read(queue));
-        let Made { key, number, .. } = made;
+        let is_behind = match view {
+            View::Whole(queue) => Some(queue.len() > 1 && !all_read(queue)),
+            View::Tail(tail) => (tail.len() > 1 && !all_read(tail)).then_some(true),
+            View::Unread => None,
+        };
+        let Made { key, number, was_first, .. } = made;
         let (watched, was_stripped, told_revoked) = Default::default();
         Self {
             shared,
@@ -70,6 +77,7 @@ impl Ticket {
             data,
             subject,
             is_behind,
+            was_tail: !was_first,
             watched,
             was_stripped,
             told_revoked,
@@ -78,6 +86,17 @@ impl Ticket {
 
     fn if_standing(&self, then: impl IntoIterator<Item = Operation>) -> Txn {
         Txn::all(then).when(Compare::created_at(&self.key, keys::created(&self.entry)))
+    }
+
+    fn deletion(&self) -> Txn {
+        let mut txn = self.if_standing([Operation::delete(&self.key)]);
+        if self.was_tail {
+            let queue = self.shared.store.settings.layout.queue(&self.name);
+            let retract = tail::retract(&queue, keys::created(&self.entry));
+            txn.then.push(retract.clone());
+            txn.otherwise.push(retract);
+        }
+        txn
     }
 
     /// A plain put from outside takes a key off its lease, and it would then outlive a crash for ever.
@@ -95,7 +114,7 @@ impl Ticket {
         let store = &self.shared.store;
         let mut may_have_landed = false;
         loop {
-            let mut txn = self.if_standing([Operation::delete(&self.key)]);
+            let mut txn = self.deletion();
             if with_receipt {
                 let receipt = store.settings.layout.receipt(store.lease_id);
                 txn.then.push(store.put(&receipt, self.entry.sequence.to_string().into()).into());
@@ -123,7 +142,7 @@ impl Ticket {
         if (ending == ErrorKind::Closed && is_leased) || self.subject.seen.read(|seen| seen.over) {
             return;
         }
-        let txn = self.if_standing([Operation::delete(&self.key)]);
+        let txn = self.deletion();
         let (shared, store) = (self.shared.clone(), &self.shared.store);
         let deleting = async move { while let Err(Fault::Unsure(_)) = shared.store.send(&txn).await {} };
         if store.must_run_out() {
@@ -157,7 +176,7 @@ impl OwnTicket for Ticket {
             }
         }
         self.watched.store(true, Relaxed);
-        let _watch = self.shared.watches.add(&self.subject);
+        let _watch = self.shared.watches.add(&self.shared.store, &self.subject, Interest::Any);
         loop {
             if self.told_revoked.load(Relaxed) {
                 seen.when(|seen| seen.over || seen.stripped).await;
@@ -185,7 +204,7 @@ impl OwnTicket for Ticket {
         }
         if seen.read(|seen| seen.revoked) {
             // Lets the notice go first, so that a revoked waiter is not granted the lock.
-            tokio::task::yield_now().await;
+            crate::host::yield_now().await;
         }
         Ok(!seen.read(|seen| seen.over))
     }
@@ -205,7 +224,7 @@ impl OwnTicket for Ticket {
             Ok(_) => self.number.into_iter().for_each(|number| self.shared.joiner.reuse(number)),
             Err(_) => match self.shared.store.lease.ending() {
                 Some(why) => self.delete_after_session(why.kind()).await,
-                None => orphan::leave(&self.shared, self.if_standing([Operation::delete(&self.key)]), None),
+                None => orphan::leave(&self.shared, self.deletion(), None),
             },
         }
         deleted

@@ -4,21 +4,22 @@
 //! So a new stream needs no history, and compaction does no harm. Some versions of etcd lose events, so every
 //! subject is also read now and then.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::poll_fn;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::sleep;
 
 use super::connection::Wire;
 use super::fault::Fault;
-use super::proto::{CancelWatch, CreateWatch, KeyValue, WatchReply, WatchRequest};
+use super::proto::KeyValue;
 use super::store::{BATCH, Store};
 use super::subject::Subject;
+use super::table::{Interest, LINGER, Table};
 use crate::error::{Error, Result};
+use crate::host::Host;
 use crate::signal::Signal;
 
 const RECHECK_PERIOD: Duration = Duration::from_secs(10);
@@ -30,65 +31,25 @@ const REOPEN_PAUSE: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub(super) struct Watches(Signal<Table>);
 
-#[derive(Default)]
-struct Table {
-    subjects: BTreeMap<i64, Arc<Subject>>,
-    last_id: i64,
-    /// The latest watch that etcd has answered for.
-    last_answered: i64,
-    /// The watches whose subjects must be read.
-    unread: BTreeSet<i64>,
-    /// The watches whose subjects etcd has refused to read, until they are tried again.
-    refused: BTreeSet<i64>,
-    stream: Option<UnboundedSender<WatchRequest>>,
-}
-
 /// Keeps a subject up to date until it is dropped.
 pub(super) struct Watch<'a> {
     watches: &'a Watches,
+    host: &'a dyn Host,
     id: i64,
 }
 
-impl Table {
-    /// A stream that has broken is replaced by one with every watch, so a failure here loses nothing.
-    fn send(&self, request: WatchRequest) {
-        if let Some(stream) = &self.stream {
-            let _ = stream.send(request);
-        }
-    }
-
-    fn create(&self, id: i64, subject: &Subject) {
-        let range = subject.range();
-        self.send(WatchRequest {
-            create: Some(CreateWatch { key: range.key, end: range.end, id }),
-            cancel: None,
-        });
-    }
-
-    fn is_answered(&self) -> bool {
-        // A stream is opened without the watches of unreadable subjects.
-        let newest = self.subjects.iter().rfind(|(_, subject)| !subject.is_unreadable());
-        newest.is_none_or(|(&newest, _)| newest <= self.last_answered)
-    }
-
-    /// Watches that were asked for together, such as a waiter's two, share one read.
-    fn is_read_due(&self) -> bool {
-        self.unread.len() >= BATCH || (!self.unread.is_empty() && self.is_answered())
-    }
-
-    fn read_all(&mut self) {
-        self.unread.extend(self.subjects.keys());
-    }
-}
-
 impl Watches {
-    pub(super) fn add(&self, subject: &Arc<Subject>) -> Watch<'_> {
-        self.0.update(|table| {
-            table.last_id += 1;
-            table.subjects.insert(table.last_id, subject.clone());
-            table.create(table.last_id, subject);
-            Watch { watches: self, id: table.last_id }
-        })
+    pub(super) fn add<'a>(
+        &'a self,
+        store: &'a Store,
+        subject: &Arc<Subject>,
+        interest: Interest,
+    ) -> Watch<'a> {
+        Watch {
+            watches: self,
+            host: &*store.settings.host,
+            id: self.0.update(|table| table.add(subject, interest)),
+        }
     }
 
     /// Runs until the watches cannot be kept up, and says why.
@@ -98,60 +59,35 @@ impl Watches {
             failed = self.read_subjects(store) => failed,
             never = self.recheck(store) => Ok(never),
             never = self.retry_refused() => Ok(never),
+            never = self.cancel_spares(store) => Ok(never),
         };
         why
     }
 
     async fn keep_stream(&self, store: &Store) -> Result<Infallible> {
         loop {
-            self.0.when(|table| !table.subjects.is_empty()).await;
+            self.0.when(|table| table.len() > 0).await;
             let wire = store.connection.wire().await?;
             tokio::select! {
                 () = wire.dropped() => {}
                 ended = self.follow_stream(store, &wire) => drop(store.connection.heed(&wire, ended)),
             }
-            // If the stream was refused, these reads renew the token or find that we are denied.
-            self.0.update(|table| {
-                (table.stream, table.last_answered) = (None, table.last_id);
-                table.read_all();
-            });
+            self.0.update(Table::end_stream);
             sleep(REOPEN_PAUSE).await;
         }
     }
 
     async fn follow_stream(&self, store: &Store, wire: &Wire) -> Result<(), Fault> {
         let (sender, mut requests) = unbounded_channel();
-        self.0.update(|table| {
-            table.stream = Some(sender);
-            let readable = table.subjects.iter().filter(|(_, subject)| !subject.is_unreadable());
-            readable.for_each(|(&id, subject)| table.create(id, subject));
-        });
+        self.0.update(|table| table.begin_stream(sender));
         let requests = poll_fn(move |context| requests.poll_recv(context));
         let mut replies = store.connection.watch(wire, requests).await?;
         while let Some(reply) = replies.message().await.map_err(|status| store.connection.fault(&status))? {
-            if !self.deliver(&reply) {
+            if !self.0.update(|table| table.deliver(reply)) {
                 break;
             }
         }
         Ok(())
-    }
-
-    /// Returns false if etcd has refused or ended a watch. A stream keeps the token that it was opened with,
-    /// so the cure is a new stream.
-    fn deliver(&self, reply: &WatchReply) -> bool {
-        let subject = self.0.update(|table| {
-            let subject = table.subjects.get(&reply.id).cloned();
-            if reply.created {
-                table.last_answered = table.last_answered.max(reply.id);
-                if subject.as_ref().is_some_and(|subject| subject.predates(reply.header.revision)) {
-                    table.unread.insert(reply.id);
-                }
-            }
-            subject
-        });
-        let Some(subject) = subject else { return !(reply.created && reply.cancelled) };
-        reply.events.iter().for_each(|event| subject.note_event(event));
-        !reply.cancelled
     }
 
     async fn read_subjects(&self, store: &Store) -> Result<Infallible> {
@@ -159,10 +95,13 @@ impl Watches {
             self.0.when(Table::is_read_due).await;
             // The newest first: a hand-off may hang on it, while the rest is likely a routine check.
             let subjects: Vec<_> = self.0.update(|table| {
-                let ids = std::iter::from_fn(|| table.unread.pop_last());
-                ids.filter_map(|id| Some((id, table.subjects.get(&id)?.clone()))).take(BATCH).collect()
+                let ids: Vec<_> = std::iter::from_fn(|| table.unread.pop_last()).take(BATCH).collect();
+                ids.into_iter().filter_map(|id| Some((id, table.subject(id)?))).collect()
             });
-            match store.read(subjects.iter().map(|(_, subject)| subject.range()).collect()).await {
+            let known = self.0.read(|table| table.newest_start).max(store.last_revision());
+            let oldest = subjects.iter().map(|(_, subject)| subject.created()).fold(known, i64::max);
+            let ranges = subjects.iter().map(|(_, subject)| subject.range()).collect();
+            match store.read_since(oldest, ranges).await {
                 Ok(found) => subjects
                     .iter()
                     .zip(found)
@@ -187,9 +126,7 @@ impl Watches {
         subject.note_read(found);
         if subject.seen.update(|seen| std::mem::take(&mut seen.unreadable)) {
             // If the stream still has this watch, etcd refuses the second, and the stream is opened again.
-            self.0.read(|table| {
-                table.subjects.get(&id).into_iter().for_each(|subject| table.create(id, subject))
-            });
+            self.0.read(|table| table.create(id));
         }
     }
 
@@ -202,11 +139,19 @@ impl Watches {
         }
     }
 
+    async fn cancel_spares(&self, store: &Store) -> Infallible {
+        loop {
+            self.0.when(Table::has_spares).await;
+            sleep(LINGER).await;
+            self.0.update(|table| table.cancel_old_spares(store.settings.host.now()));
+        }
+    }
+
     async fn recheck(&self, store: &Store) -> Infallible {
         let mut checked = 0;
         loop {
-            self.0.when(|table| !table.subjects.is_empty()).await;
-            let count = self.0.read(|table| table.subjects.len());
+            self.0.when(|table| table.len() > 0).await;
+            let count = self.0.read(Table::len);
             sleep(RECHECK_PERIOD.max(RECHECK_TIME_PER_WATCH.saturating_mul(count as u32))).await;
             if std::mem::replace(&mut checked, store.last_revision()) != checked {
                 self.0.update(Table::read_all);
@@ -217,10 +162,6 @@ impl Watches {
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        self.watches.0.update(|table| {
-            table.subjects.remove(&self.id);
-            table.unread.remove(&self.id);
-            table.send(WatchRequest { create: None, cancel: Some(CancelWatch { id: self.id }) });
-        });
+        self.watches.0.update(|table| table.set_aside(self.id, self.host.now()));
     }
 }

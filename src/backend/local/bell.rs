@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -39,6 +39,12 @@ pub(super) struct Bell {
     peers: Mutex<BTreeMap<u64, Arc<Peer>>>,
 }
 
+/// How many of the rings so far have been heeded.
+pub(super) enum Rings {
+    All,
+    Some,
+}
+
 /// Another owner's bell.
 pub(super) struct Peer(AsyncFd<File>);
 
@@ -70,7 +76,7 @@ impl Bell {
     /// Whether others can still find this bell, and so this store.
     pub(super) fn is_hanging(&self) -> bool {
         let path = self.directory.path.join(file_name(self.owner, SUFFIX));
-        directory::still_at(&path, self.pipe.get_ref(), self.identity).is_some()
+        directory::is_still_at(&path, self.pipe.get_ref(), self.identity)
     }
 
     /// A bell that is left behind has the next session sweep the store.
@@ -85,7 +91,7 @@ impl Bell {
     }
 
     /// Sleeps until the bell rings, and tells `heed` of each ring.
-    pub(super) async fn listen(&self, mut heed: impl FnMut(u128, u32)) -> io::Result<()> {
+    pub(super) async fn listen(&self, mut heed: impl FnMut(u128, u32)) -> io::Result<Rings> {
         let mut ready = self.pipe.readable().await?;
         let mut rings = [0; RING_BYTES * 32];
         let length = match (&**self.pipe.get_ref()).read(&mut rings) {
@@ -100,7 +106,7 @@ impl Bell {
                 heed(u128::from_le_bytes(*key), u32::from_le_bytes(*cell));
             }
         }
-        Ok(())
+        Ok(if length < rings.len() { Rings::All } else { Rings::Some })
     }
 
     pub(super) fn ring(&self, owner: u64, key: u128, cell: u32) {
@@ -108,7 +114,7 @@ impl Bell {
         ring[..16].copy_from_slice(&key.to_le_bytes());
         ring[16..].copy_from_slice(&cell.to_le_bytes());
         if let Ok(peer) = self.peer(owner) {
-            let _ = peer.0.get_ref().write(&ring);
+            os::write_to_pipe(peer.0.get_ref(), &ring);
         }
     }
 

@@ -3,7 +3,7 @@
 //! A name costs one descriptor however many tickets it has. Tickets keep their desk, so they are still
 //! told of their removal after the session has moved on to a store that was made again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
@@ -12,11 +12,11 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::bell::Bell;
+use super::bell::{Bell, Rings};
 use super::directory::{Root, explain, persist};
 use super::latch::{Latch, Pauses};
 use super::queue::Queue;
-use super::{counter, format, os, sweep};
+use super::{counter, format, sweep};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
 use crate::name::Name;
@@ -45,11 +45,15 @@ struct Files {
     queues: BTreeMap<u128, Arc<Queue>>,
     /// How many were in use when the idle ones were last closed.
     in_use: usize,
+    /// The names whose files we have removed since the last patrol, or would have.
+    removed: BTreeSet<u128>,
+    /// Of those, the ones that we have used again and left. Removing such a file after every brief hold is
+    /// slow, and a slower process might never find one that stays long enough to join.
+    put_off: BTreeSet<u128>,
 }
 
 impl Desk {
     pub(super) fn open(root: &Root, host: &dyn Host, lease: Arc<Lease>) -> Result<Arc<Self>> {
-        os::block_sigpipe();
         // The store may be removed, or our draft swept, at any step.
         let bell =
             persist(|| Bell::hang(root.open()?), || Ok(())).map_err(|error| explain(&root.path, &error))?;
@@ -122,6 +126,9 @@ impl Desk {
             if queue.is_detached() || queue.is_used().unwrap_or(true) {
                 return;
             }
+            if lock(&self.files).puts_off(queue) {
+                return;
+            }
             match sweep::retire(&self.bell, &queue.file, &format::file_name(&queue.name)) {
                 Ok(true) => break,
                 Ok(false) if tries < RETIRE_TRIES => pauses.sleep().await,
@@ -129,10 +136,10 @@ impl Desk {
             }
         }
         let mut files = lock(&self.files);
-        if queue.check_path().is_none()
-            && files.queues.get(&queue.key).is_some_and(|known| Arc::ptr_eq(known, queue))
+        if !queue.is_at_path() && files.queues.get(&queue.key).is_some_and(|known| Arc::ptr_eq(known, queue))
         {
             files.queues.remove(&queue.key);
+            files.removed.insert(queue.key);
         }
     }
 
@@ -146,16 +153,35 @@ impl Desk {
 }
 
 impl Files {
+    fn puts_off(&mut self, queue: &Queue) -> bool {
+        let is_hot = self.removed.contains(&queue.key);
+        self.put_off.extend(is_hot.then_some(queue.key));
+        is_hot
+    }
+
     fn close_idle(&mut self) {
-        self.queues.retain(|_, queue| Arc::strong_count(queue) > 1);
+        for (key, queue) in self.queues.extract_if(.., |_, queue| Arc::strong_count(queue) == 1) {
+            if self.put_off.remove(&key) {
+                retire_now(&queue);
+            }
+        }
         self.in_use = self.queues.len();
     }
 }
 
 impl Drop for Desk {
     fn drop(&mut self) {
+        let Files { queues, put_off, .. } = &*lock(&self.files);
+        put_off.iter().filter_map(|key| queues.get(key)).for_each(|queue| retire_now(queue));
         self.bell.take_down();
         self.dropped.set(true);
+    }
+}
+
+/// For a queue in which we have no ticket. What one try does not remove is left to a sweep.
+fn retire_now(queue: &Queue) {
+    if !sweep::retire(&queue.bell, &queue.file, &format::file_name(&queue.name)).unwrap_or(false) {
+        queue.bell.untidy.store(true, Ordering::Relaxed);
     }
 }
 
@@ -166,10 +192,11 @@ async fn answer(desk: &Weak<Desk>, bell: &Bell) {
         }
     };
     loop {
-        if bell.listen(heed).await.is_err() {
-            sleep(PATROL).await;
+        match bell.listen(heed).await {
+            Ok(Rings::All) => {}
+            Ok(Rings::Some) => crate::host::yield_now().await,
+            Err(_) => sleep(PATROL).await,
         }
-        tokio::task::coop::consume_budget().await;
     }
 }
 
@@ -185,6 +212,7 @@ async fn patrol(desk: &Weak<Desk>, opened: &Notify) {
         desk.bell.close_idle_peers();
         let mut files = lock(&desk.files);
         files.close_idle();
+        files.removed = files.put_off.clone();
         files.queues.values().for_each(|queue| queue.patrol());
         names = files.in_use as u32;
     }

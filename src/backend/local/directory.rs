@@ -218,13 +218,13 @@ pub(super) fn open_to_all(file: &File) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(0o666))
 }
 
-/// The metadata of an open file, if newcomers who follow `path` still find that file.
-pub(super) fn still_at(path: &Path, file: &File, known: Identity) -> Option<Metadata> {
-    match fs::symlink_metadata(path) {
-        Ok(found) => Some(found).filter(|found| identity(found) == known),
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => None,
+/// Whether newcomers who follow `path` still find this open file.
+pub(super) fn is_still_at(path: &Path, file: &File, known: Identity) -> bool {
+    match os::identity_at(path) {
+        Ok(found) => found == known,
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => false,
         // We cannot look, which is not a removal.
-        Err(_) => file.metadata().ok().filter(|file| file.nlink() > 0),
+        Err(_) => file.metadata().is_ok_and(|file| file.nlink() > 0),
     }
 }
 

@@ -13,6 +13,8 @@ use super::format::{self, Cell, DATA_BYTES, Header, MAX_CELLS, PRESENCE, State, 
 use super::os::{self, Hold};
 use super::queue::Queue;
 use super::ticket::Own;
+use crate::backend::View;
+use crate::queue::rule;
 use crate::queue::ticket::{Entry, Mode};
 use crate::signal::lock;
 
@@ -27,7 +29,7 @@ pub(super) struct Spare {
 
 pub(super) struct Made {
     pub(super) own: Arc<Own>,
-    pub(super) listing: Option<Vec<Entry>>,
+    pub(super) view: View,
 }
 
 /// Where a ticket will go.
@@ -43,26 +45,37 @@ impl Queue {
     pub(super) async fn join(&self, mode: Mode, data: &[u8], list: bool) -> io::Result<Option<Made>> {
         let parts: Vec<_> = if data.is_empty() { vec![data] } else { data.chunks(DATA_BYTES).collect() };
         let made = self.latched(|| {
-            if self.check_path().is_none() {
+            if self.is_detached() {
                 return Ok(None);
             }
             let plan = match self.plan(parts.len(), list) {
                 // The store went, and the counter with it.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+                Err(_) if !self.is_at_path() => return Ok(None),
                 plan => plan?,
             };
             let own = self.write_ticket(&plan, mode, &parts)?;
             // The listing grants with no further check, so it must be of the file that others find.
-            if self.check_path().is_none() {
+            if !self.is_at_path() {
                 self.vacate(&own, State::Left);
                 return Ok(None);
             }
             Ok(Some((own, plan.before)))
         });
         let Some((own, before)) = made.await? else { return Ok(None) };
-        let listing = before.filter(|_| list).and_then(|cells| self.entries(&cells).ok());
-        let listing = listing.map(|ahead| ahead.into_iter().chain([own.entry.clone()]).collect());
-        Ok(Some(Made { own, listing }))
+        let view = before.filter(|_| list).and_then(|cells| self.view(&cells, &own.entry).ok());
+        Ok(Some(Made { own, view: view.unwrap_or_default() }))
+    }
+
+    /// What a new ticket needs to know of the `cells` that were there before it.
+    fn view(&self, cells: &[Cell], own: &Entry) -> io::Result<View> {
+        let last = cells.iter().filter(|cell| cell.is_ticket()).max_by_key(|cell| cell.sequence);
+        if let Some(tail) = last.map(|last| [last.entry(), own.clone()])
+            && rule::is_settled_by(&tail[..1], own.mode)
+        {
+            return Ok(View::Tail(tail.into()));
+        }
+        Ok(View::Whole(self.entries(cells)?.into_iter().chain([own.clone()]).collect()))
     }
 
     fn plan(&self, needed: usize, list: bool) -> io::Result<Plan> {

@@ -2,7 +2,7 @@
 //!
 //! A name in use is one file with a cell for each ticket ([`format`]). A kernel lock on that file is the
 //! only evidence that a ticket's owner lives, so there is no lease and a dead owner is passed at once.
-//! Nothing here blocks on another process: all of it runs on the one background thread.
+//! Nothing here blocks on another process: every client of this one would wait with it.
 
 mod bell;
 mod counter;
@@ -129,7 +129,7 @@ impl LocalSession {
     where
         F: Future<Output = io::Result<T>>,
     {
-        let found = match self.known(name).filter(|(_, queue)| queue.check_path().is_some()) {
+        let found = match self.known(name).filter(|(_, queue)| queue.is_at_path()) {
             None => self.open_queue(name, false)?,
             known => known,
         };
@@ -170,7 +170,7 @@ impl Session for LocalSession {
                 match self.bound(&queue, queue.join(mode, &data, list)).await {
                     Ok(Some(made)) => {
                         let ticket = Box::new(LocalTicket::new(desk, queue, made.own));
-                        return Ok(Joined { ticket, queue: made.listing });
+                        return Ok(Joined { ticket, view: made.view });
                     }
                     Ok(None) => {}
                     Err(error) => {
@@ -179,7 +179,7 @@ impl Session for LocalSession {
                     }
                 }
             }
-            tokio::task::yield_now().await;
+            crate::host::yield_now().await;
         }
         let why =
             damage("loses each file as soon as it is made; stop what removes them, or use another directory");

@@ -4,9 +4,12 @@
 //! descriptor closes, and can be seen without being taken.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::path::Path;
+
+use super::directory::{Identity, identity};
 
 #[derive(Clone, Copy)]
 pub(super) enum Hold {
@@ -65,6 +68,19 @@ pub(super) fn skip_access_times(_file: &File) {
     let _ = rustix::fs::fcntl_setfl(_file, rustix::fs::OFlags::NOATIME | rustix::fs::OFlags::NONBLOCK);
 }
 
+/// Tells the file at `path`, or the link, from every other.
+pub(super) fn identity_at(path: &Path) -> io::Result<Identity> {
+    // Once a file's times have been asked for, Linux gives its next write a time and a journal record.
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+        if let Ok(found) = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::INO) {
+            return Ok((makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino));
+        }
+    }
+    std::fs::symlink_metadata(path).map(|found| identity(&found))
+}
+
 pub(super) fn make_pipe(directory: BorrowedFd<'_>, name: &str) -> io::Result<()> {
     let name = std::ffi::CString::new(name)?;
     // SAFETY: `name` is a C string that outlives the call.
@@ -74,14 +90,21 @@ pub(super) fn make_pipe(directory: BorrowedFd<'_>, name: &str) -> io::Result<()>
     }
 }
 
-/// Makes a write to a pipe without a reader an error on this thread, whatever the program does with SIGPIPE.
-pub(super) fn block_sigpipe() {
-    let mut signals = std::mem::MaybeUninit::<libc::sigset_t>::uninit();
-    // SAFETY: `sigemptyset` initialises the set before the other calls read it.
+/// Writes to a pipe that may have no reader, whatever the program does with SIGPIPE.
+pub(super) fn write_to_pipe(mut pipe: &File, bytes: &[u8]) {
+    // SAFETY: the sets are plain integers, for which zero is valid, and every pointer is to a live local.
     unsafe {
-        libc::sigemptyset(signals.as_mut_ptr());
-        libc::sigaddset(signals.as_mut_ptr(), libc::SIGPIPE);
-        libc::pthread_sigmask(libc::SIG_BLOCK, signals.as_ptr(), std::ptr::null_mut());
+        let [mut sigpipe, mut before, mut pending] = std::mem::zeroed::<[libc::sigset_t; 3]>();
+        libc::sigemptyset(&mut sigpipe);
+        libc::sigaddset(&mut sigpipe, libc::SIGPIPE);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &sigpipe, &mut before);
+        if pipe.write(bytes).is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+            && libc::sigpending(&mut pending) == 0
+            && libc::sigismember(&pending, libc::SIGPIPE) == 1
+        {
+            libc::sigwait(&sigpipe, &mut 0);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
     }
 }
 

@@ -5,7 +5,6 @@
 //! own cells without the latch; everyone else writes under it.
 
 use std::collections::BTreeMap;
-use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
@@ -109,13 +108,12 @@ impl Queue {
         lock(&self.local).detached
     }
 
-    pub(super) fn check_path(&self) -> Option<Metadata> {
-        let found =
-            directory::still_at(&self.path, &self.file, self.identity).filter(|_| !self.is_detached());
-        if found.is_none() {
+    pub(super) fn is_at_path(&self) -> bool {
+        let is_there = directory::is_still_at(&self.path, &self.file, self.identity) && !self.is_detached();
+        if !is_there {
             self.detach();
         }
-        found
+        is_there
     }
 
     pub(super) fn detach(&self) {
@@ -133,8 +131,8 @@ impl Queue {
             if let Some(_latch) = Latch::try_take(&self.file)? {
                 return work();
             }
-            if self.check_path().is_none() {
-                // The latch of a removed file guards nothing, and `work` checks the path first.
+            if !self.is_at_path() {
+                // The latch of a removed file guards nothing, and `work` does not touch a detached one.
                 return work();
             }
             pauses.sleep().await;
@@ -275,7 +273,7 @@ impl Queue {
     /// Sets a flag of anyone's ticket. The latch keeps its cell from being reused meanwhile.
     pub(super) async fn flag(&self, ticket: &Entry, field: usize) -> io::Result<()> {
         let flagged = self.latched(|| {
-            let cell = if self.check_path().is_some() { self.find(ticket)? } else { None };
+            let cell = if self.is_at_path() { self.find(ticket)? } else { None };
             let Some(cell) = cell.filter(Cell::is_ticket) else { return Ok(None) };
             self.write(cell.index, field, &[format::YES]).map(|()| Some(cell))
         });
@@ -303,7 +301,7 @@ impl Queue {
 
     /// Finds what no ring told us of: the file removed or changed by hand, or a ring that was lost.
     pub(super) fn patrol(&self) {
-        let Some(file) = self.check_path() else { return };
+        let (true, Ok(file)) = (self.is_at_path(), self.file.metadata()) else { return };
         let mut local = lock(&self.local);
         let stamp = (file.ctime(), file.ctime_nsec(), file.size());
         local.quiet = if stamp == local.stamp { local.quiet.wrapping_add(1) } else { 0 };

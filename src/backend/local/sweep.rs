@@ -25,7 +25,7 @@ const BATCH: usize = 32;
 pub(super) fn retire(bell: &Bell, file: &File, file_name: &str) -> io::Result<bool> {
     let Some(_latch) = Latch::try_take(file)? else { return Ok(false) };
     let (path, identity) = (bell.directory.path.join(file_name), directory::identity(&file.metadata()?));
-    if os::find_lock(file, PRESENCE)?.is_some() || directory::still_at(&path, file, identity).is_none() {
+    if os::find_lock(file, PRESENCE)?.is_some() || !directory::is_still_at(&path, file, identity) {
         return Ok(true);
     }
     match read_header(file) {
@@ -70,7 +70,7 @@ pub(super) async fn sweep(bell: &Bell) -> io::Result<Vec<Name>> {
     let (mut names, mut tidy) = (Vec::new(), true);
     for (done, file_name) in files.iter().filter(|file| file.ends_with(format::SUFFIX)).enumerate() {
         if done % BATCH == BATCH - 1 {
-            tokio::task::yield_now().await;
+            crate::host::yield_now().await;
         }
         let file = match Descriptor::open(|| bell.directory.open_file(file_name)) {
             Err(error) if matches!(error.kind(), NotFound | PermissionDenied | InvalidData) => continue,

@@ -54,7 +54,7 @@ impl Own {
 impl Queue {
     fn stands(&self, own: &Own) -> io::Result<bool> {
         let cell = self.read_cell(own.cells[0])?;
-        Ok(own.update(cell.filter(|_| self.check_path().is_some())))
+        Ok(own.update(cell.filter(|_| self.is_at_path())))
     }
 
     /// Ends a ticket, and our presence with the last one.

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use futures_util::future::select_all;
 
 pub(crate) use self::store::{Node, Store};
-use super::{Backend, Joined, Notice, OwnTicket, Record, Session, Wake};
+use super::{Backend, Joined, Notice, OwnTicket, Record, Session, View, Wake};
 use crate::error::Result;
 use crate::host::Host;
 use crate::name::Name;
@@ -60,7 +60,7 @@ impl Session for MemorySession {
     async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, _list: bool) -> Result<Joined> {
         let node = self.store.create(name, mode, data);
         let ticket = MemoryTicket { store: self.store.clone(), name: name.clone(), node, told: false.into() };
-        Ok(Joined { ticket: Box::new(ticket), queue: None })
+        Ok(Joined { ticket: Box::new(ticket), view: View::Unread })
     }
 
     async fn list(&self, name: &Name) -> Result<Vec<Entry>> {

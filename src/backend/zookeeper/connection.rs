@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use super::Site;
+use super::batch::Batches;
 use super::dial::{self, Dialled};
 use super::heartbeat::{self, Contacts};
 use super::strays::Strays;
@@ -20,6 +21,8 @@ use crate::signal::lock;
 /// Requests wait by themselves while disconnected. This only keeps a server that sheds load from being
 /// asked in a tight loop.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
+/// From this many on, a session makes its requests in batches.
+const MANY_TICKETS: usize = 4;
 
 pub(super) struct Connection {
     pub(super) site: Arc<Site>,
@@ -28,6 +31,7 @@ pub(super) struct Connection {
     pub(super) session_id: i64,
     pub(super) contacts: Mutex<Contacts>,
     pub(super) strays: Mutex<Strays>,
+    pub(super) batches: Batches,
     /// Tells the heartbeat that it is due sooner than it had planned.
     pub(super) hurry: Notify,
     pub(super) wire: Arc<Wire>,
@@ -49,6 +53,7 @@ impl Connection {
             session_id,
             contacts: Mutex::new(Contacts::new(ttl, since)),
             strays: Mutex::default(),
+            batches: Batches::default(),
             tickets: AtomicUsize::new(0),
             orphans: AtomicUsize::new(0),
             ended_early: AtomicBool::new(false),
@@ -193,6 +198,10 @@ impl Connection {
 
     pub(super) fn has_tickets(&self) -> bool {
         self.tickets.load(Ordering::Relaxed) > 0
+    }
+
+    pub(super) fn has_many_tickets(&self) -> bool {
+        self.tickets.load(Ordering::Relaxed) >= MANY_TICKETS
     }
 }
 

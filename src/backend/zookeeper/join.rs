@@ -8,7 +8,7 @@ use super::connection::{Connection, Tenancy};
 use super::naming::{self, LAST_NUMBER};
 use super::orphan::Orphan;
 use super::strays;
-use super::wire::{Answer, Code, Create, Delete, Exists, Lifetime, List, Multi, Step};
+use super::wire::{Answer, Children, Code, Create, Delete, Exists, Lifetime, List, Multi, Step};
 use crate::error::{Error, ErrorKind, Result};
 use crate::name::Name;
 use crate::queue::ticket::Mode;
@@ -19,7 +19,7 @@ pub(super) struct Made {
     pub(super) number: i64,
     pub(super) czxid: i64,
     /// The lock's children, read after it.
-    pub(super) children: Option<Vec<Arc<str>>>,
+    pub(super) children: Option<Children>,
 }
 
 pub(super) async fn join(
@@ -85,11 +85,12 @@ pub(super) async fn find(connection: &Connection, lock: &str, prefix: &str) -> R
     // The create may still be on its way through the log. A write is ordered behind it, whereas a `sync` on
     // the leader does not wait for it.
     connection.confirm().await?;
-    for id in connection.read(&List(lock)).await?.unwrap_or_default() {
+    let children = connection.read(&List(lock)).await?.unwrap_or_default();
+    for id in children.iter() {
         let Some(Ok(number)) = id.strip_prefix(prefix).map(str::parse) else { continue };
         let stat = connection.read(&Exists(&format!("{lock}/{id}"))).await?;
         if let Some(stat) = stat.filter(|stat| stat.owner == connection.session_id) {
-            return Ok(Some(Made { id, number, czxid: stat.czxid, children: None }));
+            return Ok(Some(Made { id: id.into(), number, czxid: stat.czxid, children: None }));
         }
     }
     Ok(None)

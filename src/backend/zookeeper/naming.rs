@@ -1,6 +1,6 @@
 //! The names of tickets, ours and other clients'. A name fixes its ticket's place and mode for good.
 
-use std::sync::Arc;
+use std::borrow::Cow;
 
 use crate::address::Dialect;
 use crate::queue::ticket::{Entry, MAX_SLOTS, Mode};
@@ -51,7 +51,7 @@ pub(super) fn is_ours(id: &str) -> bool {
 }
 
 /// The ticket that `child` is by its name alone. No lock can have such a name.
-pub(super) fn known(child: &Arc<str>) -> Option<Entry> {
+pub(super) fn known(child: &str) -> Option<Entry> {
     let (stem, number) = split_number(child)?;
     let &(marker, mode, _) = marker(stem)?;
     let mode = match mode {
@@ -61,7 +61,20 @@ pub(super) fn known(child: &Arc<str>) -> Option<Entry> {
         Mode::Shared if marker == "read-" && stem != marker => Mode::Exclusive,
         _ => mode,
     };
-    Some(Entry { id: child.clone(), sequence: number, mode, slot: None })
+    Some(Entry { id: child.into(), sequence: number, mode, slot: None })
+}
+
+/// The ticket just ahead of `own`, if there is one and fairlock made all the `children`, `own` among them.
+pub(super) fn just_ahead<'a>(children: impl Iterator<Item = Cow<'a, str>>, own: &Entry) -> Option<Entry> {
+    let (mut nearest, mut is_listed) = (None, false);
+    for child in children {
+        let (_, number) = split_number(&child).filter(|_| is_ours(&child))?;
+        is_listed |= number == own.sequence && *child == *own.id;
+        if number < own.sequence && nearest.as_ref().is_none_or(|(nearest, _)| number > *nearest) {
+            nearest = Some((number, child));
+        }
+    }
+    known(&nearest.filter(|_| is_listed)?.1)
 }
 
 /// The ticket for any other ephemeral child. Unless it has a number, it counts as ahead of everyone.
@@ -120,10 +133,6 @@ mod tests {
     use super::*;
     use crate::name::Name;
 
-    fn known(child: &str) -> Option<Entry> {
-        super::known(&child.into())
-    }
-
     const DIALECTS: [Dialect; 3] = [Dialect::Curator, Dialect::CuratorReadWrite, Dialect::Kazoo];
 
     #[test]
@@ -168,6 +177,22 @@ mod tests {
         assert_eq!((known(&ours), unknown(&ours).sequence), (None, LAST_NUMBER as u64));
         assert_eq!(unknown("_c_0f8fad5b-lock--2147483647").sequence, 0);
         assert_eq!(unknown("worker-0000000009").sequence, 9);
+    }
+
+    #[test]
+    fn only_a_queue_of_our_own_tickets_is_cut_short() {
+        let ticket = |number: u32| format!("{}{number:010}", new_prefix(Dialect::Curator, Mode::Exclusive));
+        let [first, second, own, later] = [3, 7, 9, 10].map(ticket);
+        let ahead = |children: &[&str]| {
+            just_ahead(children.iter().map(|&child| child.into()), &known(&own).unwrap())
+                .map(|ahead| ahead.id)
+        };
+        assert_eq!(ahead(&[&second, &later, &own, &first]).as_deref(), Some(&*second));
+        for children in
+            [&[&*own, &later][..], &[&second], &[&second, &own, "x"], &[&first, &own, "lock-0000000008"]]
+        {
+            assert_eq!(ahead(children), None, "{children:?}");
+        }
     }
 
     proptest! {

@@ -9,14 +9,14 @@ use futures_util::future::{select_all, try_join, try_join_all};
 
 use super::connection::{Connection, Tenancy};
 use super::ticket::{self, Ticket};
-use super::wire::{Answer, Code, Delete, Event, Exists, Get, List, Watch};
+use super::wire::{Answer, Children, Code, Delete, Event, Exists, Get, List, Watch};
 use super::{join, naming};
-use crate::backend::{Joined, Record, Session, Wake};
+use crate::backend::{Joined, Record, Session, View, Wake};
 use crate::error::Result;
 use crate::name::Name;
-use crate::queue::data;
 use crate::queue::lease::Lease;
 use crate::queue::ticket::{Entry, Mode, Until};
+use crate::queue::{data, rule};
 
 /// How many reads go out together, so that a heartbeat never waits behind very many.
 const BATCH: usize = 256;
@@ -25,9 +25,9 @@ pub(super) struct ZooKeeperSession(pub(super) Arc<Connection>);
 
 impl ZooKeeperSession {
     /// The tickets among a lock's children, in order.
-    async fn queue_of(&self, name: &Name, children: Vec<Arc<str>>) -> Result<Vec<Entry>> {
-        let (mut queue, mut others) = (Vec::with_capacity(children.len()), Vec::new());
-        for child in children {
+    async fn queue_of(&self, name: &Name, children: Children) -> Result<Vec<Entry>> {
+        let (mut queue, mut others) = (Vec::new(), Vec::new());
+        for child in children.iter() {
             match naming::known(&child) {
                 Some(entry) => queue.push(entry),
                 None => others.push(child),
@@ -39,6 +39,18 @@ impl ZooKeeperSession {
         }
         naming::sort(&mut queue);
         Ok(queue)
+    }
+
+    async fn first_view(&self, name: &Name, children: Children, own: &Entry) -> View {
+        if let Some(tail) = naming::just_ahead(children.iter(), own).map(|ahead| [ahead, own.clone()])
+            && rule::is_settled_by(&tail[..1], own.mode)
+        {
+            return View::Tail(tail.into());
+        }
+        // The ticket stands, so a listing that fails is left for the queue to ask for again.
+        let Ok(queue) = self.queue_of(name, children).await else { return View::Unread };
+        self.warn_of_blind_owners(name, &queue);
+        View::Whole(queue)
     }
 
     /// An ephemeral child is somebody's ticket. Any other is a nested lock, or none of our business.
@@ -117,14 +129,15 @@ impl ZooKeeperSession {
     }
 
     /// The children of the lock `name`, or of the root. A node that we may not read has none.
-    async fn visible_children(&self, name: Option<&Name>) -> Result<Vec<Arc<str>>> {
+    async fn visible_children(&self, name: Option<&Name>) -> Result<Vec<String>> {
         let path = &*match name {
             Some(name) => self.0.site.lock_path(name),
             None if self.0.site.root.is_empty() => "/".into(),
             None => self.0.site.root.clone(),
         };
         let children = self.0.call(&List(path)).await?;
-        Ok(self.0.found(path, if name.is_some() { visible(children) } else { children })?.unwrap_or_default())
+        let children = self.0.found(path, if name.is_some() { visible(children) } else { children })?;
+        Ok(children.unwrap_or_default().iter().map(String::from).collect())
     }
 }
 
@@ -142,16 +155,14 @@ impl Session for ZooKeeperSession {
     async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined> {
         let tenancy = Tenancy::begin(&self.0);
         let made = join::join(&tenancy, name, mode, &data, list).await?;
-        // The ticket stands, so a listing that fails is left for the queue to ask for again.
-        let queue = match made.children {
-            Some(children) => Box::pin(self.queue_of(name, children)).await.ok(),
-            None => None,
-        };
-        self.warn_of_blind_owners(name, queue.as_deref().unwrap_or_default());
-        let alone = queue.as_ref().is_some_and(|queue| queue.len() == 1);
         let path = self.0.site.child_path(name, &made.id);
         let entry = Entry { id: made.id, sequence: made.number as u64, mode, slot: None };
-        Ok(Joined { ticket: Box::new(Ticket::new(tenancy, entry, path, made.czxid as u64, alone)), queue })
+        let view = match made.children {
+            Some(children) => Box::pin(self.first_view(name, children, &entry)).await,
+            None => View::Unread,
+        };
+        let alone = matches!(&view, View::Whole(queue) if queue.len() == 1);
+        Ok(Joined { ticket: Box::new(Ticket::new(tenancy, entry, path, made.czxid as u64, alone)), view })
     }
 
     async fn list(&self, name: &Name) -> Result<Vec<Entry>> {
@@ -205,7 +216,7 @@ impl Session for ZooKeeperSession {
 
     async fn names(&self) -> Result<Vec<Name>> {
         self.0.confirm().await?;
-        let nested = |parent: &str, children: &[Arc<str>]| -> Vec<Name> {
+        let nested = |parent: &str, children: &[String]| -> Vec<Name> {
             children.iter().filter_map(|child| Name::check(&format!("{parent}/{child}")).ok()).collect()
         };
         let (mut names, mut unvisited) = (Vec::new(), nested("", &self.visible_children(None).await?));

@@ -41,7 +41,8 @@ async fn sweep(connection: &Connection, path: &str) -> Result<()> {
             why = connection.lease.ended() => return Err(why),
             () = tokio::time::sleep(SWEEP_PERIOD) => {}
         }
-        let mut children = connection.call(&List(path)).await?.unwrap_or_default();
+        let listed = connection.call(&List(path)).await?.unwrap_or_default();
+        let mut children = Vec::from_iter(listed.iter());
         {
             let mut strays = lock(&connection.strays);
             match strays.get(path) {

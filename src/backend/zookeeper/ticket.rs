@@ -1,11 +1,12 @@
 //! One of our tickets, and the watch on it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::batch::{self, Deleted};
 use super::connection::{Connection, Tenancy};
 use super::naming;
 use super::orphan::Orphan;
@@ -14,7 +15,7 @@ use crate::backend::{Notice, OwnTicket};
 use crate::error::Result;
 use crate::queue::data;
 use crate::queue::ticket::Entry;
-use crate::signal::lock;
+use crate::signal::Signal;
 
 /// A ticket that is granted at once is not watched until it is this old. A brief, uncontended hold then
 /// costs a create, a listing and a delete.
@@ -31,13 +32,30 @@ pub(super) struct Ticket {
     brief: AtomicBool,
     /// Whether a revocation has been reported.
     told: AtomicBool,
+    watch: Signal<Watching>,
+}
+
+#[derive(Clone, Default)]
+enum Watching {
+    #[default]
+    NotYet,
+    Asked,
     /// Kept here so that our own delete ends it: dropping it sooner would cost a request.
-    watch: Mutex<Option<Arc<Watch>>>,
+    Set(Arc<Watch>),
+    Refused,
 }
 
 impl Ticket {
     pub(super) fn new(tenancy: Tenancy, entry: Entry, path: String, fence: u64, alone: bool) -> Self {
-        Self { tenancy, entry, path, fence, brief: alone.into(), told: false.into(), watch: Mutex::default() }
+        Self {
+            tenancy,
+            entry,
+            path,
+            fence,
+            brief: alone.into(),
+            told: false.into(),
+            watch: Signal::default(),
+        }
     }
 
     fn connection(&self) -> &Connection {
@@ -50,14 +68,24 @@ impl Ticket {
             tokio::time::sleep(BRIEF).await;
             self.brief.store(false, Ordering::Relaxed);
         }
+        let is_first =
+            self.watch.update(|watch| matches!(std::mem::replace(watch, Watching::Asked), Watching::NotYet));
+        if is_first
+            && self.connection().has_many_tickets()
+            && let Some(watch) = batch::watch(&self.tenancy.0, &self.path, self.fence.cast_signed()).await
+        {
+            self.watch.set(Watching::Set(Arc::new(watch)));
+            return None;
+        }
         match self.connection().watch(&Get(&self.path)).await {
             Ok((Ok((data, _)), watch)) => {
-                *lock(&self.watch) = Some(Arc::new(watch));
+                self.watch.set(Watching::Set(Arc::new(watch)));
                 (data::is_revoked(&data) && !self.told.swap(true, Ordering::Relaxed))
                     .then_some(Notice::Revoked)
             }
             Ok((Err(Code::NO_NODE), _)) | Err(_) => Some(Notice::Removed),
             Ok((Err(_), _)) => {
+                self.watch.set(Watching::Refused);
                 tokio::time::sleep(UNWATCHED_PACE).await;
                 None
             }
@@ -85,8 +113,7 @@ impl OwnTicket for Ticket {
 
     async fn notice(&self) -> Notice {
         loop {
-            let watch = lock(&self.watch).clone();
-            if let Some(watch) = watch
+            if let Watching::Set(watch) = self.watch.read(Clone::clone)
                 && watch.fired().await == Event::Deleted
             {
                 return Notice::Removed;
@@ -98,8 +125,9 @@ impl OwnTicket for Ticket {
     }
 
     async fn stands(&self) -> Result<bool> {
+        self.watch.when(|watch| !matches!(watch, Watching::Asked)).await;
         // Events arrive in order with all else, and a watch ends with its connection.
-        if lock(&self.watch).as_ref().is_some_and(|watch| watch.event().is_none()) {
+        if self.watch.read(|watch| matches!(watch, Watching::Set(watch) if watch.event().is_none())) {
             return Ok(true);
         }
         let stat = self.connection().read(&Exists(&self.path)).await?;
@@ -114,6 +142,12 @@ impl OwnTicket for Ticket {
         let connection = self.connection();
         let mut marks = clears && !self.brief.load(Ordering::Relaxed);
         let mut may_have_deleted = false;
+        if !marks && connection.has_many_tickets() {
+            match batch::delete(&self.tenancy.0, &self.path, self.fence.cast_signed()).await {
+                Deleted::Yes => return Ok(true),
+                other => may_have_deleted = other == Deleted::Perhaps,
+            }
+        }
         loop {
             let deleted = match marks {
                 true => self.delete_with_marker().await?,

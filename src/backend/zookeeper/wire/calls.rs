@@ -1,7 +1,7 @@
 //! The requests that we make, and their replies. Numbers are those of ZooKeeper's `ZooDefs` and
 //! `KeeperException`.
 
-use std::sync::Arc;
+use std::borrow::Cow;
 
 use super::jute::{Reader, Writer};
 use crate::address::Acl;
@@ -140,17 +140,30 @@ impl Read for Get<'_> {
 
 pub(crate) struct List<'a>(pub(crate) &'a str);
 
+/// Names in no order, as they came. Most of a long queue's are only glanced at.
+#[derive(Default)]
+pub(crate) struct Children(Vec<u8>);
+
+impl Children {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        let mut reader = Reader(&self.0);
+        std::iter::from_fn(move || reader.text())
+    }
+}
+
 impl Call for List<'_> {
     const OPCODE: i32 = 8;
     const KIND: Kind = Kind::Read;
-    type Reply = Vec<Arc<str>>;
+    type Reply = Children;
 
     fn encode(&self, out: &mut Writer<'_>) {
         out.bytes(self.0).flag(false);
     }
 
     fn decode(reply: &mut Reader<'_>) -> Option<Answer<Self::Reply>> {
-        (0..reply.int()?).map(|_| reply.text().map(Arc::from)).collect::<Option<_>>().map(Ok)
+        let (count, start) = (reply.int()?, reply.0);
+        (0..count).try_for_each(|_| reply.bytes().map(drop))?;
+        Some(Ok(Children(start[..start.len() - reply.0.len()].into())))
     }
 }
 
@@ -335,9 +348,9 @@ mod tests {
             Writer::frame(&mut reply, |out| {
                 children.iter().fold(out.int(children.len() as i32), |out, child| out.bytes(child));
             });
-            let (reply, expected) = (&reply[4..], children.iter().map(|child| Arc::from(&**child)).collect());
-            prop_assert_eq!(List::decode(&mut Reader(reply)), Some(Ok(expected)));
-            prop_assert_eq!(List::decode(&mut Reader(&reply[..cut.index(reply.len())])), None);
+            let reply = &reply[4..];
+            prop_assert!(List::decode(&mut Reader(reply)).unwrap().unwrap().iter().eq(children.iter().map(String::as_str)));
+            prop_assert!(List::decode(&mut Reader(&reply[..cut.index(reply.len())])).is_none());
         }
     }
 }

@@ -32,6 +32,7 @@ use crate::signal::lock;
 
 const CLOSE: i32 = -11;
 const REMOVE_WATCHES: i32 = 18;
+const SET_WATCHES: i32 = 101;
 
 pub(super) struct Wire {
     exchange: Mutex<Exchange>,
@@ -98,6 +99,27 @@ impl Wire {
         let watch = Some((slot.clone(), R::WATCHES_MISSING));
         let reply = self.push(&mut exchange, R::OPCODE, watch, |out| _ = out.bytes(read.path()).flag(true));
         (decode::<R>(reply), Watch { wire: self.clone(), slot })
+    }
+
+    /// Watches the data of many nodes. Those that are gone or have changed after `zxid` fire before the reply.
+    pub(super) fn watch_since(
+        self: &Arc<Self>,
+        zxid: i64,
+        paths: &[&str],
+    ) -> (impl Future<Output = Answer<()>> + use<>, Vec<Watch>) {
+        let mut exchange = lock(&self.exchange);
+        let watches = paths.iter().map(|path| {
+            let slot = exchange.watches.add(path, Aspect::Data);
+            slot.is_set.store(true, Ordering::Relaxed);
+            Watch { wire: self.clone(), slot }
+        });
+        let watches = watches.collect();
+        let reply = self.push(&mut exchange, SET_WATCHES, None, |out| {
+            let out = paths.iter().fold(out.long(zxid).int(paths.len() as i32), |out, path| out.bytes(path));
+            // No watches on missing nodes, and none on children.
+            out.int(0).int(0);
+        });
+        (async { reply.await.unwrap_or(Err(Code::SESSION_EXPIRED)).map(drop) }, watches)
     }
 
     /// Has the server end the session, behind the requests made so far and across reconnects.

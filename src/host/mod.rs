@@ -1,25 +1,24 @@
 //! Where the library's own tasks run, and the clock that leases are measured on.
 //!
-//! Every client of a process shares one background thread, so a busy application cannot starve a
-//! heartbeat. Tokio's timers and sockets may be used only inside tasks given to [`Host::spawn`]; a future
-//! that a caller polls must work on any executor.
+//! The tasks of all a process's clients run one at a time, on a background thread or now and then on a
+//! caller's. Tokio's timers and sockets may be used only inside tasks given to [`Host::spawn`]; a future that
+//! a caller polls must work on any executor.
+
+mod background;
+mod chore;
 
 use std::ops::{Add, Sub};
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, Once};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, select};
 use tokio::sync::oneshot;
 
+pub(crate) use self::background::{after_turn, background};
+pub(crate) use self::chore::Chore;
 use crate::error::{Error, ErrorKind, Result};
-use crate::signal::lock;
-use crate::sys;
-
-/// How long the end of the process waits for releases that are still under way.
-const EXIT_PATIENCE: Duration = Duration::from_millis(500);
 
 /// A reading of a monotonic clock that keeps counting while the machine is suspended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,11 +41,16 @@ impl Sub for Moment {
     }
 }
 
-/// A single-threaded Tokio runtime and its clock.
+/// Runs tasks one at a time, with Tokio's timers and sockets, and has a clock.
 pub(crate) trait Host: Send + Sync {
     fn now(&self) -> Moment;
 
     fn spawn(&self, task: BoxFuture<'static, ()>);
+
+    /// Calls `wake`. The tasks that it starts or wakes may be run on this thread before this returns.
+    fn lend_thread(&self, wake: &mut dyn FnMut()) {
+        wake();
+    }
 
     /// Whether this is a forked child, where the host's thread does not exist and its locks may be stuck.
     fn is_inherited(&self) -> bool;
@@ -59,6 +63,13 @@ impl dyn Host {
             return Err(Error::new(ErrorKind::Closed, message));
         }
         Ok(())
+    }
+
+    /// [`Host::lend_thread`], for a caller that holds no lock and is about to wait for those tasks anyway.
+    pub(crate) fn assist<T>(&self, wake: impl FnOnce() -> T) -> T {
+        let (mut wake, mut result) = (Some(wake), None);
+        self.lend_thread(&mut || result = wake.take().map(|wake| wake()));
+        result.expect("a host calls it exactly once")
     }
 
     /// Runs `work` on the host for a caller on any executor. Dropping the future cancels the work.
@@ -137,83 +148,20 @@ impl<T> Drop for Wait<T> {
     }
 }
 
+/// Lets the other tasks have a turn. Tokio's own way would leave the waking to a caller's runtime.
+pub(crate) async fn yield_now() {
+    let mut has_yielded = false;
+    std::future::poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
 /// What a caller gets when the task that served it panicked.
 pub(crate) fn crashed() -> Error {
     Error::new(ErrorKind::Io, "a background task of fairlock ended unexpectedly; please report this")
-}
-
-struct Background {
-    pid: u32,
-    runtime: tokio::runtime::Handle,
-}
-
-impl Host for Background {
-    fn now(&self) -> Moment {
-        Moment(sys::time_since_boot())
-    }
-
-    fn spawn(&self, task: BoxFuture<'static, ()>) {
-        self.runtime.spawn(task);
-    }
-
-    fn is_inherited(&self) -> bool {
-        self.pid != std::process::id()
-    }
-}
-
-static BACKGROUND: sys::PerProcess<Mutex<Option<Arc<dyn Host>>>> = sys::PerProcess::new();
-
-/// This process's background thread, started on first use.
-pub(crate) fn background() -> Result<Arc<dyn Host>> {
-    let mut slot = lock(BACKGROUND.get());
-    if let Some(host) = &*slot {
-        return Ok(host.clone());
-    }
-    let failed = |error| Error::new(ErrorKind::Io, format!("cannot start fairlock's thread: {error}"));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
-    let host = Arc::new(Background { pid: std::process::id(), runtime: runtime.handle().clone() });
-    std::thread::Builder::new()
-        .name("fairlock".into())
-        .spawn(move || runtime.block_on(std::future::pending::<()>()))
-        .map_err(failed)?;
-    Ok(slot.insert(host).clone())
-}
-
-static CHORES: sys::PerProcess<Chores> = sys::PerProcess::new();
-
-#[derive(Default)]
-struct Chores {
-    count: Mutex<usize>,
-    done: Condvar,
-    /// Spares every release a system call to wake nobody.
-    exiting: AtomicBool,
-}
-
-/// Clean-up that a normal exit briefly waits for, so that a guard dropped at the end of `main` frees the
-/// lock at once and not when its lease runs out.
-pub(crate) struct Chore(&'static Chores);
-
-impl Chore {
-    pub(crate) fn begin() -> Self {
-        static HOOK: Once = Once::new();
-        HOOK.call_once(|| sys::at_exit(finish_chores));
-        let chores = CHORES.get();
-        *lock(&chores.count) += 1;
-        Self(chores)
-    }
-}
-
-impl Drop for Chore {
-    fn drop(&mut self) {
-        *lock(&self.0.count) -= 1;
-        if self.0.exiting.load(Ordering::SeqCst) {
-            self.0.done.notify_all();
-        }
-    }
-}
-
-extern "C" fn finish_chores() {
-    let Chores { count, done, exiting } = CHORES.get();
-    exiting.store(true, Ordering::SeqCst);
-    drop(done.wait_timeout_while(lock(count), EXIT_PATIENCE, |count| *count > 0));
 }

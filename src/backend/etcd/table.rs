@@ -1,0 +1,166 @@
+//! The book of a session's watches: what each is on, how far etcd has got with it, and which must be read.
+//!
+//! A watch outlasts its ticket by a moment. Keys are used again, and contenders that come straight back stand
+//! in the same order, so the next ticket can often take the watch over with no request at all.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::proto::{CancelWatch, CreateWatch, Event, NO_PUTS, WatchReply, WatchRequest};
+use super::store::BATCH;
+use super::subject::Subject;
+use crate::host::Moment;
+
+pub(super) const LINGER: Duration = Duration::from_millis(25);
+
+/// Which events a watch is for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Interest {
+    Deletion,
+    Any,
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    watches: BTreeMap<i64, Entry>,
+    /// The watches that nobody uses, by key, and when each may go.
+    spare: BTreeMap<(Bytes, Interest), (i64, Moment)>,
+    last_id: i64,
+    /// The latest watch that etcd has answered for.
+    last_answered: i64,
+    /// The latest revision after which a watch began. An older read could miss a change that it also does.
+    pub(super) newest_start: i64,
+    /// The watches whose subjects must be read.
+    pub(super) unread: BTreeSet<i64>,
+    /// The watches whose subjects etcd has refused to read, until they are tried again.
+    pub(super) refused: BTreeSet<i64>,
+    stream: Option<UnboundedSender<WatchRequest>>,
+}
+
+struct Entry {
+    subject: Arc<Subject>,
+    interest: Interest,
+    /// The revision after which it began, once etcd has said.
+    start: Option<i64>,
+    /// For one key, this tells a new subject all that the earlier events would.
+    latest: Option<Box<Event>>,
+}
+
+impl Table {
+    pub(super) fn add(&mut self, subject: &Arc<Subject>, interest: Interest) -> i64 {
+        let spare = subject.key().and_then(|key| self.spare.remove(&(key.clone(), interest)));
+        if let Some((id, _)) = spare
+            && let Some(entry) = self.watches.get_mut(&id)
+        {
+            entry.subject = subject.clone();
+            entry.latest.iter().for_each(|event| subject.note_event(event));
+            self.unread.extend(entry.start.is_some_and(|start| subject.predates(start)).then_some(id));
+            return id;
+        }
+        self.last_id += 1;
+        self.watches
+            .insert(self.last_id, Entry { subject: subject.clone(), interest, start: None, latest: None });
+        self.create(self.last_id);
+        self.last_id
+    }
+
+    pub(super) fn set_aside(&mut self, id: i64, now: Moment) {
+        self.unread.remove(&id);
+        let Some(Entry { subject, interest, .. }) = self.watches.get(&id) else { return };
+        let unwanted = match subject.key().filter(|_| !subject.is_unreadable()) {
+            Some(key) => self.spare.insert((key.clone(), *interest), (id, now + LINGER)).map(|(id, _)| id),
+            None => Some(id),
+        };
+        unwanted.into_iter().for_each(|id| self.cancel(id));
+    }
+
+    pub(super) fn has_spares(&self) -> bool {
+        !self.spare.is_empty()
+    }
+
+    pub(super) fn cancel_old_spares(&mut self, now: Moment) {
+        let old: Vec<_> = self.spare.extract_if(.., |_, (_, until)| *until <= now).collect();
+        old.into_iter().for_each(|(_, (id, _))| self.cancel(id));
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.watches.len()
+    }
+
+    pub(super) fn subject(&self, id: i64) -> Option<Arc<Subject>> {
+        self.watches.get(&id).map(|entry| entry.subject.clone())
+    }
+
+    pub(super) fn create(&self, id: i64) {
+        let Some(Entry { subject, interest, .. }) = self.watches.get(&id) else { return };
+        let (range, filters) =
+            (subject.range(), Vec::from_iter((*interest == Interest::Deletion).then_some(NO_PUTS)));
+        let create = CreateWatch { key: range.key, end: range.end, filters, id };
+        self.send(WatchRequest { create: Some(create), cancel: None });
+    }
+
+    fn cancel(&mut self, id: i64) {
+        self.watches.remove(&id);
+        self.unread.remove(&id);
+        self.send(WatchRequest { create: None, cancel: Some(CancelWatch { id }) });
+    }
+
+    /// A stream that has broken is replaced by one with every watch, so a failure here loses nothing.
+    fn send(&self, request: WatchRequest) {
+        if let Some(stream) = &self.stream {
+            let _ = stream.send(request);
+        }
+    }
+
+    pub(super) fn begin_stream(&mut self, stream: UnboundedSender<WatchRequest>) {
+        self.stream = Some(stream);
+        let readable = self.watches.iter().filter(|(_, entry)| !entry.subject.is_unreadable());
+        readable.for_each(|(&id, _)| self.create(id));
+    }
+
+    /// If the stream was refused, these reads renew the token or find that we are denied.
+    pub(super) fn end_stream(&mut self) {
+        (self.stream, self.last_answered) = (None, self.last_id);
+        self.cancel_old_spares(Moment(Duration::MAX));
+        self.read_all();
+    }
+
+    /// Returns false if etcd has refused or ended a watch. A stream keeps the token that it was opened with,
+    /// so the cure is a new stream.
+    pub(super) fn deliver(&mut self, reply: WatchReply) -> bool {
+        let revision = reply.header.revision;
+        if reply.created {
+            self.last_answered = self.last_answered.max(reply.id);
+            self.newest_start = self.newest_start.max(revision);
+        }
+        let Some(entry) = self.watches.get_mut(&reply.id) else { return !(reply.created && reply.cancelled) };
+        if reply.created {
+            entry.start = Some(revision);
+            self.unread.extend(entry.subject.predates(revision).then_some(reply.id));
+        }
+        for event in reply.events {
+            entry.subject.note_event(&event);
+            entry.latest = Some(Box::new(event));
+        }
+        !reply.cancelled
+    }
+
+    /// Watches that were asked for together, such as a waiter's two, share one read.
+    pub(super) fn is_read_due(&self) -> bool {
+        self.unread.len() >= BATCH || (!self.unread.is_empty() && self.is_answered())
+    }
+
+    fn is_answered(&self) -> bool {
+        // A stream is opened without the watches of unreadable subjects.
+        let newest = self.watches.iter().rfind(|(_, entry)| !entry.subject.is_unreadable());
+        newest.is_none_or(|(&newest, _)| newest <= self.last_answered)
+    }
+
+    pub(super) fn read_all(&mut self) {
+        self.unread.extend(self.watches.keys());
+    }
+}

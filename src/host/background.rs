@@ -1,0 +1,207 @@
+//! The host of a real process: one queue of tasks, and one thread that is always there to run them.
+//!
+//! So a busy application cannot starve a heartbeat. But waking that thread, and being woken by it, costs more
+//! than most steps of a lock. A caller that finds it idle therefore runs the next few steps itself. Whoever
+//! runs tasks has the queue to itself, so they never overlap and keep their order.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+
+use async_task::Runnable;
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
+use tokio::task::coop::unconstrained;
+
+use super::{Host, Moment};
+use crate::error::{Error, ErrorKind, Result};
+use crate::signal::lock;
+use crate::sys;
+
+/// How many steps the background thread takes before it looks at its sockets and timers again.
+const OWN_STEPS: usize = 64;
+/// Enough to release, to send that, and to let the next ticket in. More is not the caller's business.
+const LENT_STEPS: usize = 8;
+
+struct Background {
+    pid: u32,
+    runtime: Handle,
+    tasks: Arc<Tasks>,
+}
+
+#[derive(Default)]
+struct Tasks(Mutex<Queue>);
+
+#[derive(Default)]
+struct Queue {
+    ready: VecDeque<Runnable>,
+    /// Whether some thread has the [`Turn`].
+    is_taken: bool,
+    /// The background thread, while it has nothing to do.
+    sleeper: Option<Waker>,
+}
+
+/// The right to run tasks. What is left when it is dropped falls to the background thread.
+struct Turn<'a>(&'a Tasks);
+
+thread_local! {
+    static CALLER: Cell<Caller> = const { Cell::new(Caller::WakeNow) };
+}
+
+/// What this thread does about a caller that is to be woken. It has no destructor, so it works while the
+/// thread ends too.
+enum Caller {
+    WakeNow,
+    /// The thread is running tasks, and ends its turn before it wakes this one.
+    WakeLater(Option<ManuallyDrop<Waker>>),
+}
+
+/// A caller's waker.
+struct Polite(Waker);
+
+impl Wake for Polite {
+    fn wake(self: Arc<Self>) {
+        match CALLER.replace(Caller::WakeNow) {
+            Caller::WakeLater(None) => CALLER.set(Caller::WakeLater(Some(ManuallyDrop::new(self.0.clone())))),
+            other => {
+                CALLER.set(other);
+                self.0.wake_by_ref();
+            }
+        }
+    }
+}
+
+/// Awaits a task's answer, for a caller that is likely to lend its thread next. Woken in the middle of a
+/// turn, it would find the queue taken, and often by the very thread that it has just displaced.
+pub(crate) async fn after_turn<T>(answer: impl Future<Output = T>) -> T {
+    let mut answer = std::pin::pin!(answer);
+    poll_fn(|context| {
+        let waker = Waker::from(Arc::new(Polite(context.waker().clone())));
+        answer.as_mut().poll(&mut Context::from_waker(&waker))
+    })
+    .await
+}
+
+impl Tasks {
+    fn update(&self, change: impl FnOnce(&mut Queue)) {
+        let mut queue = lock(&self.0);
+        change(&mut queue);
+        let is_needed = !queue.is_taken && !queue.ready.is_empty();
+        let sleeper = queue.sleeper.take_if(|_| is_needed);
+        drop(queue);
+        sleeper.into_iter().for_each(Waker::wake);
+    }
+
+    async fn serve(&self) {
+        let mut steps = OWN_STEPS;
+        loop {
+            let turn = poll_fn(|context| {
+                let mut queue = lock(&self.0);
+                if queue.is_taken || queue.ready.is_empty() {
+                    (queue.sleeper, steps) = (Some(context.waker().clone()), OWN_STEPS);
+                    return Poll::Pending;
+                }
+                queue.is_taken = true;
+                Poll::Ready(Turn(self))
+            });
+            let turn = turn.await;
+            turn.run(&mut steps, true);
+            if steps == 0 {
+                steps = OWN_STEPS;
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    fn turn_if_idle(&self) -> Option<Turn<'_>> {
+        let mut queue = lock(&self.0);
+        (!queue.is_taken && queue.ready.is_empty()).then(|| {
+            queue.is_taken = true;
+            Turn(self)
+        })
+    }
+}
+
+impl Turn<'_> {
+    /// Runs tasks until there are none or no `steps` left, or with `is_brief` until a caller is to be woken.
+    fn run(self, steps: &mut usize, is_brief: bool) {
+        let mut caller = None;
+        while *steps > 0 && !(is_brief && caller.is_some()) {
+            let Some(task) = lock(&self.0.0).ready.pop_front() else { break };
+            *steps -= 1;
+            CALLER.set(Caller::WakeLater(caller));
+            // A task that panics is dropped, which tells whoever waits for it.
+            let _ = catch_unwind(AssertUnwindSafe(|| task.run()));
+            caller = match CALLER.replace(Caller::WakeNow) {
+                Caller::WakeLater(caller) => caller,
+                Caller::WakeNow => None,
+            };
+        }
+        drop(self);
+        caller.into_iter().for_each(|waker| ManuallyDrop::into_inner(waker).wake());
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.update(|queue| queue.is_taken = false);
+    }
+}
+
+impl Host for Background {
+    fn now(&self) -> Moment {
+        Moment(sys::time_since_boot())
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        let tasks = self.tasks.clone();
+        let schedule = move |task| tasks.update(|queue| queue.ready.push_back(task));
+        // Tokio's budget is that of whoever runs the task, and would have it wait for a caller to yield.
+        let (first_step, handle) = async_task::spawn(unconstrained(task), schedule);
+        handle.detach();
+        first_step.schedule();
+    }
+
+    fn lend_thread(&self, wake: &mut dyn FnMut()) {
+        // A thread that is unwinding or ending is in no state to run other people's tasks.
+        let is_fit = !std::thread::panicking()
+            && !self.is_inherited()
+            && !Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
+        let turn = is_fit.then(|| self.tasks.turn_if_idle()).flatten();
+        wake();
+        if let Some(turn) = turn {
+            let _context = self.runtime.enter();
+            turn.run(&mut { LENT_STEPS }, false);
+        }
+    }
+
+    fn is_inherited(&self) -> bool {
+        self.pid != sys::pid()
+    }
+}
+
+static BACKGROUND: sys::PerProcess<Mutex<Option<Arc<dyn Host>>>> = sys::PerProcess::new();
+
+/// This process's host, started on first use.
+pub(crate) fn background() -> Result<Arc<dyn Host>> {
+    let mut slot = lock(BACKGROUND.get());
+    if let Some(host) = &*slot {
+        return Ok(host.clone());
+    }
+    Ok(slot.insert(start()?).clone())
+}
+
+fn start() -> Result<Arc<dyn Host>> {
+    let failed = |error| Error::new(ErrorKind::Io, format!("cannot start fairlock's thread: {error}"));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+    let tasks = Arc::new(Tasks::default());
+    let host = Background { pid: sys::pid(), runtime: runtime.handle().clone(), tasks: tasks.clone() };
+    // As a task of the runtime, it is woken from that thread without a system call.
+    let serve = move || runtime.block_on(async { tokio::spawn(async move { tasks.serve().await }).await });
+    std::thread::Builder::new().name("fairlock".into()).spawn(serve).map_err(failed)?;
+    Ok(Arc::new(host))
+}
