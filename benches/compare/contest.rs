@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 
 use crate::driver::{Driver, Program};
 use crate::history::{Figures, History, Window};
-use crate::machine::{cores, now};
+use crate::machine::{compile_time, cores, now};
 use crate::stage::{Lock, Site, Stage, TTL};
 use crate::support::LIMIT;
 use crate::traffic::Traffic;
+
+const WARM_UP_STEP: Duration = Duration::from_secs(1);
 
 /// The contenders in one process.
 #[derive(Clone, Copy)]
@@ -62,6 +64,7 @@ pub struct Outcome {
 pub fn run(stage: &Stage, contestants: Vec<Contestant>, time: Duration) -> Vec<Outcome> {
     let wanted = contestants.into_iter().filter(|contestant| stage.options.wants(contestant.program()));
     let mut lanes: Vec<_> = wanted.map(|contestant| Lane::open(stage, contestant)).collect();
+    lanes.iter_mut().for_each(Lane::warm_up);
     let count = lanes.len();
     for round in 0..usize::from(stage.options.rounds) {
         eprint!("round {}:", round + 1);
@@ -121,6 +124,23 @@ impl<'a> Lane<'a> {
             }
         }
         lane
+    }
+
+    /// Runs unmeasured until the JVMs, the server's and the contestant's, have all but stopped compiling. On a
+    /// small machine that takes a core from whoever's turn it is.
+    pub fn warm_up(&mut self) {
+        let Site::Server(cluster) = self.contestant.lock.site else { return };
+        let pids: Vec<_> = self.drivers.iter().map(Driver::pid).chain(cluster.member(0).pid()).collect();
+        let compiled = || pids.iter().map(|&pid| compile_time(pid)).sum::<Duration>();
+        let limit = Instant::now() + self.stage.options.size(self.stage.options.warm_up, Duration::ZERO);
+        let mut before = compiled();
+        while !before.is_zero() && Instant::now() < limit {
+            self.run(WARM_UP_STEP);
+            let after = compiled();
+            if after.saturating_sub(std::mem::replace(&mut before, after)) < WARM_UP_STEP / 50 {
+                break;
+            }
+        }
     }
 
     /// Runs unmeasured, and gives the number of grants so far.

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -22,6 +23,17 @@ pub fn cores() -> usize {
 /// A process's memory in KiB: `Rss`, or `Pss`, which divides each shared page among its users.
 pub fn memory_kib(pid: u32, kind: &str) -> f64 {
     kib(&format!("/proc/{pid}/smaps_rollup"), kind)
+}
+
+/// The processor time that the compilers of a JVM have used. Any other process has none.
+pub fn compile_time(pid: u32) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("list a process's threads").flatten();
+    let nanoseconds = threads.filter_map(|thread| {
+        let read = |file| fs::read_to_string(thread.path().join(file)).ok();
+        read("comm").filter(|name| name.contains("CompilerThre"))?;
+        read("schedstat")?.split(' ').next()?.parse::<u64>().ok()
+    });
+    Duration::from_nanos(nanoseconds.sum())
 }
 
 /// A process and its descendants.

@@ -28,8 +28,8 @@ pub struct Options {
     #[arg(long, default_value = "1", value_parser = seconds)]
     pub seconds: Duration,
 
-    /// How long Curator runs before anything is measured on ZooKeeper; fairlock then runs for half of it
-    #[arg(long, default_value = "16", value_name = "SECONDS", value_parser = seconds)]
+    /// The longest that a contestant runs unmeasured while a JVM is still compiling
+    #[arg(long, default_value = "30", value_name = "SECONDS", value_parser = seconds)]
     pub warm_up: Duration,
 
     /// The grants that age the server in etcd-aged

@@ -74,14 +74,15 @@ impl Stage {
             builder.fsync(true).quick_jvm(false).start()
         }));
         if !self.warm.replace(true) && !self.options.quick {
-            let time = self.options.warm_up;
-            for (program, time) in [(Program::Curator, time), (Program::Fairlock, time / 2)] {
-                if self.options.wants(program) {
-                    eprintln!("warming up with {} for {time:?}", program.label());
-                    let mut lane = Lane::open(self, Contestant::new(program, self.lock(site), 16, 16));
-                    lane.run(time);
-                    lane.close();
-                }
+            for program in
+                [Program::Curator, Program::Fairlock].into_iter().filter(|&it| self.options.wants(it))
+            {
+                eprintln!("warming up with {}", program.label());
+                let mut lane = Lane::open(self, Contestant::new(program, self.lock(site), 16, 16));
+                // A JVM compiles in waves, as more of its code reaches each threshold.
+                lane.run(self.options.warm_up / 2);
+                lane.warm_up();
+                lane.close();
             }
         }
         site
