@@ -28,9 +28,10 @@
 //! | Refuse the writes of a holder that was paused | [`Guard::fence`] and [`FenceGate`] |
 //! | See and manage queues | [`Client::queue`], [`Client::revoke`] |
 //!
-//! Sessions run on one background thread that the library owns. Any executor can await a lock, and
-//! [`blocking`] needs none. Events go to `tracing`, most of them from that thread: a subscriber that blocks
-//! holds up heartbeats and [`Guard::lost`], though [`Guard::is_lost`] stays right.
+//! Sessions run on one background thread that the library owns; while it is idle, an acquire or a release takes
+//! its first few steps on the caller's. Any executor can await a lock, and [`blocking`] needs none. Events go to
+//! `tracing`: a subscriber that blocks holds up heartbeats and [`Guard::lost`], though [`Guard::is_lost`] stays
+//! right.
 //!
 //! # Addresses
 //!

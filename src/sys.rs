@@ -1,5 +1,6 @@
 //! The library's calls into the operating system that are unsafe or differ between systems.
 
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 use std::time::Duration;
@@ -37,7 +38,9 @@ fn wiped_by_fork() -> Option<&'static AtomicU32> {
         // SAFETY: the mapping is new, and the advice is about it alone.
         let page = unsafe {
             let page = mmap_anonymous(std::ptr::null_mut(), length, access, MapFlags::PRIVATE).ok()?;
-            madvise(page, length, Advice::LinuxWipeOnFork).ok().map(|()| page)?
+            // Some emulators accept any advice, even this nonsense, and follow none.
+            let is_heeded = libc::madvise(page, length, -1) != 0;
+            madvise(page, length, Advice::LinuxWipeOnFork).ok().filter(|()| is_heeded).map(|()| page)?
         };
         PAGE.store(page.cast(), Ordering::Release);
     }
@@ -48,6 +51,21 @@ fn wiped_by_fork() -> Option<&'static AtomicU32> {
 #[cfg(not(target_os = "linux"))]
 fn wiped_by_fork() -> Option<&'static AtomicU32> {
     None
+}
+
+/// How readily the scheduler puts this thread aside, as of the first time that it asked.
+pub(crate) fn thread_niceness() -> i32 {
+    thread_local!(static KNOWN: Cell<Option<i32>> = const { Cell::new(None) });
+    let niceness = KNOWN.get().unwrap_or_else(|| {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the call takes no pointer.
+        if unsafe { libc::sched_getscheduler(0) } & !libc::SCHED_RESET_ON_FORK == libc::SCHED_IDLE {
+            return i32::MAX;
+        }
+        rustix::process::getpriority_process(None).unwrap_or_default()
+    });
+    KNOWN.set(Some(niceness));
+    niceness
 }
 
 pub(crate) fn host_name() -> String {

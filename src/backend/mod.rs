@@ -110,7 +110,7 @@ pub(crate) trait Session: Send + Sync {
     async fn remove(&self, name: &Name, ticket: &Entry) -> Result<()>;
 
     /// Ends the session on the service and stops its tasks. The lease has been ended by then, and the
-    /// tickets are being released meanwhile. Cancelling it stops the tasks too.
+    /// tickets are being released meanwhile. If it is cancelled, the tasks still end in a bounded time.
     async fn close(&self) -> Result<()>;
 }
 

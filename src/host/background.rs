@@ -14,7 +14,7 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use async_task::Runnable;
 use futures_util::future::BoxFuture;
-use tokio::runtime::Handle;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::coop::unconstrained;
 
 use super::{Host, Moment};
@@ -29,6 +29,7 @@ const LENT_STEPS: usize = 8;
 
 struct Background {
     pid: u32,
+    niceness: i32,
     runtime: Handle,
     tasks: Arc<Tasks>,
 }
@@ -75,8 +76,8 @@ impl Wake for Polite {
     }
 }
 
-/// Awaits a task's answer, for a caller that is likely to lend its thread next. Woken in the middle of a
-/// turn, it would find the queue taken, and often by the very thread that it has just displaced.
+/// How a caller awaits anything of a task's. Woken in the middle of a turn, it would find the queue taken, and
+/// often by the very thread that it has just displaced.
 pub(crate) async fn after_turn<T>(answer: impl Future<Output = T>) -> T {
     let mut answer = std::pin::pin!(answer);
     poll_fn(|context| {
@@ -128,7 +129,8 @@ impl Tasks {
 
 impl Turn<'_> {
     /// Runs tasks until there are none or no `steps` left, or with `is_brief` until a caller is to be woken.
-    fn run(self, steps: &mut usize, is_brief: bool) {
+    /// Returns whether one was.
+    fn run(self, steps: &mut usize, is_brief: bool) -> bool {
         let mut caller = None;
         while *steps > 0 && !(is_brief && caller.is_some()) {
             let Some(task) = lock(&self.0.0).ready.pop_front() else { break };
@@ -142,7 +144,9 @@ impl Turn<'_> {
             };
         }
         drop(self);
-        caller.into_iter().for_each(|waker| ManuallyDrop::into_inner(waker).wake());
+        caller
+            .map(|waker| catch_unwind(AssertUnwindSafe(|| ManuallyDrop::into_inner(waker).wake())))
+            .is_some()
     }
 }
 
@@ -167,15 +171,24 @@ impl Host for Background {
     }
 
     fn lend_thread(&self, wake: &mut dyn FnMut()) {
-        // A thread that is unwinding or ending is in no state to run other people's tasks.
+        let theirs = Handle::try_current();
+        // A thread that is unwinding, ending or easily put aside is in no state to run everyone's tasks.
         let is_fit = !std::thread::panicking()
             && !self.is_inherited()
-            && !Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
+            && !theirs.as_ref().is_err_and(|error| error.is_thread_local_destroyed())
+            && sys::thread_niceness() <= self.niceness;
         let turn = is_fit.then(|| self.tasks.turn_if_idle()).flatten();
         wake();
-        if let Some(turn) = turn {
-            let _context = self.runtime.enter();
-            turn.run(&mut { LENT_STEPS }, false);
+        let Some(turn) = turn else { return };
+        let context = self.runtime.enter();
+        let has_woken = turn.run(&mut { LENT_STEPS }, false);
+        drop(context);
+        if has_woken
+            && let Ok(theirs) = theirs
+            && theirs.runtime_flavor() == RuntimeFlavor::MultiThread
+        {
+            // A worker keeps the task that it woke last to itself, and our caller may not yield for long.
+            theirs.spawn(async {});
         }
     }
 
@@ -199,7 +212,12 @@ fn start() -> Result<Arc<dyn Host>> {
     let failed = |error| Error::new(ErrorKind::Io, format!("cannot start fairlock's thread: {error}"));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     let tasks = Arc::new(Tasks::default());
-    let host = Background { pid: sys::pid(), runtime: runtime.handle().clone(), tasks: tasks.clone() };
+    let host = Background {
+        pid: sys::pid(),
+        niceness: sys::thread_niceness(),
+        runtime: runtime.handle().clone(),
+        tasks: tasks.clone(),
+    };
     // As a task of the runtime, it is woken from that thread without a system call.
     let serve = move || runtime.block_on(async { tokio::spawn(async move { tasks.serve().await }).await });
     std::thread::Builder::new().name("fairlock".into()).spawn(serve).map_err(failed)?;

@@ -88,7 +88,7 @@ impl dyn Host {
             };
             let _ = sender.send(result);
         }));
-        receiver.await.unwrap_or_else(|_| Err(crashed()))
+        after_turn(receiver).await.unwrap_or_else(|_| Err(crashed()))
     }
 
     /// Sleeps on any executor.

@@ -12,7 +12,7 @@ use super::owner::{Entrance, Owner, Turn};
 use super::{Guard, Guards, Ticket};
 use crate::client::check_ttl;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Moment, Wait};
+use crate::host::{Moment, Wait, yield_now};
 use crate::name::Name;
 use crate::queue::data;
 use crate::queue::life::{self, Request};
@@ -173,9 +173,12 @@ impl Terms {
             is_try,
             claim_within,
         };
-        // A free lock may be had without a pause, and a loop of those must not starve the caller's other tasks.
-        tokio::task::coop::consume_budget().await;
-        Ok(Started::Queued(self.sessions.host.assist(|| life::start(&self.sessions, request))?, turn))
+        let stake = self.sessions.host.assist(|| life::start(&self.sessions, request))?;
+        if stake.0.is_answered() {
+            // A loop of such requests must not starve the caller's other tasks.
+            yield_now().await;
+        }
+        Ok(Started::Queued(stake, turn))
     }
 
     async fn claim(&self, started: Started, ready: &mut Option<Check>) -> Result<Guard> {

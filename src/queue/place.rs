@@ -80,6 +80,10 @@ impl State {
         matches!(self.stage, Stage::Held { .. })
     }
 
+    fn is_answered(&self) -> bool {
+        matches!(self.stage, Stage::Offered(_)) || self.failure.is_some()
+    }
+
     fn is_unwanted(&self) -> bool {
         self.abandoned || (self.failure.is_some() && !self.is_held())
     }
@@ -229,15 +233,19 @@ impl Place {
     }
 
     pub(crate) async fn joined(&self) -> Result<Entry> {
-        self.state.when(|state| state.ticket.is_some() || state.failure.is_some()).await;
+        after_turn(self.state.when(|state| state.ticket.is_some() || state.failure.is_some())).await;
         // A ticket that failed at once reports that when it is awaited.
         self.state
             .read(|state| state.ticket.clone().ok_or_else(|| state.failure.clone().unwrap_or_else(ended)))
     }
 
+    /// Whether [`offered`](Self::offered) would return at once.
+    pub(crate) fn is_answered(&self) -> bool {
+        self.state.read(State::is_answered)
+    }
+
     pub(crate) async fn offered(&self) -> Result<Offer> {
-        let is_offered = |state: &State| matches!(state.stage, Stage::Offered(_)) || state.failure.is_some();
-        after_turn(self.state.when(is_offered)).await;
+        after_turn(self.state.when(State::is_answered)).await;
         self.state.read(|state| state.failure.clone().map_or(Ok(Offer(state.offers)), Err))
     }
 
@@ -297,7 +305,7 @@ impl Place {
             if let Err(why) = self.check_hold() {
                 return why;
             }
-            self.state.when(|state| state.failure.is_some()).await;
+            after_turn(self.state.when(|state| state.failure.is_some())).await;
         }
     }
 
@@ -309,7 +317,7 @@ impl Place {
         if self.host.is_inherited() {
             return std::future::pending().await;
         }
-        self.state.when(|state| state.revoked).await;
+        after_turn(self.state.when(|state| state.revoked)).await;
     }
 
     /// Sleeps until the ticket is deleted, or that is overdue. Call it once the [`Stake`] is dropped.

@@ -9,6 +9,7 @@ mod security;
 mod stored;
 #[path = "../support/mod.rs"]
 mod support;
+mod tail;
 mod traffic;
 
 use std::time::Duration;

@@ -35,6 +35,9 @@ pub struct Part {
     pub seed: u64,
 }
 
+/// The lock whose tasks hold it briefly and never rest, which is when the fast paths are taken.
+pub const BUSY: &str = "busy";
+
 /// What the test wants now. Each line of standard input replaces it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {
@@ -131,7 +134,7 @@ impl Task<'_> {
                 self.note_error(&error);
             }
             // Mostly a rest, to spare the processor; sometimes straight back, which must not overtake.
-            if self.random.u8(..4) > 0 {
+            if self.random.u8(..4) > 0 && self.lock != BUSY {
                 sleep(self.millis(0..300)).await;
             }
         }
@@ -166,7 +169,8 @@ impl Task<'_> {
     }
 
     async fn hold(&mut self, guard: &Guard) {
-        let end = Instant::now() + self.millis(0..80);
+        let is_brief = self.lock == BUSY && self.random.u8(..6) > 0;
+        let end = Instant::now() + if is_brief { Duration::ZERO } else { self.millis(0..80) };
         let lingers = self.must_linger();
         let work = async {
             self.sample(guard);

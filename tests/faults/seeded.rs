@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use crate::contender::BUSY;
 use crate::history::{Fault, Mode, Step, now};
 use crate::stage::{Lingerer, MEMBERS, Stage, run_length};
-use crate::support::{Cluster, Member, Service, signal};
+use crate::support::{Cluster, Member, Service, eventually, signal};
 
 const TTL: Duration = Duration::from_secs(3);
 
@@ -24,12 +25,16 @@ const FAULTS: [Fault; 7] = [
 ];
 
 /// The tasks of each process. Every gate has writers in two processes, so a stale one meets a higher mark.
-const CAST: [&[(&str, Mode)]; 5] = [
+const CAST: [&[(&str, Mode)]; 8] = [
     &[("mutex", Mode::Mutex)],
     &[("mutex", Mode::Mutex), ("mutex", Mode::Mutex), ("mutex", Mode::Mutex), ("pool", Mode::Slot)],
     &[("table", Mode::Write), ("table", Mode::Read), ("pool", Mode::Slot), ("pool", Mode::Slot)],
     &[("table", Mode::Read), ("table", Mode::Read), ("mutex", Mode::Mutex), ("pool", Mode::Mutex)],
     &[("table", Mode::Write), ("pool", Mode::Slot), ("pool", Mode::Mutex)],
+    // Enough tasks for batches, and lone ones that come back to their watches.
+    &[(BUSY, Mode::Mutex); 6],
+    &[(BUSY, Mode::Mutex)],
+    &[(BUSY, Mode::Mutex)],
 ];
 
 #[test]
@@ -63,6 +68,13 @@ fn run(service: Service) {
         Blow::aim(&mut stage, fault, false).strike();
     }
 
+    if service == Service::ZooKeeper {
+        let contenders = stage.contenders.values().filter(|contender| contender.tasks[0].0 == BUSY);
+        for proxies in contenders.map(|contender| &contender.proxies) {
+            let has_bulk_watches = || proxies.iter().any(|proxy| proxy.counters().bulk_watches > 0);
+            eventually("each busy process to have taken its fast path", has_bulk_watches);
+        }
+    }
     let summary = stage.finish("seeded faults");
     assert!(summary.faults.keys().eq(&FAULTS), "a fault is missing");
     assert!(summary.grants >= 100 && summary.admitted >= 50, "too little happened");

@@ -66,6 +66,24 @@ fn without_bells_the_lock_is_kept_and_still_passed_on() {
 }
 
 #[test]
+fn a_name_that_is_used_again_at_once_keeps_its_file_until_it_is_idle() {
+    let site = Site::new();
+    let client = site.client();
+    let is_kept = || site.files().iter().any(|file| file.ends_with(".queue"));
+    let use_until_kept = || {
+        eventually("the file to outlast a release", || {
+            (0..2).for_each(|_| lock(&client, "a").release().unwrap());
+            is_kept()
+        });
+    };
+    use_until_kept();
+    eventually("the idle file to go", || !is_kept());
+    use_until_kept();
+    client.close().unwrap();
+    assert_eq!(site.files(), ["counter"]);
+}
+
+#[test]
 fn unused_names_leave_nothing() {
     let site = Site::new();
     let client = site.client();
@@ -83,7 +101,8 @@ fn unused_names_leave_nothing() {
 fn what_a_killed_last_holder_leaves_is_swept() {
     let site = Site::new();
     let mut holder = site.helper();
-    for name in 0..100 {
+    // Few enough that a newcomer's first look is sure to find the dead bell.
+    for name in 0..50 {
         holder.order(&format!("lock {name}"));
     }
     let living = site.client();

@@ -11,6 +11,7 @@ mod support;
 mod peer;
 mod site;
 
+mod batches;
 mod connecting;
 mod counter;
 mod nodes;

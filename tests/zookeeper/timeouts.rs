@@ -1,6 +1,10 @@
-//! A reconnect negotiates the session's timeout again.
+//! Silence and reconnects, each of which negotiates the session's timeout again.
 
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
+
+use zookeeper_client::CreateMode::EphemeralSequential;
 
 use crate::expect::{eventually, ok, soon, waits};
 use crate::site::{self, Site, assert_mentions};
@@ -50,4 +54,48 @@ async fn a_silent_member_does_not_cost_a_holder_its_lease_after_a_reconnect() {
     assert_eq!(live.counters().connections, before.connections + 1);
     assert_eq!(live.open_connections(), 1);
     ok(guard.release()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn a_session_with_no_ticket_is_replaced_after_a_disconnect() {
+    let site = Site::shared().await;
+    let proxy = site.cluster.member(0).proxy();
+    let mutex = site::client(&proxy.url(&site.root)).mutex("job").unwrap();
+    let session = async || {
+        let guard = ok(mutex.lock()).await;
+        let stat = site.plain.check_stat(&site.path(&format!("job/{}", guard.id()))).await.unwrap();
+        ok(guard.release()).await;
+        stat.unwrap().ephemeral_owner
+    };
+    let first = session().await;
+    assert_eq!(session().await, first);
+    proxy.cut();
+    let is_closed = async || proxy.counters().connections == 2 && proxy.open_connections() == 0;
+    eventually("the old session to be closed", is_closed).await;
+    assert_ne!(session().await, first);
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn a_long_reply_on_a_slow_link_is_not_taken_for_silence() {
+    let site = Site::shared().await;
+    site.create("job/lock-", &[b'x'; 60_000], EphemeralSequential).await;
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = Service::ZooKeeper.url([relay.local_addr().unwrap()], &site.root);
+    let server = TcpStream::connect(site.cluster.member(0).address()).unwrap();
+    // It takes one connection, and three seconds for the ticket's data. The client allows one of silence.
+    std::thread::spawn(move || {
+        let (client, mut part) = (relay.accept().unwrap().0, [0; 200]);
+        std::thread::scope(|scope| {
+            scope.spawn(|| std::io::copy(&mut &client, &mut &server));
+            while let Ok(length @ 1..) = (&server).read(&mut part)
+                && (&client).write_all(&part[..length]).is_ok()
+            {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        });
+    });
+    let client = site::builder(&url).ttl(Duration::from_secs(11)).build().unwrap();
+    assert_eq!(ok(client.queue("job")).await.len(), 1);
 }

@@ -81,7 +81,7 @@ impl Joiner {
                 }
                 Ok(None) => {
                     let settled = Box::pin(self.settle(store, &key)).await;
-                    let leave = |_: &_| orphan::leave(shared, undo(store, &key), Some(key.clone()));
+                    let leave = |_: &_| orphan::leave(shared, undo(store, queue, &key), Some(key.clone()));
                     if let Some(created) = settled.inspect_err(leave)? {
                         return Ok(Made { key, created, number: None, was_first: false, view: View::Unread });
                     }
@@ -89,8 +89,8 @@ impl Joiner {
                 Err(error) if error.kind() != ErrorKind::Io => return Err(error),
                 Err(error) => {
                     // The put that fills etcd's quota is applied, and reported as failed.
-                    if Box::pin(store.call(&undo(store, &key))).await.is_err() {
-                        orphan::leave(shared, undo(store, &key), None);
+                    if Box::pin(store.call(&undo(store, queue, &key))).await.is_err() {
+                        orphan::leave(shared, undo(store, queue, &key), None);
                     }
                     return Err(error);
                 }
@@ -122,6 +122,7 @@ impl Joiner {
 }
 
 /// Deletes `key`, if it is this session that made it.
-pub(super) fn undo(store: &Store, key: &Bytes) -> Txn {
-    Txn::all([Operation::delete(key)]).when(Compare::leased_to(key, store.lease_id))
+pub(super) fn undo(store: &Store, queue: &Queue, key: &Bytes) -> Txn {
+    Txn::all([Operation::delete(key), tail::retract_key(queue, key)])
+        .when(Compare::leased_to(key, store.lease_id))
 }

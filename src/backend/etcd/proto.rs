@@ -160,6 +160,8 @@ pub(super) struct Compare {
     created: Option<i64>,
     #[prost(int64, optional, tag = 6)]
     modified: Option<i64>,
+    #[prost(bytes = "bytes", optional, tag = 7)]
+    value: Option<Bytes>,
     #[prost(int64, optional, tag = 8)]
     lease: Option<i64>,
     #[prost(bytes = "bytes", tag = 64)]
@@ -177,6 +179,10 @@ impl Compare {
 
     pub(super) fn modified_at(key: &Bytes, revision: i64) -> Self {
         Self { target: 2, key: key.clone(), modified: Some(revision), ..Self::default() }
+    }
+
+    pub(super) fn holds(key: &Bytes, value: &Bytes) -> Self {
+        Self { target: 3, key: key.clone(), value: Some(value.clone()), ..Self::default() }
     }
 
     pub(super) fn leased_to(key: &Bytes, lease: i64) -> Self {

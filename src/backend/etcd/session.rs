@@ -96,7 +96,7 @@ impl Session for EtcdSession {
         let mut made = self.0.joiner.join(&self.0, &queue, mode, &data, list).await?;
         let entry = queue.entry(&made.key, made.created).filter(|entry| entry.sequence > 0);
         let Some(entry) = entry else {
-            orphan::leave(&self.0, undo(store, &made.key), None);
+            orphan::leave(&self.0, undo(store, &queue, &made.key), None);
             return Err(store.nonsense());
         };
         let view = std::mem::take(&mut made.view);

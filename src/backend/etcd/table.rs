@@ -54,13 +54,14 @@ impl Table {
     pub(super) fn add(&mut self, subject: &Arc<Subject>, interest: Interest) -> i64 {
         let spare = subject.key().and_then(|key| self.spare.remove(&(key.clone(), interest)));
         if let Some((id, _)) = spare
-            && let Some(entry) = self.watches.get_mut(&id)
+            && let Some(entry) = self.watches.get_mut(&id).filter(|entry| !entry.subject.is_unreadable())
         {
             entry.subject = subject.clone();
             entry.latest.iter().for_each(|event| subject.note_event(event));
             self.unread.extend(entry.start.is_some_and(|start| subject.predates(start)).then_some(id));
             return id;
         }
+        spare.into_iter().for_each(|(id, _)| self.cancel(id));
         self.last_id += 1;
         self.watches
             .insert(self.last_id, Entry { subject: subject.clone(), interest, start: None, latest: None });
@@ -162,5 +163,67 @@ impl Table {
 
     pub(super) fn read_all(&mut self) {
         self.unread.extend(self.watches.keys());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+    use super::super::proto::{Header, KeyValue};
+    use super::*;
+    use crate::queue::ticket::{Entry, Mode};
+
+    const KEY: Bytes = Bytes::from_static(b"/a/key");
+
+    fn ticket(created: u64) -> Arc<Subject> {
+        Subject::ticket(
+            KEY,
+            &Entry { id: "key".into(), sequence: created, mode: Mode::Exclusive, slot: None },
+        )
+    }
+
+    /// A table whose one watch began after revision 10, saw its key deleted at 20, and is spare.
+    fn with_spare(subject: &Arc<Subject>) -> (Table, UnboundedReceiver<WatchRequest>) {
+        let (mut table, (sender, mut requests)) = (Table::default(), unbounded_channel());
+        table.begin_stream(sender);
+        let id = table.add(subject, Interest::Deletion);
+        let events =
+            vec![Event { is_delete: true, key: KeyValue { key: KEY, modified: 20, ..KeyValue::default() } }];
+        table.deliver(WatchReply {
+            id,
+            created: true,
+            header: Header { revision: 10, term: 1 },
+            ..WatchReply::default()
+        });
+        table.deliver(WatchReply { id, events, ..WatchReply::default() });
+        table.set_aside(id, Moment::default());
+        assert!(requests.try_recv().unwrap().create.is_some());
+        (table, requests)
+    }
+
+    #[test]
+    fn a_ticket_that_takes_a_watch_over_learns_what_it_has_seen_and_reads_what_it_cannot_have() {
+        for (created, is_over, is_read) in [(21, false, false), (15, true, false), (5, true, true)] {
+            let ((mut table, requests), subject) = (with_spare(&ticket(1)), ticket(created));
+            table.add(&subject, Interest::Deletion);
+            table.cancel_old_spares(Moment(LINGER));
+            let found = (subject.seen.read(|seen| seen.over), table.is_read_due(), requests.len());
+            assert_eq!(found, (is_over, is_read, 0), "{created}");
+        }
+    }
+
+    #[test]
+    fn a_spare_that_is_deaf_to_puts_or_was_refused_is_not_taken_over() {
+        for (interest, was_refused) in [(Interest::Any, false), (Interest::Deletion, true)] {
+            let old = ticket(1);
+            let (mut table, mut requests) = with_spare(&old);
+            old.seen.update(|seen| seen.unreadable = was_refused);
+            let id = table.add(&ticket(21), interest);
+            table.cancel_old_spares(Moment(LINGER));
+            let created =
+                std::iter::from_fn(|| requests.try_recv().ok()).filter_map(|request| request.create);
+            assert_eq!((created.map(|create| create.id).collect(), table.len()), (vec![id], 1));
+        }
     }
 }

@@ -93,8 +93,8 @@ impl Ticket {
         if self.was_tail {
             let queue = self.shared.store.settings.layout.queue(&self.name);
             let retract = tail::retract(&queue, keys::created(&self.entry));
-            txn.then.push(retract.clone());
-            txn.otherwise.push(retract);
+            txn.then.extend(retract.clone());
+            txn.otherwise.extend(retract);
         }
         txn
     }

@@ -91,21 +91,28 @@ pub(super) fn make_pipe(directory: BorrowedFd<'_>, name: &str) -> io::Result<()>
 }
 
 /// Writes to a pipe that may have no reader, whatever the program does with SIGPIPE.
+#[cfg(not(target_vendor = "apple"))]
 pub(super) fn write_to_pipe(mut pipe: &File, bytes: &[u8]) {
-    // SAFETY: the sets are plain integers, for which zero is valid, and every pointer is to a live local.
+    // SAFETY: the sets and the time are plain integers, for which zero is valid, and every pointer is to a live local.
     unsafe {
-        let [mut sigpipe, mut before, mut pending] = std::mem::zeroed::<[libc::sigset_t; 3]>();
+        let [mut sigpipe, mut before] = std::mem::zeroed::<[libc::sigset_t; 2]>();
         libc::sigemptyset(&mut sigpipe);
         libc::sigaddset(&mut sigpipe, libc::SIGPIPE);
         libc::pthread_sigmask(libc::SIG_BLOCK, &sigpipe, &mut before);
-        if pipe.write(bytes).is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-            && libc::sigpending(&mut pending) == 0
-            && libc::sigismember(&pending, libc::SIGPIPE) == 1
-        {
-            libc::sigwait(&sigpipe, &mut 0);
+        if pipe.write(bytes).is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            // Takes the signal, unless the program has just discarded it.
+            libc::sigtimedwait(&sigpipe, std::ptr::null_mut(), &std::mem::zeroed());
         }
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
     }
+}
+
+#[cfg(target_vendor = "apple")]
+pub(super) fn write_to_pipe(mut pipe: &File, bytes: &[u8]) {
+    const F_SETNOSIGPIPE: libc::c_int = 73;
+    // SAFETY: the descriptor is open, and the command takes an integer.
+    unsafe { libc::fcntl(pipe.as_raw_fd(), F_SETNOSIGPIPE, 1) };
+    let _ = pipe.write(bytes);
 }
 
 /// The kind of file system that `directory` is on, if other machines may have it too.

@@ -8,12 +8,15 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::{Arc, Mutex};
 
+use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::connection::Connection;
 use super::wire::{Multi, Step, Watch};
 use crate::signal::lock;
 
+/// A session makes its requests in batches once it has this many tickets.
+pub(super) const FEWEST: usize = 4;
 /// A batch this large does not wait for the one before it.
 const FULL: usize = 16;
 
@@ -41,6 +44,16 @@ pub(super) enum Deleted {
 
 pub(super) async fn delete(connection: &Arc<Connection>, path: &str, czxid: i64) -> Deleted {
     ride(connection, path, czxid).await.unwrap_or(Deleted::Perhaps)
+}
+
+/// Sends the deletes that are waiting beside the ticket at `path`, when first polled. Its own must not overtake
+/// them, or the next holder would be let in behind tickets that still stand.
+pub(super) async fn flush_deletes(connection: &Connection, path: &str) {
+    let Some((parent, _)) = path.rsplit_once('/') else { return };
+    let riders = lock(&connection.batches.deletes).get_mut(parent).map(std::mem::take);
+    if let Some(riders) = riders.filter(|riders| !riders.is_empty()) {
+        Box::pin(Deleted::send(connection, riders)).await;
+    }
 }
 
 /// A watch on a ticket that fires at once if the ticket is not as it was made.
@@ -111,17 +124,15 @@ impl Outcome for Watch {
     /// One request reports the changes after one zxid. So it takes only tickets with no zxid between them,
     /// which could be a revocation.
     async fn send(connection: &Connection, riders: Vec<Rider<Self>>) {
-        let runs = riders.chunk_by(|earlier, later| earlier.czxid + 1 == later.czxid).map(|run| {
+        let runs = riders.chunk_by(|earlier, later| earlier.czxid + 1 == later.czxid).map(async |run| {
             let paths: Vec<_> = run.iter().map(|rider| &*rider.path).collect();
-            connection.wire.watch_since(run[run.len() - 1].czxid, &paths)
+            let mut watches =
+                connection.watch_since(run[run.len() - 1].czxid, &paths, &[]).await.map(Vec::into_iter);
+            Vec::from_iter(run.iter().map(|_| watches.as_mut()?.next()))
         });
-        let runs = Vec::from_iter(runs);
-        let mut riders = riders.into_iter();
-        for (reply, watches) in runs {
-            let is_set = reply.await.is_ok();
-            for (watch, rider) in watches.into_iter().zip(&mut riders).filter(|_| is_set) {
-                let _ = rider.reply.send(watch);
-            }
+        let watches = join_all(runs).await.into_iter().flatten();
+        for (rider, watch) in riders.into_iter().zip(watches) {
+            let _ = watch.map(|watch| rider.reply.send(watch));
         }
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use super::Site;
+use super::ahead::Regular;
 use super::batch::Batches;
 use super::dial::{self, Dialled};
 use super::heartbeat::{self, Contacts};
@@ -21,8 +22,6 @@ use crate::signal::lock;
 /// Requests wait by themselves while disconnected. This only keeps a server that sheds load from being
 /// asked in a tight loop.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
-/// From this many on, a session makes its requests in batches.
-const MANY_TICKETS: usize = 4;
 
 pub(super) struct Connection {
     pub(super) site: Arc<Site>,
@@ -32,6 +31,7 @@ pub(super) struct Connection {
     pub(super) contacts: Mutex<Contacts>,
     pub(super) strays: Mutex<Strays>,
     pub(super) batches: Batches,
+    pub(super) regular: Regular,
     /// Tells the heartbeat that it is due sooner than it had planned.
     pub(super) hurry: Notify,
     pub(super) wire: Arc<Wire>,
@@ -54,6 +54,7 @@ impl Connection {
             contacts: Mutex::new(Contacts::new(ttl, since)),
             strays: Mutex::default(),
             batches: Batches::default(),
+            regular: Regular::default(),
             tickets: AtomicUsize::new(0),
             orphans: AtomicUsize::new(0),
             ended_early: AtomicBool::new(false),
@@ -106,6 +107,18 @@ impl Connection {
                 return Ok((answer, watch));
             }
         }
+    }
+
+    /// Tries [`Wire::watch_since`] once.
+    pub(super) async fn watch_since(
+        &self,
+        zxid: i64,
+        present: &[&str],
+        missing: &[&str],
+    ) -> Option<Vec<Watch>> {
+        let sent = self.begin().ok()?;
+        let (reply, watches) = self.wire.watch_since(zxid, present, missing);
+        self.finish(Kind::Read, sent, reply).await.ok()??.ok().map(|()| watches)
     }
 
     fn begin(&self) -> Result<Moment> {
@@ -197,11 +210,11 @@ impl Connection {
     }
 
     pub(super) fn has_tickets(&self) -> bool {
-        self.tickets.load(Ordering::Relaxed) > 0
+        self.tickets() > 0
     }
 
-    pub(super) fn has_many_tickets(&self) -> bool {
-        self.tickets.load(Ordering::Relaxed) >= MANY_TICKETS
+    pub(super) fn tickets(&self) -> usize {
+        self.tickets.load(Ordering::Relaxed)
     }
 }
 

@@ -109,6 +109,10 @@ pub(super) async fn keep_alive(connection: &Connection) -> Duration {
             return connection.end_early(member, *granted);
         }
         status.ending.into_iter().for_each(|ending| _ = connection.end(ending));
+        if disconnected && !connection.has_tickets() {
+            // After an outage, a new session can grant sooner than this one's lease could be proven again.
+            connection.lease.expire();
+        }
         tokio::select! {
             biased;
             _ = connection.lease.ended() => return Duration::ZERO,

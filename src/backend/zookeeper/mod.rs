@@ -3,6 +3,7 @@
 //! A ticket's name holds a unique id, so a delete can reach no other ticket and a lost create can be found
 //! again. Its creation zxid is the fence.
 
+mod ahead;
 mod batch;
 mod connection;
 mod dial;

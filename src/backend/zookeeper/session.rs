@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use futures_util::future::{select_all, try_join, try_join_all};
+use futures_util::future::{select_all, try_join_all};
 
 use super::connection::{Connection, Tenancy};
 use super::ticket::{self, Ticket};
 use super::wire::{Answer, Children, Code, Delete, Event, Exists, Get, List, Watch};
-use super::{join, naming};
+use super::{ahead, join, naming};
 use crate::backend::{Joined, Record, Session, View, Wake};
 use crate::error::Result;
 use crate::name::Name;
@@ -112,22 +112,6 @@ impl ZooKeeperSession {
         Ok(())
     }
 
-    /// Waits for an exclusive ticket of ours to go, and tells whether it was released by a holder.
-    async fn wait_for_release(&self, name: &Name, entry: &Entry) -> Result<Wake> {
-        let path = &*self.0.site.child_path(name, &naming::release_marker(&entry.id));
-        loop {
-            let ((_, marker), ticket) =
-                Box::pin(try_join(self.0.watch(&Exists(path)), self.watch(name, entry, Until::Gone))).await?;
-            if let Some(ticket) = ticket
-                && ticket.fired().await != Event::Deleted
-            {
-                continue;
-            }
-            // The release makes the marker before it deletes the ticket, so that event is here if it ever comes.
-            return Ok(if marker.event() == Some(Event::Created) { Wake::Cleared } else { Wake::Changed });
-        }
-    }
-
     /// The children of the lock `name`, or of the root. A node that we may not read has none.
     async fn visible_children(&self, name: Option<&Name>) -> Result<Vec<String>> {
         let path = &*match name {
@@ -139,6 +123,10 @@ impl ZooKeeperSession {
         let children = self.0.found(path, if name.is_some() { visible(children) } else { children })?;
         Ok(children.unwrap_or_default().iter().map(String::from).collect())
     }
+}
+
+fn leaves_proof(ticket: &Entry) -> bool {
+    ticket.mode == Mode::Exclusive && naming::is_ours(&ticket.id)
 }
 
 /// Treats a node that is closed to us as one that is not there.
@@ -162,7 +150,13 @@ impl Session for ZooKeeperSession {
             None => View::Unread,
         };
         let alone = matches!(&view, View::Whole(queue) if queue.len() == 1);
-        Ok(Joined { ticket: Box::new(Ticket::new(tenancy, entry, path, made.czxid as u64, alone)), view })
+        let ticket = Box::new(Ticket::new(tenancy, entry, path, made.czxid as u64, alone));
+        if let View::Tail(tail) = &view
+            && leaves_proof(&tail[0])
+        {
+            Box::pin(ticket.prepare(name, &tail[0])).await;
+        }
+        Ok(Joined { ticket, view })
     }
 
     async fn list(&self, name: &Name) -> Result<Vec<Entry>> {
@@ -183,9 +177,7 @@ impl Session for ZooKeeperSession {
     async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake> {
         match tickets {
             [] => Ok(Wake::Changed),
-            [only] if until == Until::Gone && only.mode == Mode::Exclusive && naming::is_ours(&only.id) => {
-                self.wait_for_release(name, only).await
-            }
+            [only] if until == Until::Gone && leaves_proof(only) => ahead::wait(&self.0, name, only).await,
             _ => {
                 let changes = tickets.iter().map(|entry| Box::pin(self.follow(name, entry, until)));
                 select_all(changes).await.0.map(|()| Wake::Changed)

@@ -5,14 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::join;
 
 use super::batch::{self, Deleted};
 use super::connection::{Connection, Tenancy};
-use super::naming;
 use super::orphan::Orphan;
 use super::wire::{Answer, Code, Delete, Event, Exists, Get, Lifetime, Multi, Set, Step, Watch};
+use super::{ahead, naming};
 use crate::backend::{Notice, OwnTicket};
 use crate::error::Result;
+use crate::name::Name;
 use crate::queue::data;
 use crate::queue::ticket::Entry;
 use crate::signal::Signal;
@@ -58,6 +60,14 @@ impl Ticket {
         }
     }
 
+    /// Sets the watches for a wait behind `ahead`, if that can be done for less.
+    pub(super) async fn prepare(&self, name: &Name, ahead: &Entry) {
+        let own = (&*self.path, self.fence.cast_signed());
+        if let Some(watch) = ahead::prepare(self.connection(), name, ahead, own).await {
+            self.watch.set(Watching::Set(Arc::new(watch)));
+        }
+    }
+
     fn connection(&self) -> &Connection {
         &self.tenancy.0
     }
@@ -71,7 +81,7 @@ impl Ticket {
         let is_first =
             self.watch.update(|watch| matches!(std::mem::replace(watch, Watching::Asked), Watching::NotYet));
         if is_first
-            && self.connection().has_many_tickets()
+            && self.connection().tickets() >= batch::FEWEST
             && let Some(watch) = batch::watch(&self.tenancy.0, &self.path, self.fence.cast_signed()).await
         {
             self.watch.set(Watching::Set(Arc::new(watch)));
@@ -140,20 +150,23 @@ impl OwnTicket for Ticket {
 
     async fn release(&self, clears: bool) -> Result<bool> {
         let connection = self.connection();
+        ahead::forget(connection);
         let mut marks = clears && !self.brief.load(Ordering::Relaxed);
         let mut may_have_deleted = false;
-        if !marks && connection.has_many_tickets() {
+        if !marks && connection.tickets() >= batch::FEWEST {
             match batch::delete(&self.tenancy.0, &self.path, self.fence.cast_signed()).await {
                 Deleted::Yes => return Ok(true),
                 other => may_have_deleted = other == Deleted::Perhaps,
             }
         }
         loop {
-            let deleted = match marks {
-                true => self.delete_with_marker().await?,
-                false => connection.attempt(&Delete(&self.path)).await?,
+            let delete = async {
+                match marks {
+                    true => self.delete_with_marker().await,
+                    false => connection.attempt(&Delete(&self.path)).await,
+                }
             };
-            match deleted {
+            match join(batch::flush_deletes(connection, &self.path), delete).await.1? {
                 Some(Ok(())) => return Ok(true),
                 Some(Err(Code::NO_NODE)) => return Ok(may_have_deleted),
                 // A quota or an ACL may refuse the marker and still allow the delete.

@@ -88,7 +88,7 @@ impl Fault {
         eventually("the fault to fire", || self.fired());
     }
 
-    /// Sends a held request on to the server.
+    /// Sends the connection's oldest held request on to the server, and those behind it up to the next hold.
     #[track_caller]
     pub fn deliver(&self) {
         self.0.link.get().expect("the fault has not fired").deliver();

@@ -36,6 +36,7 @@ pub mod opcode {
     pub const REMOVE_WATCHES: i32 = 18;
     pub const CREATE_CONTAINER: i32 = 19;
     pub const MULTI_READ: i32 = 22;
+    pub const SET_WATCHES: i32 = 101;
     pub const CLOSE_SESSION: i32 = -11;
 }
 

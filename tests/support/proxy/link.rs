@@ -1,5 +1,6 @@
 //! One proxied connection: a thread for each direction, which forwards whole frames or nothing.
 
+use std::collections::VecDeque;
 use std::io::{self, BufReader, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex};
@@ -13,7 +14,7 @@ pub(super) struct Link {
     server: TcpStream,
     origin: Mutex<Option<SocketAddr>>,
     /// Also locked around every write to the server, so that frames do not interleave.
-    held: Mutex<Option<Frame>>,
+    held: Mutex<VecDeque<Frame>>,
     /// The call whose reply is to be lost.
     doomed: Mutex<Option<(Option<i32>, Action, Fault)>>,
 }
@@ -34,7 +35,7 @@ impl Link {
                 let _ = link.carry_requests(shared);
                 // Silence hides a close too. A held request still needs the server's side.
                 shared.pass(&link, true);
-                if link.held.lock().unwrap().is_none() {
+                if link.held.lock().unwrap().is_empty() {
                     let _ = link.server.shutdown(Shutdown::Write);
                 }
             });
@@ -57,7 +58,7 @@ impl Link {
 
     pub fn deliver(&self) {
         let mut held = self.held.lock().unwrap();
-        if let Some(frame) = held.take() {
+        if let Some(frame) = held.pop_front() {
             let _ = (&self.server).write_all(&frame.bytes);
         }
     }
@@ -71,10 +72,16 @@ impl Link {
             }
             shared.pass(self, true);
             let mut held = self.held.lock().unwrap();
-            if let Some(held) = held.as_mut()
-                && (shared.protocol == Protocol::ZooKeeper || held.call == frame.call)
+            if let Some(last) = held.back_mut()
+                && (shared.protocol == Protocol::ZooKeeper || last.call == frame.call)
             {
-                held.bytes.extend(frame.bytes);
+                match shared.take_hold(&frame) {
+                    Some(fault) => {
+                        held.push_back(frame);
+                        fault.fire(self);
+                    }
+                    None => last.bytes.extend(frame.bytes),
+                }
                 continue;
             }
             match shared.count_request(&frame) {
@@ -88,7 +95,8 @@ impl Link {
                     return Ok(());
                 }
                 Some((action @ (Action::Hold | Action::HoldAndCut), fault)) => {
-                    assert!(held.replace(frame).is_none(), "one held request per connection");
+                    assert!(held.is_empty(), "one held call per connection");
+                    held.push_back(frame);
                     if action == Action::HoldAndCut {
                         let _ = self.client.shutdown(Shutdown::Both);
                     }

@@ -26,6 +26,8 @@ pub struct Counters {
     pub replies: u64,
     /// Of the requests, ZooKeeper's reads of a node's children. A `multi` read counts as one.
     pub listings: u64,
+    /// Of the requests, ZooKeeper's that set several watches at once.
+    pub bulk_watches: u64,
     /// Of the replies, ZooKeeper's watch events.
     pub notifications: u64,
     pub bytes_to_server: u64,
@@ -197,10 +199,20 @@ impl Shared {
         }
         state.counters.requests += 1;
         let listings = [opcode::GET_CHILDREN, opcode::GET_CHILDREN2, opcode::MULTI_READ];
+        state.counters.bulk_watches += u64::from(frame.opcode == Some(opcode::SET_WATCHES));
         state.counters.listings += u64::from(frame.opcode.is_some_and(|code| listings.contains(&code)));
         let index = state.armed.iter_mut().position(|(pick, ..)| pick.takes(frame))?;
         let (_, action, fault) = state.armed.remove(index);
         Some((action, fault))
+    }
+
+    /// The next hold, if it is for this frame, which waits behind a held one.
+    fn take_hold(&self, frame: &Frame) -> Option<Fault> {
+        let armed = &mut self.state().armed;
+        let is_for_it =
+            |(pick, action, _): &mut (Pick, Action, Fault)| *action == Action::Hold && pick.takes(frame);
+        let index = armed.iter_mut().position(is_for_it).filter(|_| frame.is_message)?;
+        Some(armed.remove(index).2)
     }
 
     fn count_reply(&self, frame: &Frame) {

@@ -126,7 +126,7 @@ impl Greeting {
         // The flag would allow a read-only server.
         self.write(|out| _ = out.int(0).long(zxid).int(millis).long(session).bytes(secret).flag(false))
             .await?;
-        let reply = self.frames.next(LONGEST_GREETING).await?;
+        let reply = self.frames.next(LONGEST_GREETING, || {}).await?;
         let mut reply = Reader(&reply);
         let mut fields = || Some((reply.int()?, reply.int()?, reply.long()?, reply.bytes()?));
         match fields() {
@@ -152,7 +152,7 @@ impl Greeting {
         encode: impl FnOnce(&mut Writer<'_>),
     ) -> Answer<Bytes> {
         self.write(|out| encode(out.int(xid).int(opcode))).await?;
-        match self.frames.next_reply().await? {
+        match self.frames.next_reply(|| {}).await? {
             (header, answer) if header.xid == xid => answer.map_err(|_| Code::CONNECTION_LOSS),
             _ => Err(Code::CONNECTION_LOSS),
         }
@@ -166,9 +166,10 @@ impl Greeting {
 }
 
 impl Frames {
-    /// Fails if the connection is lost, or if the frame says that the session is over.
-    pub(super) async fn next_reply(&mut self) -> Answer<(Header, Answer<Bytes>)> {
-        let frame = self.next(i32::MAX as usize).await?;
+    /// Fails if the connection is lost, or if the frame says that the session is over. It calls `hear` for
+    /// every part that arrives, since a long frame on a slow link is not silence.
+    pub(super) async fn next_reply(&mut self, hear: impl Fn()) -> Answer<(Header, Answer<Bytes>)> {
+        let frame = self.next(i32::MAX as usize, hear).await?;
         let mut reader = Reader(&frame);
         let mut fields = || Some((Header { xid: reader.int()?, zxid: reader.long()? }, Code(reader.int()?)));
         match fields().ok_or(Code::CONNECTION_LOSS)? {
@@ -180,7 +181,7 @@ impl Frames {
     }
 
     /// Room is made as the bytes come, not as their length says.
-    async fn next(&mut self, longest: usize) -> Answer<Bytes> {
+    async fn next(&mut self, longest: usize, hear: impl Fn()) -> Answer<Bytes> {
         loop {
             match self.buffer.first_chunk().map(|length| u32::from_be_bytes(*length) as usize) {
                 Some(length) if length > longest => return Err(Code::CONNECTION_LOSS),
@@ -193,6 +194,7 @@ impl Frames {
             if self.input.read_buf(&mut self.buffer).await.map_err(broken)? == 0 {
                 return Err(Code::CONNECTION_LOSS);
             }
+            hear();
         }
     }
 }

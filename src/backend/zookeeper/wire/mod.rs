@@ -101,23 +101,27 @@ impl Wire {
         (decode::<R>(reply), Watch { wire: self.clone(), slot })
     }
 
-    /// Watches the data of many nodes. Those that are gone or have changed after `zxid` fire before the reply.
+    /// Watches nodes without reading them: first those that are `present`, then those that are `missing`. A
+    /// watch fires before the reply if its node is otherwise by then, or has changed after `zxid`.
     pub(super) fn watch_since(
         self: &Arc<Self>,
         zxid: i64,
-        paths: &[&str],
+        present: &[&str],
+        missing: &[&str],
     ) -> (impl Future<Output = Answer<()>> + use<>, Vec<Watch>) {
         let mut exchange = lock(&self.exchange);
-        let watches = paths.iter().map(|path| {
+        let watches = present.iter().chain(missing).map(|path| {
             let slot = exchange.watches.add(path, Aspect::Data);
             slot.is_set.store(true, Ordering::Relaxed);
             Watch { wire: self.clone(), slot }
         });
         let watches = watches.collect();
         let reply = self.push(&mut exchange, SET_WATCHES, None, |out| {
-            let out = paths.iter().fold(out.long(zxid).int(paths.len() as i32), |out, path| out.bytes(path));
-            // No watches on missing nodes, and none on children.
-            out.int(0).int(0);
+            out.long(zxid);
+            // The last list is for watches on children.
+            for paths in [present, missing, &[]] {
+                paths.iter().fold(out.int(paths.len() as i32), |out, path| out.bytes(path));
+            }
         });
         (async { reply.await.unwrap_or(Err(Code::SESSION_EXPIRED)).map(drop) }, watches)
     }

@@ -70,8 +70,7 @@ impl Pump {
 
     async fn receive(&self, frames: &mut Frames, zxid: &mut i64) -> Answer<Infallible> {
         loop {
-            let (header, answer) = frames.next_reply().await?;
-            *lock(&self.heard) = Instant::now();
+            let (header, answer) = frames.next_reply(|| *lock(&self.heard) = Instant::now()).await?;
             if header.xid == NOTIFICATION {
                 let body = answer.unwrap_or_default();
                 let mut body = Reader(&body);
