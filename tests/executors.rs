@@ -52,9 +52,11 @@ async fn a_loop_over_a_free_lock_lets_other_tasks_run() {
 async fn another_executor_inside_a_tokio_task_does_not_run_out_of_its_budget() {
     let (done, is_done) = std::sync::mpsc::channel();
     tokio::spawn(async move {
-        let mutex = mutex("budget");
+        let client = Client::builder("mem://executors").build().unwrap();
+        let mutex = client.mutex("budget").unwrap();
         for _ in 0..1000 {
             futures_executor::block_on(async { mutex.lock().await?.release().await }).unwrap();
+            assert!(futures_executor::block_on(client.queue("budget")).unwrap().is_empty());
         }
         done.send(()).unwrap();
     });

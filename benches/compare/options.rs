@@ -21,11 +21,11 @@ pub struct Options {
     only: Vec<Program>,
 
     /// Turns for each contestant; the median is reported
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
     pub rounds: u16,
 
     /// The measured length of a turn
-    #[arg(long, default_value = "1", value_parser = seconds)]
+    #[arg(long, default_value = "0.5", value_parser = seconds)]
     pub seconds: Duration,
 
     /// The longest that a contestant runs unmeasured while a JVM is still compiling

@@ -79,7 +79,7 @@ pub(crate) trait Session: Send + Sync {
 
     /// Makes exactly one ticket at the back of the queue, whatever replies are lost. Never cancelled, and
     /// leaves no ticket when it fails. With `list`, the queue is about to be read: a back end that can do
-    /// that in the same round trip returns it too, or its end.
+    /// that in the same round trip returns it too. It may always return just the end.
     async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined>;
 
     /// The queue by rising sequence. It shows every ticket that stands throughout the call and is older

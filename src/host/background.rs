@@ -61,27 +61,42 @@ enum Caller {
     WakeLater(Option<ManuallyDrop<Waker>>),
 }
 
-/// A caller's waker.
-struct Polite(Waker);
+struct CallersWaker {
+    waker: Waker,
+    is_urgent: bool,
+}
 
-impl Wake for Polite {
+impl Wake for CallersWaker {
     fn wake(self: Arc<Self>) {
-        match CALLER.replace(Caller::WakeNow) {
-            Caller::WakeLater(None) => CALLER.set(Caller::WakeLater(Some(ManuallyDrop::new(self.0.clone())))),
-            other => {
-                CALLER.set(other);
-                self.0.wake_by_ref();
-            }
+        let caller = CALLER.replace(Caller::WakeNow);
+        let is_put_off = matches!(caller, Caller::WakeLater(None));
+        CALLER.set(if is_put_off {
+            Caller::WakeLater(Some(ManuallyDrop::new(self.waker.clone())))
+        } else {
+            caller
+        });
+        if self.is_urgent || !is_put_off {
+            self.waker.wake_by_ref();
         }
     }
 }
 
-/// How a caller awaits anything of a task's. Woken in the middle of a turn, it would find the queue taken, and
-/// often by the very thread that it has just displaced.
+/// How a caller awaits a task's answer. Woken in the middle of a turn, it would find the queue taken, and often
+/// by the very thread that it has just displaced.
 pub(crate) async fn after_turn<T>(answer: impl Future<Output = T>) -> T {
-    let mut answer = std::pin::pin!(answer);
+    await_task(answer, false).await
+}
+
+/// How a caller awaits news that must come before the task's next move, such as deleting its ticket.
+pub(crate) async fn at_once<T>(news: impl Future<Output = T>) -> T {
+    await_task(news, true).await
+}
+
+/// Tokio's budget may be that of a task which another executor is blocking, and then never comes back.
+async fn await_task<T>(answer: impl Future<Output = T>, is_urgent: bool) -> T {
+    let mut answer = std::pin::pin!(unconstrained(answer));
     poll_fn(|context| {
-        let waker = Waker::from(Arc::new(Polite(context.waker().clone())));
+        let waker = Waker::from(Arc::new(CallersWaker { waker: context.waker().clone(), is_urgent }));
         answer.as_mut().poll(&mut Context::from_waker(&waker))
     })
     .await

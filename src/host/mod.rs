@@ -16,7 +16,7 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, select};
 use tokio::sync::oneshot;
 
-pub(crate) use self::background::{after_turn, background};
+pub(crate) use self::background::{after_turn, at_once, background};
 pub(crate) use self::chore::Chore;
 use crate::error::{Error, ErrorKind, Result};
 

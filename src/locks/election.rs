@@ -14,7 +14,7 @@ use crate::client::Client;
 use crate::error::{ErrorKind, Result};
 use crate::info::{self, TicketInfo};
 use crate::name::Name;
-use crate::queue::sessions::Sessions;
+use crate::queue::sessions::{REOPEN_PAUSE, Sessions};
 use crate::queue::ticket::{Mode, Until};
 use crate::signal::lock;
 
@@ -109,6 +109,7 @@ async fn next_leader(
         if !matches!(&changed, Err(error) if error.kind() == ErrorKind::Lost) {
             return changed;
         }
+        tokio::time::sleep(REOPEN_PAUSE).await;
     }
 }
 

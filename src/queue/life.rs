@@ -14,14 +14,13 @@ use super::acquire::Waiter;
 use super::data;
 use super::line::Member;
 use super::place::{self, Grant, Place, Review, Stake};
-use super::sessions::{Link, SETTLE, Sessions};
+use super::sessions::{Link, REOPEN_PAUSE, SETTLE, Sessions};
 use super::ticket::{Entry, Mode};
 use crate::backend::{Joined, Notice, OwnTicket, View};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, Moment};
 use crate::name::Name;
 
-const REJOIN_PAUSE: Duration = Duration::from_millis(50);
 const REMOVED: &str = "its ticket was removed";
 
 pub(crate) struct Request {
@@ -127,7 +126,7 @@ impl Life {
                 Next::Stop(why) => return why,
                 Next::Rejoin => {
                     self.held_up.store(false, Ordering::Relaxed);
-                    (REJOIN_PAUSE, self.sessions.backend.stalled())
+                    (REOPEN_PAUSE, self.sessions.backend.stalled())
                 }
                 Next::StepBack => {
                     tracing::debug!("not ready for {name:?}; going to the back of the queue");
@@ -189,7 +188,7 @@ impl Life {
             match self.sessions.link(self.request.ttl, patience).await {
                 Err(error) if has_joined && error.kind() == ErrorKind::Unreachable && !self.is_late() => {
                     tracing::warn!("{error}; still trying");
-                    sleep(REJOIN_PAUSE).await;
+                    sleep(REOPEN_PAUSE).await;
                 }
                 link => return link,
             }

@@ -10,7 +10,7 @@ use super::lease::{Epoch, Lease};
 use super::ticket::Entry;
 use crate::backend::Evidence;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Chore, Host, Moment, after_turn};
+use crate::host::{Chore, Host, Moment, after_turn, at_once};
 use crate::name::Name;
 use crate::signal::Signal;
 
@@ -305,7 +305,7 @@ impl Place {
             if let Err(why) = self.check_hold() {
                 return why;
             }
-            after_turn(self.state.when(|state| state.failure.is_some())).await;
+            at_once(self.state.when(|state| state.failure.is_some())).await;
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::data::Owner;
 use super::line::Lines;
@@ -16,6 +16,8 @@ use crate::signal::{Signal, lock};
 
 /// How long past a deadline the service may take to answer before it counts as unreachable.
 pub(crate) const SETTLE: Duration = Duration::from_millis(400);
+/// Between one session's end and the next, so that a server that keeps dropping them is not hammered.
+pub(crate) const REOPEN_PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Sessions {
     pub(crate) host: Arc<dyn Host>,
@@ -131,7 +133,11 @@ impl Sessions {
                 let link = this.link(this.settings.ttl, deadline - this.host.now()).await?;
                 let answer = question(link.session.clone());
                 match timeout((deadline - this.host.now()).max(SETTLE), answer).await {
-                    Ok(Err(error)) if error.kind() == ErrorKind::Lost && this.host.now() < deadline => {}
+                    Ok(Err(error))
+                        if error.kind() == ErrorKind::Lost && this.host.now() + REOPEN_PAUSE < deadline =>
+                    {
+                        sleep(REOPEN_PAUSE).await
+                    }
                     Ok(Err(error)) if error.kind() == ErrorKind::Lost => return Err(this.backend.stalled()),
                     Ok(answer) => return answer,
                     Err(_) => return Err(this.backend.stalled()),

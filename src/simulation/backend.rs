@@ -110,14 +110,15 @@ impl Session for SimulatedSession {
 
     async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined> {
         let (world, mut made) = (self.connection.world(), None);
-        let list = list && !world.one_in(3);
+        let is_tail = world.takes(Quirk::TailOnly, 3);
+        let list = is_tail || (list && !world.one_in(3));
         let create = self.connection.call(Access::Own, || {
             made.get_or_insert_with(|| self.create(name, mode, &data));
             list.then(|| self.listing(name))
         });
         let queue = create.await?.inspect(|_| world.saw(Event::ListedWithCreate));
         let view = match queue {
-            Some(mut queue) if world.takes(Quirk::TailOnly, 3) => {
+            Some(mut queue) if is_tail => {
                 let own = made.as_ref().unwrap().entry().sequence;
                 queue.retain(|ticket| ticket.sequence <= own);
                 View::Tail(queue.split_off(queue.len().saturating_sub(world.draw(1..=3) as usize)))

@@ -9,7 +9,7 @@ fn tail_key(root: &str) -> String {
 
 #[test]
 #[ignore = "needs etcd"]
-fn it_names_the_latest_ticket_and_goes_with_that_or_the_one_that_made_it() {
+fn it_names_the_latest_ticket_and_goes_with_that_or_any_that_is_no_older() {
     let root = unique_root();
     let client = connect(&shared().url(&root));
     let tail = || shared().etcdctl(&["get", &tail_key(&root), "--print-value-only"]).trim_end().to_owned();
@@ -78,8 +78,37 @@ fn another_prefix_and_name_for_the_same_keys_share_the_tail() {
 
 #[test]
 #[ignore = "needs etcd"]
-fn a_tail_that_is_deleted_overwritten_or_stale_only_costs_a_listing() {
-    for harm in ["delete", "rewind", "garble", "strand"] {
+fn a_tail_that_names_a_removed_ticket_only_costs_a_listing() {
+    let proxy = shared().member(0).proxy();
+    waits_for_the_middle(|root| {
+        let client = connect(&shared().url(root));
+        let (ticket, removed) =
+            (enqueue(&client, "a"), enqueue(&connect_with_ttl(&proxy.url(root), LIMIT), "a"));
+        // Its owner would take the tail away.
+        proxy.refuse();
+        client.force_revoke("a", Some(&removed.id())).unwrap();
+        assert_eq!(keys(shared(), &tail_key(root)).len(), 1);
+        move || granted(ticket).release().unwrap()
+    });
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_tail_whose_maker_has_died_goes_with_the_next_ticket() {
+    let root = unique_root();
+    let [client, maker] = [(); 2].map(|()| connect(&shared().url(&root)));
+    let (first, dead) = (hold(&client, "a"), enqueue(&maker, "a"));
+    let [next, _last] = [(); 2].map(|()| enqueue(&client, "a"));
+    shared().etcdctl(&["lease", "revoke", lease_of(&dead.id())]);
+    first.release().unwrap();
+    granted(next).release().unwrap();
+    assert_eq!(keys(shared(), &tail_key(&root)), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_tail_that_is_deleted_or_overwritten_only_costs_a_listing() {
+    for harm in ["delete", "rewind", "garble"] {
         waits_for_the_middle(|root| {
             let (client, tail) = (connect(&shared().url(root)), tail_key(root));
             let earlier = shared().etcdctl(&["get", &tail, "--print-value-only"]);
@@ -87,8 +116,7 @@ fn a_tail_that_is_deleted_overwritten_or_stale_only_costs_a_listing() {
             match harm {
                 "delete" => drop(shared().etcdctl(&["del", &tail])),
                 "rewind" => drop(shared().etcdctl(&["put", &tail, earlier.trim_end()])),
-                "garble" => drop(shared().etcdctl(&["put", &tail, "nonsense"])),
-                _ => drop(client.force_revoke("a", Some(&enqueue(&client, "a").id())).unwrap()),
+                _ => drop(shared().etcdctl(&["put", &tail, "nonsense"])),
             }
             move || granted(ticket).release().unwrap()
         });

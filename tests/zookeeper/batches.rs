@@ -20,6 +20,7 @@ struct Scene {
 impl Scene {
     async fn new() -> (Self, Guard) {
         let site = Site::shared().await;
+        site.create("job", b"", zk::CreateMode::Persistent).await;
         let proxy = site.cluster.member(0).proxy();
         let client = ok(site::builder(&proxy.url(&site.root)).connect()).await;
         let (mutex, holder) =
@@ -152,6 +153,18 @@ async fn a_regular_sets_its_watches_in_one_request_and_misses_nothing_before_it(
         let waiter = async { waiter.await.unwrap() };
         if is_removed { drop(fails(Revoked, waiter).await) } else { drop(ok(waiter).await) }
     }
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn a_regular_is_woken_with_no_second_listing() {
+    let (scene, holder) = Scene::new().await;
+    let holder = scene.make_regular(holder).await;
+    let (before, mut ticket) = (scene.proxy.counters(), ok(scene.mutex.enqueue()).await);
+    waits(&mut ticket).await;
+    ok(holder.release()).await;
+    let (_guard, after) = (ok(ticket).await, scene.proxy.counters());
+    assert_eq!((after.listings - before.listings, after.bulk_watches - before.bulk_watches), (1, 1));
 }
 
 #[tokio::test]

@@ -70,8 +70,9 @@ async fn a_session_with_no_ticket_is_replaced_after_a_disconnect() {
     };
     let first = session().await;
     assert_eq!(session().await, first);
+    let before = proxy.counters().connections;
     proxy.cut();
-    let is_closed = async || proxy.counters().connections == 2 && proxy.open_connections() == 0;
+    let is_closed = async || proxy.counters().connections > before && proxy.open_connections() == 0;
     eventually("the old session to be closed", is_closed).await;
     assert_ne!(session().await, first);
 }
@@ -83,19 +84,26 @@ async fn a_long_reply_on_a_slow_link_is_not_taken_for_silence() {
     site.create("job/lock-", &[b'x'; 60_000], EphemeralSequential).await;
     let relay = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = Service::ZooKeeper.url([relay.local_addr().unwrap()], &site.root);
-    let server = TcpStream::connect(site.cluster.member(0).address()).unwrap();
-    // It takes one connection, and three seconds for the ticket's data. The client allows one of silence.
+    let server = site.cluster.member(0).address();
     std::thread::spawn(move || {
-        let (client, mut part) = (relay.accept().unwrap().0, [0; 200]);
-        std::thread::scope(|scope| {
-            scope.spawn(|| std::io::copy(&mut &client, &mut &server));
-            while let Ok(length @ 1..) = (&server).read(&mut part)
-                && (&client).write_all(&part[..length]).is_ok()
-            {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-        });
+        for client in relay.incoming().flatten() {
+            std::thread::spawn(move || trickle(&client, &TcpStream::connect(server).unwrap()));
+        }
     });
+    // The ticket's data takes three seconds, and this client allows one of silence.
     let client = site::builder(&url).ttl(Duration::from_secs(11)).build().unwrap();
     assert_eq!(ok(client.queue("job")).await.len(), 1);
+}
+
+/// Carries the replies at 20 kB a second.
+fn trickle(mut client: &TcpStream, mut server: &TcpStream) {
+    std::thread::scope(|scope| {
+        scope.spawn(move || std::io::copy(&mut client, &mut server));
+        let mut part = [0; 200];
+        while let Ok(length @ 1..) = server.read(&mut part)
+            && client.write_all(&part[..length]).is_ok()
+        {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    });
 }

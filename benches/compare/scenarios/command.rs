@@ -27,7 +27,7 @@ pub fn time(stage: &Stage) -> Report {
         (Program::Fairlock, "`fairlock run x true`, ZooKeeper", zookeeper),
     ];
 
-    let time = stage.options.seconds / 2;
+    let time = stage.options.seconds;
     let mut samples = commands.each_ref().map(|_| Vec::new());
     for round in 1..=stage.options.rounds {
         eprint!("round {round}:");

@@ -18,7 +18,7 @@ const PANELS: [Panel; 4] = [
 
 pub fn run(stage: &Stage) -> Report {
     // The designs differ by orders of magnitude, which short turns show well enough.
-    let time = stage.options.seconds / 2;
+    let time = stage.options.seconds;
     let mut outcomes = Vec::new();
     for &contenders in stage.options.size(&[1, 4, 16, 64, 256][..], &[1, 4, 32]) {
         let field = field(stage, stage.zookeeper(), &PROGRAMS, contenders, contenders);

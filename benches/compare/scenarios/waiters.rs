@@ -25,7 +25,7 @@ pub fn run(stage: &Stage, site: Site) -> Report {
             let (mut driver, kib_each) = fill(&stage.lock(site), count);
             if count == counts[1] {
                 // Long enough to take in heartbeats and slow re-checks.
-                idle.get_or_insert_with(|| cpu_percent(&mut driver, stage.options.seconds * 5));
+                idle.get_or_insert_with(|| cpu_percent(&mut driver, stage.options.seconds * 10));
             }
             let start = Instant::now();
             driver.ask("drain");

@@ -149,9 +149,12 @@ pub(super) struct Outcome {
     txn: Option<TxnReply>,
 }
 
-/// A test for equality. A missing key has zero for every number.
+/// A missing key has zero for every number.
 #[derive(Clone, Message)]
 pub(super) struct Compare {
+    /// Zero tests for equality.
+    #[prost(int32, tag = 1)]
+    relation: i32,
     #[prost(int32, tag = 2)]
     target: i32,
     #[prost(bytes = "bytes", tag = 3)]
@@ -171,6 +174,11 @@ pub(super) struct Compare {
 impl Compare {
     pub(super) fn created_at(key: &Bytes, revision: i64) -> Self {
         Self { target: 1, key: key.clone(), created: Some(revision), ..Self::default() }
+    }
+
+    pub(super) fn created_by(key: &Bytes, revision: i64) -> Self {
+        const LESS: i32 = 2;
+        Self { relation: LESS, ..Self::created_at(key, revision + 1) }
     }
 
     pub(super) fn is_empty(range: &Range) -> Self {

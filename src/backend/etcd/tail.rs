@@ -55,14 +55,14 @@ pub(super) fn view(queue: &Queue, key: &Bytes, reply: TxnReply) -> View {
     }
 }
 
-/// Deletes the tail key if it names the ticket made at `created`, or came with it. Kept any longer, it would be
+/// Deletes the tail key if it names the ticket made at `created`, or is no newer. Kept any longer, it would be
 /// older than every ticket, and `etcdctl lock` on the name above would wait until this queue is empty.
 pub(super) fn retract(queue: &Queue, created: i64) -> [Operation; 2] {
     let tail = queue.tail();
-    [Compare::modified_at, Compare::created_at].map(|test| delete_if(&tail, test(&tail, created)))
+    [Compare::modified_at, Compare::created_by].map(|test| delete_if(&tail, test(&tail, created)))
 }
 
-/// The same, for a ticket that may or may not have been made.
+/// Deletes the tail key if it names `key`, which may or may not have been made.
 pub(super) fn retract_key(queue: &Queue, key: &Bytes) -> Operation {
     let tail = queue.tail();
     delete_if(&tail, Compare::holds(&tail, key))

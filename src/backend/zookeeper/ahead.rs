@@ -65,7 +65,7 @@ pub(super) async fn prepare(
         return None;
     }
     let [path, marker] = paths(connection, name, ahead);
-    let watches = connection.watch_since(czxid, &[own, &path], &[&marker]).await?;
+    let watches = connection.watch_since(czxid, &[own, &path], Some(&marker)).await?;
     let [own, ticket, marker] = watches.try_into().ok()?;
     lock(&connection.regular.0).prepared = Some((path, Watches { ticket, marker }));
     Some(own)

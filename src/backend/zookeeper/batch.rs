@@ -127,7 +127,7 @@ impl Outcome for Watch {
         let runs = riders.chunk_by(|earlier, later| earlier.czxid + 1 == later.czxid).map(async |run| {
             let paths: Vec<_> = run.iter().map(|rider| &*rider.path).collect();
             let mut watches =
-                connection.watch_since(run[run.len() - 1].czxid, &paths, &[]).await.map(Vec::into_iter);
+                connection.watch_since(run[run.len() - 1].czxid, &paths, None).await.map(Vec::into_iter);
             Vec::from_iter(run.iter().map(|_| watches.as_mut()?.next()))
         });
         let watches = join_all(runs).await.into_iter().flatten();

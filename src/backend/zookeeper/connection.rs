@@ -114,7 +114,7 @@ impl Connection {
         &self,
         zxid: i64,
         present: &[&str],
-        missing: &[&str],
+        missing: Option<&str>,
     ) -> Option<Vec<Watch>> {
         let sent = self.begin().ok()?;
         let (reply, watches) = self.wire.watch_since(zxid, present, missing);

@@ -101,28 +101,27 @@ impl Wire {
         (decode::<R>(reply), Watch { wire: self.clone(), slot })
     }
 
-    /// Watches nodes without reading them: first those that are `present`, then those that are `missing`. A
-    /// watch fires before the reply if its node is otherwise by then, or has changed after `zxid`.
+    /// Watches nodes without reading them: those that are `present`, and then one that is `missing`. A watch on
+    /// the former fires before the reply if its node is gone by then, or has changed after `zxid`.
     pub(super) fn watch_since(
         self: &Arc<Self>,
         zxid: i64,
         present: &[&str],
-        missing: &[&str],
+        missing: Option<&str>,
     ) -> (impl Future<Output = Answer<()>> + use<>, Vec<Watch>) {
         let mut exchange = lock(&self.exchange);
-        let watches = present.iter().chain(missing).map(|path| {
-            let slot = exchange.watches.add(path, Aspect::Data);
-            slot.is_set.store(true, Ordering::Relaxed);
-            Watch { wire: self.clone(), slot }
-        });
-        let watches = watches.collect();
-        let reply = self.push(&mut exchange, SET_WATCHES, None, |out| {
+        let mut slots: Vec<_> = present.iter().map(|path| exchange.watches.add(path, Aspect::Data)).collect();
+        slots.iter().for_each(|slot| slot.is_set.store(true, Ordering::Relaxed));
+        let awaited = missing.map(|path| exchange.watches.add(path, Aspect::Data));
+        slots.extend(awaited.clone());
+        let reply = self.push(&mut exchange, SET_WATCHES, awaited.map(|slot| (slot, true)), |out| {
             out.long(zxid);
             // The last list is for watches on children.
-            for paths in [present, missing, &[]] {
+            for paths in [present, missing.as_slice(), &[]] {
                 paths.iter().fold(out.int(paths.len() as i32), |out, path| out.bytes(path));
             }
         });
+        let watches = slots.into_iter().map(|slot| Watch { wire: self.clone(), slot }).collect();
         (async { reply.await.unwrap_or(Err(Code::SESSION_EXPIRED)).map(drop) }, watches)
     }
 
