@@ -151,10 +151,12 @@ async fn compare_depths(rig: &Rig, holders: usize, request: fn(&Client) -> Acqui
     eventually("a round that costs no more", async || packets_per_grant(64).await <= shallow[1] * 1.15).await;
 }
 
+const IDLE_MILLIS: u128 = 50;
+
 async fn idle_waiters_burn_no_cpu_and_need_no_threads(rig: &Rig) {
     let report = Helper::start(rig, Role::Idler).hear().await;
     let (cpu_ms, threads) = report.split_once(' ').unwrap();
-    assert!(cpu_ms.parse::<u32>().unwrap() < 50, "{cpu_ms} ms of CPU in an idle second");
+    assert!(cpu_ms.parse::<u128>().unwrap() < IDLE_MILLIS, "{cpu_ms} ms of CPU in an idle second");
     assert!(threads.parse::<u32>().unwrap() < 12, "{threads} threads for 50 clients");
 }
 
@@ -165,14 +167,19 @@ pub fn idler(url: &str) {
     let enqueue = |client: &fairlock::blocking::Client| client.mutex("job").unwrap().enqueue().unwrap();
     let _tickets = Vec::from_iter(clients.iter().cycle().take(200).map(enqueue));
     let cpu = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
-    let seconds = [(); 2].map(|()| {
+    let mut quietest = u128::MAX;
+    // The clients' heartbeats come in a burst, which a slow start stretches. Six seconds span their period.
+    for _ in 0..6 {
         let before = cpu();
         std::thread::sleep(Duration::from_secs(1));
-        (cpu() - before).as_millis()
-    });
+        quietest = quietest.min((cpu() - before).as_millis());
+        if quietest < IDLE_MILLIS {
+            break;
+        }
+    }
     let threads = entries("/proc/self/task");
     clients.iter().rev().for_each(|client| client.close().unwrap());
-    say(format!("{} {threads}", seconds[0].min(seconds[1])));
+    say(format!("{quietest} {threads}"));
 }
 
 async fn timed_out_requests_leave_no_watch_descriptor_or_memory(rig: &Rig) {
