@@ -9,19 +9,21 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use tokio::sync::Semaphore;
 
 use super::keys::Queue;
 use super::proto::{Compare, Operation, Range, Txn};
 use super::session::Shared;
-use super::store::Store;
+use super::store::{MOST_REQUESTS, Store};
 use super::{orphan, tail};
 use crate::backend::View;
 use crate::error::{ErrorKind, Result};
 use crate::queue::ticket::Mode;
 use crate::signal::lock;
 
-#[derive(Default)]
 pub(super) struct Joiner {
+    /// A join's transaction takes kilobytes, so it is not built before it can be sent.
+    turns: Semaphore,
     numbers: Mutex<Numbers>,
     /// When the barrier key was last written, as far as we know.
     barrier: AtomicI64,
@@ -45,6 +47,12 @@ pub(super) struct Made {
     pub(super) view: View,
 }
 
+impl Default for Joiner {
+    fn default() -> Self {
+        Self { turns: Semaphore::new(MOST_REQUESTS), numbers: Mutex::default(), barrier: 0.into() }
+    }
+}
+
 impl Joiner {
     pub(super) async fn join(
         &self,
@@ -54,7 +62,7 @@ impl Joiner {
         data: &Bytes,
         list: bool,
     ) -> Result<Made> {
-        let store = &shared.store;
+        let (store, _turn) = (&shared.store, self.turns.acquire().await);
         loop {
             let number = self.take_number();
             let key = queue.new_key(store.lease_id, number, mode);

@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::queue::lease::Lease;
 
 /// Thousands of requests at once would only delay the heartbeat, and cost memory on both sides.
-const MOST_REQUESTS: usize = 64;
+pub(super) const MOST_REQUESTS: usize = 64;
 /// Well below the 128 operations that etcd allows in a transaction by default.
 pub(super) const BATCH: usize = 32;
 
