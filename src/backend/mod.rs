@@ -29,6 +29,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
 use crate::name::Name;
 use crate::queue::lease::Lease;
+use crate::queue::rule;
 use crate::queue::ticket::{Entry, Mode, Until};
 
 /// Checks what can be checked without waiting (directories, password and certificate files), on the
@@ -162,6 +163,14 @@ pub(crate) enum View {
     Whole(Vec<Entry>),
     /// The last few tickets of a listing, up to the new one. Whatever is before them was not read.
     Tail(Vec<Entry>),
+}
+
+impl View {
+    /// `own` and the ticket just `ahead` of it, if the queue's rule needs no more.
+    fn if_enough(ahead: Entry, own: &Entry) -> Option<Self> {
+        rule::is_settled_by(std::slice::from_ref(&ahead), own.mode)
+            .then(|| Self::Tail(vec![ahead, own.clone()]))
+    }
 }
 
 /// A ticket with all that is stored about it.

@@ -14,7 +14,6 @@ use super::os::{self, Hold};
 use super::queue::Queue;
 use super::ticket::Own;
 use crate::backend::View;
-use crate::queue::rule;
 use crate::queue::ticket::{Entry, Mode};
 use crate::signal::lock;
 
@@ -70,10 +69,8 @@ impl Queue {
     /// What a new ticket needs to know of the `cells` that were there before it.
     fn view(&self, cells: &[Cell], own: &Entry) -> io::Result<View> {
         let last = cells.iter().filter(|cell| cell.is_ticket()).max_by_key(|cell| cell.sequence);
-        if let Some(tail) = last.map(|last| [last.entry(), own.clone()])
-            && rule::is_settled_by(&tail[..1], own.mode)
-        {
-            return Ok(View::Tail(tail.into()));
+        if let Some(tail) = last.and_then(|last| View::if_enough(last.entry(), own)) {
+            return Ok(tail);
         }
         Ok(View::Whole(self.entries(cells)?.into_iter().chain([own.clone()]).collect()))
     }

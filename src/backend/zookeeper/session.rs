@@ -14,9 +14,9 @@ use super::{ahead, join, naming};
 use crate::backend::{Joined, Record, Session, View, Wake};
 use crate::error::Result;
 use crate::name::Name;
+use crate::queue::data;
 use crate::queue::lease::Lease;
 use crate::queue::ticket::{Entry, Mode, Until};
-use crate::queue::{data, rule};
 
 /// How many reads go out together, so that a heartbeat never waits behind very many.
 const BATCH: usize = 256;
@@ -42,10 +42,9 @@ impl ZooKeeperSession {
     }
 
     async fn first_view(&self, name: &Name, children: Children, own: &Entry) -> View {
-        if let Some(tail) = naming::just_ahead(children.iter(), own).map(|ahead| [ahead, own.clone()])
-            && rule::is_settled_by(&tail[..1], own.mode)
-        {
-            return View::Tail(tail.into());
+        let ahead = naming::just_ahead(children.iter(), own);
+        if let Some(tail) = ahead.and_then(|ahead| View::if_enough(ahead, own)) {
+            return tail;
         }
         // The ticket stands, so a listing that fails is left for the queue to ask for again.
         let Ok(queue) = self.queue_of(name, children).await else { return View::Unread };
