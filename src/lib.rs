@@ -47,34 +47,25 @@
 //!
 //! In a forked child, inherited handles fail as [`ErrorKind::Closed`] and inherited guards count as lost.
 //! Dropping them does nothing to the parent's locks, and the child does not keep those alive. A child
-//! can connect a client of its own, except to ZooKeeper once its parent has.
+//! can connect a client of its own.
 
-mod address;
+mod api;
 mod backend;
-pub mod blocking;
-mod builder;
-mod client;
-mod error;
-mod fence;
-mod host;
-mod info;
-mod locks;
-mod name;
+mod driver;
+mod model;
 mod queue;
-mod record;
-#[cfg(test)]
-mod seeded;
-mod signal;
+mod runtime;
 #[cfg(test)]
 mod simulation;
-mod sys;
+mod store;
 
-pub use builder::ClientBuilder;
-pub use client::Client;
-pub use error::{Error, ErrorKind, Result};
-pub use fence::{Admission, FenceGate};
-pub use info::TicketInfo;
-pub use locks::{
+pub use api::blocking;
+pub use api::builder::ClientBuilder;
+pub use api::client::Client;
+pub use api::fence::{Admission, FenceGate};
+pub use api::info::TicketInfo;
+pub use api::locks::{
     Acquire, Election, Guard, Guards, Leadership, Mutex, Observer, ReentrantMutex, RwLock, Semaphore, Ticket,
 };
-pub use queue::ticket::Mode;
+pub use model::error::{Error, ErrorKind, Result};
+pub use model::ticket::Mode;

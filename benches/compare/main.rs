@@ -23,7 +23,6 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-
 use options::Options;
 use report::Table;
 use stage::Stage;

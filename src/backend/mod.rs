@@ -1,48 +1,34 @@
-//! What the queue needs from a store: keep tickets in order, keep sessions, deliver wake-ups.
-//!
-//! A back end holds no lock policy. Every method runs on the [`Host`], and unless it says otherwise:
-//!
-//! - It rides out disconnections, retrying until it has an answer or the session is over. The queue
-//!   bounds it by dropping the future, which must leave nothing behind, not even a watch.
-//! - When the session is over it first calls [`Lease::end`], then fails with [`Lease::ending`].
-//! - Any other error is final, and its text names the cause and the remedy.
+//! The stores, and the choice of one by an address.
 
+mod address;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod local;
 pub(crate) mod memory;
-#[cfg(any(feature = "etcd", feature = "zookeeper"))]
-mod socket;
-#[cfg(any(feature = "etcd", feature = "zookeeper"))]
-mod tls;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
-use std::os::fd::AsFd;
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
-use async_trait::async_trait;
-
-use crate::address::{Address, Service};
-use crate::error::{Error, ErrorKind, Result};
-use crate::host::Host;
-use crate::name::Name;
-use crate::queue::lease::Lease;
-use crate::queue::rule;
-use crate::queue::ticket::{Entry, Mode, Until};
+pub(crate) use self::address::Address;
+use crate::driver::address::Service;
+#[cfg(not(all(feature = "zookeeper", feature = "etcd")))]
+use crate::model::error::Error;
+use crate::model::error::Result;
+use crate::runtime::Runtime;
+use crate::store::Backend;
 
 /// Checks what can be checked without waiting (directories, password and certificate files), on the
 /// caller's thread.
-pub(crate) fn select(address: Address, host: Arc<dyn Host>) -> Result<Arc<dyn Backend>> {
+pub(crate) fn select(address: Address, runtime: Arc<dyn Runtime>) -> Result<Arc<dyn Backend>> {
     match address {
-        Address::Local(directory) => local::backend(directory, host),
-        Address::Memory(name) => Ok(memory::backend(&name, host)),
+        Address::Local(directory) => local::backend(directory, runtime),
+        Address::Memory(name) => Ok(memory::backend(&name, runtime)),
         Address::Cluster(cluster) => match cluster.service {
             #[cfg(feature = "zookeeper")]
-            Service::ZooKeeper { .. } => zookeeper::backend(*cluster, host),
+            Service::ZooKeeper { .. } => zookeeper::backend(*cluster, runtime),
             #[cfg(feature = "etcd")]
-            Service::Etcd { .. } => etcd::backend(*cluster, host),
+            Service::Etcd { .. } => etcd::backend(*cluster, runtime),
             #[cfg(not(feature = "zookeeper"))]
             Service::ZooKeeper { .. } => Err(built_without("zookeeper")),
             #[cfg(not(feature = "etcd"))]
@@ -54,146 +40,4 @@ pub(crate) fn select(address: Address, host: Arc<dyn Host>) -> Result<Arc<dyn Ba
 #[cfg(not(all(feature = "zookeeper", feature = "etcd")))]
 fn built_without(feature: &str) -> Error {
     Error::invalid(format!("this fairlock was built without the {feature} feature; rebuild it with that"))
-}
-
-#[async_trait]
-pub(crate) trait Backend: Send + Sync {
-    /// The resolved address, without any password.
-    fn address(&self) -> &str;
-
-    /// Starts a session. Keeps trying for `patience`, then fails as unreachable with the last cause; a
-    /// refusal of credentials or certificates fails at once.
-    async fn open(&self, ttl: Duration, patience: Duration) -> Result<Arc<dyn Session>>;
-
-    /// The error for an open session that has stopped answering.
-    fn stalled(&self) -> Error {
-        let message = format!("no answer from {}; check the servers and the network", self.address());
-        Error::new(ErrorKind::Unreachable, message)
-    }
-}
-
-/// The lifetime of a set of tickets. A session that has ended never comes back.
-#[async_trait]
-pub(crate) trait Session: Send + Sync {
-    /// The back end keeps this renewed for as long as the session lives.
-    fn lease(&self) -> &Arc<Lease>;
-
-    /// Makes exactly one ticket at the back of the queue, whatever replies are lost. Never cancelled, and
-    /// leaves no ticket when it fails. With `list`, the queue is about to be read: a back end that can do
-    /// that in the same round trip returns it too. It may always return just the end.
-    async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined>;
-
-    /// The queue by rising sequence. It shows every ticket that stands throughout the call and is older
-    /// than a ticket that this session has made. It may include tickets whose owner has just gone.
-    async fn list(&self, name: &Name) -> Result<Vec<Entry>>;
-
-    /// Those of `tickets` that still stand, in order, each with the slot that it has claimed.
-    async fn reread(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<Entry>>;
-
-    /// Sleeps until any of `tickets` is as `until` says, which may be at once. It may return
-    /// [`Wake::Changed`] for no reason now and then, but must never sleep through the change.
-    async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake>;
-
-    /// Sleeps until the queue may have a ticket, which may be at once.
-    async fn wait_for_any(&self, name: &Name) -> Result<()>;
-
-    /// The queue's live tickets with their data, confirmed by a quorum to be no older than the call.
-    async fn inspect(&self, name: &Name) -> Result<Vec<Record>>;
-
-    /// Every name that has a ticket, in any order. A name without one may be among them.
-    async fn names(&self) -> Result<Vec<Name>>;
-
-    /// Marks a ticket with [`data::revoked`](crate::queue::data::revoked), never losing a concurrent
-    /// claim. Does nothing if the ticket is gone.
-    async fn revoke(&self, name: &Name, ticket: &Entry) -> Result<()>;
-
-    /// Deletes anyone's ticket, never a later one. Does nothing if it is gone.
-    async fn remove(&self, name: &Name, ticket: &Entry) -> Result<()>;
-
-    /// Ends the session on the service and stops its tasks. The lease has been ended by then, and the
-    /// tickets are being released meanwhile. If it is cancelled, the tasks still end in a bounded time.
-    async fn close(&self) -> Result<()>;
-}
-
-/// One of our own tickets. The queue always ends it with [`release`](Self::release).
-#[async_trait]
-pub(crate) trait OwnTicket: Send + Sync {
-    fn entry(&self) -> &Entry;
-
-    /// Above that of every ticket made earlier under this name.
-    fn fence(&self) -> u64;
-
-    /// Where an open file is the evidence that the ticket's owner lives, that file.
-    fn evidence(&self) -> Option<Evidence> {
-        None
-    }
-
-    /// Sleeps until the ticket is revoked (reported once) or no longer stands. The queue polls this for
-    /// the ticket's whole life, always before its other futures, and cancels it only to release.
-    async fn notice(&self) -> Notice;
-
-    /// Whether the ticket still stands, as of the last wake-up or later. It need not ask the service if a
-    /// watch on the ticket is in place on a live connection and has not fired.
-    async fn stands(&self) -> Result<bool>;
-
-    /// Records the slot with [`data::claimed`](crate::queue::data::claimed), if the ticket still stands,
-    /// keeping a concurrent revocation. Returns whether it stood.
-    async fn claim(&self, slot: u32) -> Result<bool>;
-
-    /// Deletes this ticket and no other. Never cancelled. `clears` says that the ticket was exclusive and
-    /// at the front, so the same conditional write may leave the proof for [`Wake::Cleared`].
-    ///
-    /// Returns false only if the ticket is known to have been removed by someone else while the session
-    /// lived. Where it went with its session, this fails like any other call.
-    async fn release(&self, clears: bool) -> Result<bool>;
-}
-
-pub(crate) type Evidence = Weak<dyn AsFd + Send + Sync>;
-
-pub(crate) struct Joined {
-    pub(crate) ticket: Box<dyn OwnTicket>,
-    pub(crate) view: View,
-}
-
-/// What was read of the queue after a ticket was made, by rising sequence.
-#[derive(Default)]
-pub(crate) enum View {
-    #[default]
-    Unread,
-    Whole(Vec<Entry>),
-    /// The last few tickets of a listing, up to the new one. Whatever is before them was not read.
-    Tail(Vec<Entry>),
-}
-
-impl View {
-    /// `own` and the ticket just `ahead` of it, if the queue's rule needs no more.
-    fn if_enough(ahead: Entry, own: &Entry) -> Option<Self> {
-        rule::is_settled_by(std::slice::from_ref(&ahead), own.mode)
-            .then(|| Self::Tail(vec![ahead, own.clone()]))
-    }
-}
-
-/// A ticket with all that is stored about it.
-pub(crate) struct Record {
-    pub(crate) entry: Entry,
-    pub(crate) fence: u64,
-    pub(crate) data: Vec<u8>,
-    /// When the ticket was made, if the service knows.
-    pub(crate) created: Option<std::time::SystemTime>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wake {
-    /// A hint to read the queue again.
-    Changed,
-    /// Proof that the one ticket waited on was released with `clears`: it and all before it are done.
-    /// Nothing else, such as an outside write or delete, may produce this.
-    Cleared,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Notice {
-    Revoked,
-    /// Deleted, by someone or with its session.
-    Removed,
 }

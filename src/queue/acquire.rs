@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::life::{End, Request};
-use super::line::Line;
-use super::rule::{self, Verdict};
 use super::sessions::Sessions;
-use super::ticket::{self, Entry, Mode, Until};
-use crate::backend::{OwnTicket, Session, View, Wake};
-use crate::error::{Error, ErrorKind};
-use crate::host::Moment;
+use super::siblings::Line;
+use super::ticket_task::{End, Request};
+use crate::model::error::{Error, ErrorKind};
+use crate::model::rule::{self, Verdict};
+use crate::model::ticket::{self, Entry, Mode, Until};
+use crate::runtime::Moment;
+use crate::store::{OwnTicket, Session, View, Wake};
 
 /// How long a `try` that has a free slot waits for the tickets ahead to claim theirs.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
@@ -59,7 +59,7 @@ impl Waiter<'_> {
                         tickets[tickets.len() - 1].id
                     );
                     self.held_up.store(true, Ordering::Relaxed);
-                    pace.keep(tickets, self.sessions.host.now()).await;
+                    pace.keep(tickets, self.sessions.runtime.now()).await;
                     let wake = self.wait(tickets, until, self.deadline(ahead)).await?;
                     if wake == Wake::Cleared && !matches!(mode, Mode::Slots(_)) {
                         self.line.note_cleared(&tickets[0]);
@@ -163,7 +163,7 @@ impl Waiter<'_> {
 
     /// Gives `work` until `deadline`, and does not start it after that.
     async fn before<T>(&self, deadline: Option<Moment>, work: impl Future<Output = T>) -> Option<T> {
-        match deadline.map(|deadline| deadline - self.sessions.host.now()) {
+        match deadline.map(|deadline| deadline - self.sessions.runtime.now()) {
             None => Some(work.await),
             Some(Duration::ZERO) => None,
             Some(left) => tokio::time::timeout(left, work).await.ok(),

@@ -7,12 +7,12 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
-use super::data::Owner;
-use super::line::Lines;
-use crate::backend::{Backend, Session};
-use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Chore, Host, Moment};
-use crate::signal::{Signal, lock};
+use super::siblings::Lines;
+use crate::model::data::Owner;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::runtime::watched::{Watched, lock};
+use crate::runtime::{CleanUp, Moment, Runtime};
+use crate::store::{Backend, Session};
 
 /// How long past a deadline the service may take to answer before it counts as unreachable.
 pub(crate) const SETTLE: Duration = Duration::from_millis(400);
@@ -20,15 +20,15 @@ pub(crate) const SETTLE: Duration = Duration::from_millis(400);
 pub(crate) const REOPEN_PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Sessions {
-    pub(crate) host: Arc<dyn Host>,
+    pub(crate) runtime: Arc<dyn Runtime>,
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) settings: Settings,
     seats: Mutex<BTreeMap<Duration, Arc<Seat>>>,
     /// When the service last answered a request about a ticket.
     heard: Mutex<Moment>,
-    closed: Signal<bool>,
+    closed: Watched<bool>,
     /// How many tickets' tasks are running.
-    pub(super) tasks: Signal<usize>,
+    pub(super) tasks: Watched<usize>,
 }
 
 pub(crate) struct Settings {
@@ -47,18 +47,18 @@ struct Seat {
 pub(crate) struct Link {
     pub(crate) session: Arc<dyn Session>,
     pub(super) lines: Lines,
-    host: Arc<dyn Host>,
+    runtime: Arc<dyn Runtime>,
     close_patience: Mutex<Option<Duration>>,
 }
 
 impl Sessions {
-    pub(crate) fn new(host: Arc<dyn Host>, backend: Arc<dyn Backend>, settings: Settings) -> Arc<Self> {
+    pub(crate) fn new(runtime: Arc<dyn Runtime>, backend: Arc<dyn Backend>, settings: Settings) -> Arc<Self> {
         let (seats, heard, closed, tasks) = Default::default();
-        Arc::new(Self { host, backend, settings, seats, heard, closed, tasks })
+        Arc::new(Self { runtime, backend, settings, seats, heard, closed, tasks })
     }
 
     pub(crate) fn check_open(&self) -> Result<()> {
-        self.host.check_process()?;
+        self.runtime.check_process()?;
         if self.closed.read(|closed| *closed) { Err(closed()) } else { Ok(()) }
     }
 
@@ -68,11 +68,11 @@ impl Sessions {
     }
 
     pub(super) fn note_answer(&self) {
-        *lock(&self.heard) = self.host.now();
+        *lock(&self.heard) = self.runtime.now();
     }
 
     pub(super) fn silent_for(&self) -> Duration {
-        self.host.now() - *lock(&self.heard)
+        self.runtime.now() - *lock(&self.heard)
     }
 
     /// The live session with this TTL, opened within `patience` if there is none.
@@ -82,13 +82,13 @@ impl Sessions {
         if let Some(link) = seat.live() {
             return Ok(link);
         }
-        let deadline = self.host.now() + patience;
+        let deadline = self.runtime.now() + patience;
         let open = async {
             let _turn = timeout(patience, seat.opening.lock()).await.map_err(|_| self.backend.stalled())?;
             if let Some(link) = seat.live() {
                 return Ok(link);
             }
-            let session = self.backend.open(ttl, deadline - self.host.now()).await?;
+            let session = self.backend.open(ttl, deadline - self.runtime.now()).await?;
             match session.lease().ttl() {
                 Some(granted) => {
                     tracing::debug!("connected to {} with a TTL of {granted:?}", self.backend.address())
@@ -96,8 +96,12 @@ impl Sessions {
                 None => tracing::debug!("using {}", self.backend.address()),
             }
             let close_patience = Mutex::new(Some(self.settings.connect_timeout));
-            let link =
-                Arc::new(Link { session, lines: Lines::default(), host: self.host.clone(), close_patience });
+            let link = Arc::new(Link {
+                session,
+                lines: Lines::default(),
+                runtime: self.runtime.clone(),
+                close_patience,
+            });
             *lock(&seat.link) = Some(link.clone());
             Ok(link)
         };
@@ -128,13 +132,14 @@ impl Sessions {
     {
         let this = self.clone();
         let work = async move {
-            let deadline = this.host.now() + this.settings.connect_timeout;
+            let deadline = this.runtime.now() + this.settings.connect_timeout;
             loop {
-                let link = this.link(this.settings.ttl, deadline - this.host.now()).await?;
+                let link = this.link(this.settings.ttl, deadline - this.runtime.now()).await?;
                 let answer = question(link.session.clone());
-                match timeout((deadline - this.host.now()).max(SETTLE), answer).await {
+                match timeout((deadline - this.runtime.now()).max(SETTLE), answer).await {
                     Ok(Err(error))
-                        if error.kind() == ErrorKind::Lost && this.host.now() + REOPEN_PAUSE < deadline =>
+                        if error.kind() == ErrorKind::Lost
+                            && this.runtime.now() + REOPEN_PAUSE < deadline =>
                     {
                         sleep(REOPEN_PAUSE).await
                     }
@@ -144,7 +149,7 @@ impl Sessions {
                 }
             }
         };
-        self.host.run(work).await
+        self.runtime.run(work).await
     }
 
     /// Ends every session. Guards are lost before any ticket goes.
@@ -162,7 +167,7 @@ impl Sessions {
             };
             timeout(this.settings.connect_timeout, finish).await.map_err(|_| this.backend.stalled())?
         };
-        self.host.run(work).await
+        self.runtime.run(work).await
     }
 }
 
@@ -188,14 +193,14 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         let session = self.session.clone();
-        if self.host.is_inherited() {
+        if self.runtime.is_inherited() {
             // The session is the parent's, and its clean-up must not run here.
             return std::mem::forget(session);
         }
         let Some(patience) = lock(&self.close_patience).take() else { return };
         session.lease().end(closed());
-        let chore = Chore::begin();
-        self.host.spawn(Box::pin(async move {
+        let chore = CleanUp::begin();
+        self.runtime.spawn(Box::pin(async move {
             let _ = timeout(patience, session.close()).await;
             drop(chore);
         }));

@@ -13,12 +13,12 @@ use super::network::{Access, Connection, travel};
 use super::process::{Counted, Process};
 use super::world::{LATEST, Millis};
 use crate::backend::memory::MemorySession;
-use crate::backend::{Backend, Joined, Notice, OwnTicket, Record, Session, View, Wake};
-use crate::error::Result;
-use crate::name::Name;
-use crate::queue::data;
-use crate::queue::lease::Lease;
-use crate::queue::ticket::{Entry, Mode, Until};
+use crate::model::data;
+use crate::model::error::Result;
+use crate::model::name::Name;
+use crate::model::ticket::{Entry, Mode, Until};
+use crate::store::lease::Lease;
+use crate::store::{Backend, Join, Joined, Notice, OwnTicket, Session, StoredTicket, View, Wake};
 
 /// How long a listing may go on showing a ticket.
 pub(super) const GHOST_LIFE: Millis = 60;
@@ -60,7 +60,8 @@ impl SimulatedSession {
     fn create(&self, name: &Name, mode: Mode, data: &[u8]) -> Box<dyn OwnTicket> {
         let (world, session) = (self.connection.world(), self.connection.session);
         let request = data::details(data).label.unwrap().parse().unwrap();
-        let ticket = at_once(self.memory.enqueue(name, mode, data.into(), false)).ticket;
+        let join = Join { name, mode, data: data.into(), list: false, is_sent: false.into() };
+        let ticket = at_once(self.memory.enqueue(&join)).ticket;
         world.log(format_args!("s{session} makes #{} on {name} for r{request}: {mode:?}", ticket.entry().id));
         world.note_return(request, name, session);
         world.ledger().add_ticket(name, ticket.entry(), Some((session, request)));
@@ -108,7 +109,9 @@ impl Session for SimulatedSession {
         &self.connection.lease
     }
 
-    async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined> {
+    async fn enqueue(&self, join: &Join<'_>) -> Result<Joined> {
+        let (name, mode, data, list) = (join.name, join.mode, join.data.clone(), join.list);
+        join.is_sent.store(true, std::sync::atomic::Ordering::Relaxed);
         let (world, mut made) = (self.connection.world(), None);
         let is_tail = world.takes(Quirk::TailOnly, 3);
         let list = is_tail || (list && !world.one_in(3));
@@ -169,7 +172,7 @@ impl Session for SimulatedSession {
         self.watch(self.memory.wait_for_any(name), ()).await
     }
 
-    async fn inspect(&self, name: &Name) -> Result<Vec<Record>> {
+    async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>> {
         self.connection.call(Access::Read, || at_once(self.memory.inspect(name))).await
     }
 

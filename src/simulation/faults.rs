@@ -6,8 +6,8 @@ use super::kinds::Fault;
 use super::ledger::Departure;
 use super::process::Process;
 use super::world::World;
-use crate::queue::data;
-use crate::queue::ticket::Mode;
+use crate::model::data;
+use crate::model::ticket::Mode;
 
 pub(super) async fn inflict(world: Arc<World>, processes: Vec<Process>) {
     for _ in 0..world.draw(1..=10) {

@@ -9,8 +9,8 @@ use std::task::Waker;
 use super::hold::Held;
 use super::kinds::Primitive;
 use super::world::Millis;
-use crate::name::Name;
-use crate::queue::ticket::{Entry, Mode};
+use crate::model::name::Name;
+use crate::model::ticket::{Entry, Mode};
 
 #[derive(Default)]
 pub(super) struct Ledger {

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use self::kinds::Coverage;
 use self::run::run;
-use crate::signal::lock;
+use crate::runtime::watched::lock;
 
 const DEFAULT_SEEDS: u64 = 2000;
 /// The run stops once this many seeds have failed.

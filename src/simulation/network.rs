@@ -13,9 +13,9 @@ use super::kinds::{Event, Quirk};
 use super::ledger::{Departure, SessionFacts};
 use super::process::{Counted, Process};
 use super::world::{LATEST, Millis, World};
-use crate::error::Result;
-use crate::host::Host;
-use crate::queue::lease::Lease;
+use crate::model::error::Result;
+use crate::runtime::Runtime;
+use crate::store::lease::Lease;
 
 /// The service grants no less than this, whatever is asked.
 const SHORTEST_TTL: Millis = 800;

@@ -4,8 +4,8 @@ use super::backend::GHOST_LIFE;
 use super::kinds::{Event, Fault, Primitive, Quirk};
 use super::ledger::{Ledger, Request, TicketFacts};
 use super::world::{Millis, World};
-use crate::name::Name;
-use crate::queue::ticket::Mode;
+use crate::model::name::Name;
+use crate::model::ticket::Mode;
 use crate::{Error, ErrorKind, Guard, Result};
 
 /// The documented time that it may take to tell busy from unreachable.

@@ -1,4 +1,4 @@
-//! A simulated process: a host whose tasks, the application's among them, all stop and go together.
+//! A simulated process: a runtime whose tasks, the application's among them, all stop and go together.
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 
 use super::ledger::Health;
 use super::world::{Millis, World};
-use crate::host::{Host, Moment};
+use crate::runtime::{Moment, Runtime};
 
 /// Far more than any run needs. Virtual time stands still while a task spins, so time cannot tell.
 const MOST_POLLS: u64 = 200_000;
@@ -94,7 +94,7 @@ impl Process {
     }
 }
 
-impl Host for Process {
+impl Runtime for Process {
     fn now(&self) -> Moment {
         self.moment(self.world.now())
     }

@@ -10,8 +10,8 @@ use super::kinds::{Coverage, Primitive};
 use super::ledger::Health;
 use super::workload::Application;
 use super::world::{Millis, Violation, World};
-use crate::host::Host;
-use crate::signal::lock;
+use crate::runtime::Runtime;
+use crate::runtime::watched::lock;
 
 /// Longer than all the holds of a run, end to end.
 const TIME_TO_FINISH: Millis = 120_000;

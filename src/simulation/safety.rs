@@ -7,7 +7,7 @@ use super::kinds::{Event, Primitive};
 use super::ledger::{Departure, Gone, Hold, Ledger, can_share};
 use super::world::{Millis, World};
 use crate::Guard;
-use crate::queue::ticket::Mode;
+use crate::model::ticket::Mode;
 
 impl World {
     /// An application has been given these guards.

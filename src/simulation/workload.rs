@@ -11,11 +11,11 @@ use super::kinds::{Event, Primitive};
 use super::ledger::Request;
 use super::process::{Counted, Process};
 use super::world::{Millis, World};
-use crate::host::Host;
-use crate::name::Name;
-use crate::queue::data::Owner;
+use crate::model::data::Owner;
+use crate::model::name::Name;
 use crate::queue::sessions::{Sessions, Settings};
-use crate::signal::lock;
+use crate::runtime::Runtime;
+use crate::runtime::watched::lock;
 use crate::{Acquire, Client, Error, ErrorKind, ReentrantMutex, Result};
 
 pub(super) struct Application {

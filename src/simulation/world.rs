@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use super::kinds::{Coverage, Fault, Primitive, Quirk};
 use super::ledger::{Departure, Ledger};
 use crate::backend::memory::Store;
-use crate::name::Name;
-use crate::signal::{Signal, lock};
+use crate::model::name::Name;
+use crate::runtime::watched::{Watched, lock};
 
 /// Virtual time, since the start of the run or between two moments.
 pub(super) type Millis = u64;
@@ -30,7 +30,7 @@ pub(super) struct World {
     pub(super) coverage: Mutex<Coverage>,
     pub(super) trace: Option<Mutex<Vec<String>>>,
     /// The first broken promise. It ends the run.
-    pub(super) violation: Signal<Option<Violation>>,
+    pub(super) violation: Watched<Option<Violation>>,
 }
 
 /// What a seed fixes for its whole run. Each leaves kinds out, so that the rest meet more often.

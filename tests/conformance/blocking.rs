@@ -1,6 +1,7 @@
 //! The same locks from plain threads and from another executor, with no Tokio runtime in reach.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use fairlock::ErrorKind::{Busy, Closed, Lost};

@@ -20,8 +20,8 @@ use super::Settings;
 use super::dial::dial;
 use super::fault::{Fault, nonsense};
 use super::proto::{Call, Login, WATCH_PATH, WatchReply, WatchRequest};
-use crate::error::{Error, ErrorKind, Result};
-use crate::signal::{Signal, lock};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::runtime::watched::{Watched, lock};
 
 /// How many new tokens one request may see refused.
 const MOST_LOGINS: usize = 5;
@@ -55,7 +55,7 @@ type Token = Arc<Option<AsciiMetadataValue>>;
 pub(super) struct Wire {
     channel: Channel,
     endpoint: usize,
-    dropped: Signal<bool>,
+    dropped: Watched<bool>,
 }
 
 impl Wire {
@@ -98,7 +98,7 @@ impl Connection {
                 let dialing = Box::pin(dial(&endpoints[endpoint], rounds, self.settings.tls.as_ref()));
                 match self.in_time(dialing).await {
                     Ok(channel) => {
-                        let wire = Arc::new(Wire { channel, endpoint, dropped: Signal::default() });
+                        let wire = Arc::new(Wire { channel, endpoint, dropped: Watched::default() });
                         return Ok(lock(&self.state).wire.insert(wire).clone());
                     }
                     Err(Fault::Unsure(cause)) => self.move_on(endpoint, &cause),

@@ -12,9 +12,9 @@ use tonic::transport::Channel;
 
 use super::fault::Fault;
 use super::gather::Gather;
-use crate::address::{Endpoint, TlsFiles};
-use crate::backend::{socket, tls};
-use crate::error::Result;
+use crate::driver::address::{Endpoint, TlsFiles};
+use crate::driver::{socket, tls};
+use crate::model::error::Result;
 
 /// How long to listen for a refusal of our certificate. etcd greets at once, but a proxy may not.
 const GREETING_PATIENCE: Duration = Duration::from_millis(250);

@@ -4,8 +4,8 @@ use std::error::Error as _;
 
 use tonic::{Code, Status};
 
-use crate::address::Cluster;
-use crate::error::{Error, ErrorKind};
+use crate::driver::address::Cluster;
+use crate::model::error::{Error, ErrorKind};
 
 pub(super) enum Fault {
     /// The member or the way to it is in trouble. A write may have been applied, or may be yet.

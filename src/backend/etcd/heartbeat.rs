@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::fault::Fault;
 use super::proto::{KeepAlive, Range};
 use super::store::Store;
-use crate::error::{Error, ErrorKind};
+use crate::model::error::{Error, ErrorKind};
 
 const BEATS_PER_TTL: u32 = 5;
 /// However long the TTL, a waiter must not stay with a silent member for longer than this.
@@ -22,11 +22,11 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 /// Runs until the session cannot go on, and says why.
 pub(super) async fn keep_alive(store: &Store, ttl: Duration, mut term: u64) -> Error {
     let period = (ttl / BEATS_PER_TTL).min(LONGEST_PERIOD);
-    let mut due = store.settings.host.now() + period;
+    let mut due = store.settings.runtime.now() + period;
     loop {
         sleep(SHORTEST_PERIOD).await;
-        let _ = timeout(due - store.settings.host.now(), store.connection.doubted()).await;
-        let now = store.settings.host.now();
+        let _ = timeout(due - store.settings.runtime.now(), store.connection.doubted()).await;
+        let now = store.settings.runtime.now();
         due = match beat(store, &mut term).await {
             Ok(true) => now + period,
             Ok(false) | Err(Fault::Unsure(_)) => now,
@@ -47,7 +47,7 @@ pub(super) async fn keep_alive(store: &Store, ttl: Duration, mut term: u64) -> E
 async fn beat(store: &Store, term: &mut u64) -> Result<bool, Fault> {
     let connection = &store.connection;
     let wire = connection.wire().await?;
-    let since = store.settings.host.now();
+    let since = store.settings.runtime.now();
     let kept = connection.probe(&wire, &KeepAlive { id: store.lease_id }).await?;
     if kept.seconds <= 0 {
         return Err(Fault::NoLease);

@@ -16,10 +16,10 @@ use super::proto::{Compare, Operation, Range, Txn};
 use super::session::Shared;
 use super::store::{MOST_REQUESTS, Store};
 use super::{orphan, tail};
-use crate::backend::View;
-use crate::error::{ErrorKind, Result};
-use crate::queue::ticket::Mode;
-use crate::signal::lock;
+use crate::model::error::{ErrorKind, Result};
+use crate::model::ticket::Mode;
+use crate::runtime::watched::lock;
+use crate::store::View;
 
 pub(super) struct Joiner {
     /// A join's transaction takes kilobytes, so it is not built before it can be sent.

@@ -10,8 +10,8 @@ use bytes::Bytes;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 use super::proto::{KeyValue, Range};
-use crate::name::Name;
-use crate::queue::ticket::{Entry, MAX_SLOTS, Mode};
+use crate::model::name::Name;
+use crate::model::ticket::{Entry, MAX_SLOTS, Mode};
 
 /// How the keys of our tickets begin, and no others.
 const OURS: &str = "fairlock-";

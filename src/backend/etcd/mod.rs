@@ -31,13 +31,13 @@ use self::keys::Layout;
 use self::proto::{Grant, LeaseReply};
 use self::session::EtcdSession;
 use self::store::Store;
-use super::{Backend, Session};
-use crate::address::{Cluster, Service};
-use crate::error::{Error, Result};
-use crate::host::{Host, Moment};
-use crate::queue::lease::Lease;
+use crate::driver::address::{Cluster, Service};
+use crate::model::error::{Error, Result};
+use crate::runtime::{Moment, Runtime};
+use crate::store::lease::Lease;
+use crate::store::{Backend, Session};
 
-pub(super) fn backend(cluster: Cluster, host: Arc<dyn Host>) -> Result<Arc<dyn Backend>> {
+pub(super) fn backend(cluster: Cluster, runtime: Arc<dyn Runtime>) -> Result<Arc<dyn Backend>> {
     let Service::Etcd { prefix } = &cluster.service else {
         return Err(Error::invalid(format!("{cluster} is not an address of etcd")));
     };
@@ -45,7 +45,7 @@ pub(super) fn backend(cluster: Cluster, host: Arc<dyn Host>) -> Result<Arc<dyn B
     let tls = cluster.tls.as_ref().map(dial::tls_connector).transpose()?;
     Ok(Arc::new(Etcd {
         address: cluster.to_string(),
-        settings: Arc::new(Settings { cluster, layout, tls, host }),
+        settings: Arc::new(Settings { cluster, layout, tls, runtime }),
     }))
 }
 
@@ -58,7 +58,7 @@ struct Settings {
     cluster: Cluster,
     layout: Layout,
     tls: Option<TlsConnector>,
-    host: Arc<dyn Host>,
+    runtime: Arc<dyn Runtime>,
 }
 
 impl Etcd {
@@ -67,7 +67,7 @@ impl Etcd {
         let grant = Grant { seconds: ttl.as_secs_f64().ceil() as i64 };
         loop {
             let wire = connection.wire().await?;
-            let since = self.settings.host.now();
+            let since = self.settings.runtime.now();
             match connection.probe(&wire, &grant).await {
                 Ok(reply) if reply.id != 0 && reply.seconds > 0 => return Ok((reply, since)),
                 Ok(_) => return Err(nonsense(&self.settings.cluster)),
@@ -90,7 +90,7 @@ impl Backend for Etcd {
         let (reply, since) = granted.map_err(|_| connection.unreachable())??;
         connection.note_health();
         let ttl = Duration::from_secs(reply.seconds.cast_unsigned());
-        let lease = Lease::timed(self.settings.host.clone(), ttl, since);
+        let lease = Lease::timed(self.settings.runtime.clone(), ttl, since);
         let store = Store::new(self.settings.clone(), connection, lease, reply.id);
         Ok(Arc::new(EtcdSession::start(store, ttl, reply.header.term)))
     }

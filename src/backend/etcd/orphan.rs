@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::proto::{Revoke, Txn};
 use super::session::Shared;
-use crate::signal::lock;
+use crate::runtime::watched::lock;
 
 const PACE: Duration = Duration::from_millis(500);
 /// The lease runs out by itself if it is not revoked in this time.
@@ -20,7 +20,7 @@ const REVOKE_PATIENCE: Duration = Duration::from_secs(2);
 /// `delete` removes the ticket. `unsettled` is its key, if the put that makes it may yet be applied.
 pub(super) fn leave(shared: &Arc<Shared>, delete: Txn, mut unsettled: Option<Bytes>) {
     let kept = shared.clone();
-    shared.store.settings.host.spawn(Box::pin(async move {
+    shared.store.settings.runtime.spawn(Box::pin(async move {
         let Shared { store, joiner, own, .. } = &*kept;
         while store.while_live(sleep(PACE)).await.is_ok() {
             if let Some(key) = &unsettled

@@ -19,13 +19,13 @@ use super::subject::Subject;
 use super::table::Interest;
 use super::ticket::Ticket;
 use super::watch::Watches;
-use crate::backend::{Joined, Record, Session, Wake};
-use crate::error::Result;
-use crate::name::Name;
-use crate::queue::data;
-use crate::queue::lease::Lease;
-use crate::queue::ticket::{self, Entry, Mode, Until};
-use crate::signal::lock;
+use crate::model::data;
+use crate::model::error::Result;
+use crate::model::name::Name;
+use crate::model::ticket::{self, Entry, Mode, Until};
+use crate::runtime::watched::lock;
+use crate::store::lease::Lease;
+use crate::store::{Join, Joined, Session, StoredTicket, Wake};
 
 const NAMES_PAGE: i64 = 10_000;
 
@@ -45,7 +45,7 @@ impl EtcdSession {
         let (watches, joiner, own) = Default::default();
         let shared = Arc::new(Shared { store, watches, joiner, own });
         let session = Self(shared.clone());
-        session.0.store.settings.host.spawn(Box::pin(async move {
+        session.0.store.settings.runtime.spawn(Box::pin(async move {
             let store = &shared.store;
             store.lease.end(tokio::select! {
                 biased;
@@ -79,7 +79,7 @@ impl EtcdSession {
         let cleared = found[0].iter().any(|receipt| receipt.lease == maker && receipt.value == sequence);
         if let Some(next) = next {
             next.note_read(&found[1]);
-            next.seen.update(|seen| seen.confirmed = cleared.then(|| store.settings.host.now()));
+            next.seen.update(|seen| seen.confirmed = cleared.then(|| store.settings.runtime.now()));
         }
         Ok(cleared)
     }
@@ -91,7 +91,9 @@ impl Session for EtcdSession {
         &self.0.store.lease
     }
 
-    async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined> {
+    async fn enqueue(&self, join: &Join<'_>) -> Result<Joined> {
+        let (name, mode, data, list) = (join.name, join.mode, join.data.clone(), join.list);
+        join.is_sent.store(true, std::sync::atomic::Ordering::Relaxed);
         let (store, queue, data) = (&self.0.store, self.queue(name), Bytes::from(data));
         let mut made = self.0.joiner.join(&self.0, &queue, mode, &data, list).await?;
         let entry = queue.entry(&made.key, made.created).filter(|entry| entry.sequence > 0);
@@ -147,9 +149,9 @@ impl Session for EtcdSession {
         self.0.store.while_live(subject.seen.when(|seen| seen.over || seen.unreadable)).await
     }
 
-    async fn inspect(&self, name: &Name) -> Result<Vec<Record>> {
+    async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>> {
         let queue = self.queue(name);
-        let record = |(entry, data): (Entry, Bytes)| Record {
+        let record = |(entry, data): (Entry, Bytes)| StoredTicket {
             fence: entry.sequence,
             entry: Entry { slot: data::slot(&data, entry.mode), ..entry },
             data: data.into(),

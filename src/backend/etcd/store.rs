@@ -10,8 +10,8 @@ use super::Settings;
 use super::connection::Connection;
 use super::fault::{Fault, nonsense};
 use super::proto::{Call, Compare, KeyValue, Put, Range, Txn, TxnReply};
-use crate::error::{Error, ErrorKind, Result};
-use crate::queue::lease::Lease;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::store::lease::Lease;
 
 /// Thousands of requests at once would only delay the heartbeat, and cost memory on both sides.
 pub(super) const MOST_REQUESTS: usize = 64;

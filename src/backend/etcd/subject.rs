@@ -8,14 +8,14 @@ use bytes::Bytes;
 
 use super::keys::{self, Queue};
 use super::proto::{Event, KeyValue, Range};
-use crate::host::Moment;
-use crate::queue::data;
-use crate::queue::ticket::{Entry, Mode};
-use crate::signal::Signal;
+use crate::model::data;
+use crate::model::ticket::{Entry, Mode};
+use crate::runtime::Moment;
+use crate::runtime::watched::Watched;
 
 pub(super) struct Subject {
     target: Target,
-    pub(super) seen: Signal<Seen>,
+    pub(super) seen: Watched<Seen>,
 }
 
 enum Target {
@@ -43,11 +43,11 @@ impl Subject {
     pub(super) fn ticket(key: Bytes, entry: &Entry) -> Arc<Self> {
         let target = Target::Ticket { key, created: keys::created(entry), mode: entry.mode };
         let seen = Seen { lease: keys::maker(entry).unwrap_or_default(), ..Seen::default() };
-        Arc::new(Self { target, seen: Signal::new(seen) })
+        Arc::new(Self { target, seen: Watched::new(seen) })
     }
 
     pub(super) fn empty_queue(queue: Queue) -> Arc<Self> {
-        Arc::new(Self { target: Target::EmptyQueue(queue), seen: Signal::default() })
+        Arc::new(Self { target: Target::EmptyQueue(queue), seen: Watched::default() })
     }
 
     /// What to watch, and what to read for [`note_read`](Self::note_read).

@@ -13,7 +13,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::proto::{CancelWatch, CreateWatch, Event, NO_PUTS, WatchReply, WatchRequest};
 use super::store::BATCH;
 use super::subject::Subject;
-use crate::host::Moment;
+use crate::runtime::Moment;
 
 pub(super) const LINGER: Duration = Duration::from_millis(25);
 
@@ -172,7 +172,7 @@ mod tests {
 
     use super::super::proto::{Header, KeyValue};
     use super::*;
-    use crate::queue::ticket::{Entry, Mode};
+    use crate::model::ticket::{Entry, Mode};
 
     const KEY: Bytes = Bytes::from_static(b"/a/key");
 

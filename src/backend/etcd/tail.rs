@@ -9,8 +9,8 @@ use bytes::Bytes;
 use super::keys::Queue;
 use super::proto::{Compare, KeyValue, Operation, Range, Txn, TxnReply};
 use super::store::Store;
-use crate::backend::View;
-use crate::queue::ticket::Mode;
+use crate::model::ticket::Mode;
+use crate::store::View;
 
 /// What must follow the put of the ticket `key` in its transaction. With `list`, it also reads the queue.
 pub(super) fn extend(store: &Store, queue: &Queue, key: &Bytes, mode: Mode, list: bool) -> Vec<Operation> {

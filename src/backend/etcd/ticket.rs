@@ -1,7 +1,8 @@
 //! One of our tickets. Every write to it is conditional on its create revision.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -15,12 +16,12 @@ use super::session::Shared;
 use super::subject::Subject;
 use super::table::Interest;
 use super::{keys, orphan, tail};
-use crate::backend::{Notice, OwnTicket, View};
-use crate::error::{ErrorKind, Result};
-use crate::name::Name;
-use crate::queue::data;
-use crate::queue::ticket::{Entry, Mode};
-use crate::signal::lock;
+use crate::model::data;
+use crate::model::error::{ErrorKind, Result};
+use crate::model::name::Name;
+use crate::model::ticket::{Entry, Mode};
+use crate::runtime::watched::lock;
+use crate::store::{Notice, OwnTicket, View};
 
 /// Unless it has to wait, a ticket that is gone sooner than this is never watched. That halves the requests
 /// of a short hold.
@@ -147,7 +148,7 @@ impl Ticket {
         let deleting = async move { while let Err(Fault::Unsure(_)) = shared.store.send(&txn).await {} };
         if store.must_run_out() {
             let ttl = store.lease.ttl().unwrap_or_default();
-            return store.settings.host.spawn(Box::pin(async move {
+            return store.settings.runtime.spawn(Box::pin(async move {
                 sleep(ttl).await;
                 let _ = timeout(LAST_TRY, deleting).await;
             }));
@@ -199,12 +200,12 @@ impl OwnTicket for Ticket {
     async fn stands(&self) -> Result<bool> {
         let (store, seen) = (&self.shared.store, &self.subject.seen);
         let confirmed = seen.update(|seen| seen.confirmed.take());
-        if confirmed.is_none_or(|at| store.settings.host.now() - at > CONFIRMATION_LIFE) {
+        if confirmed.is_none_or(|at| store.settings.runtime.now() - at > CONFIRMATION_LIFE) {
             self.subject.note_read(&store.call(&self.subject.range()).await?.found);
         }
         if seen.read(|seen| seen.revoked) {
             // Lets the notice go first, so that a revoked waiter is not granted the lock.
-            crate::host::yield_now().await;
+            crate::runtime::yield_now().await;
         }
         Ok(!seen.read(|seen| seen.over))
     }

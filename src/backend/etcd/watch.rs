@@ -18,9 +18,9 @@ use super::proto::KeyValue;
 use super::store::{BATCH, Store};
 use super::subject::Subject;
 use super::table::{Interest, LINGER, Table};
-use crate::error::{Error, Result};
-use crate::host::Host;
-use crate::signal::Signal;
+use crate::model::error::{Error, Result};
+use crate::runtime::Runtime;
+use crate::runtime::watched::Watched;
 
 const RECHECK_PERIOD: Duration = Duration::from_secs(10);
 /// Stretches the period, so that thousands of waiters cost a steady trickle of reads.
@@ -29,12 +29,12 @@ const UNREADABLE_PAUSE: Duration = Duration::from_millis(500);
 const REOPEN_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub(super) struct Watches(Signal<Table>);
+pub(super) struct Watches(Watched<Table>);
 
 /// Keeps a subject up to date until it is dropped.
 pub(super) struct Watch<'a> {
     watches: &'a Watches,
-    host: &'a dyn Host,
+    runtime: &'a dyn Runtime,
     id: i64,
 }
 
@@ -47,7 +47,7 @@ impl Watches {
     ) -> Watch<'a> {
         Watch {
             watches: self,
-            host: &*store.settings.host,
+            runtime: &*store.settings.runtime,
             id: self.0.update(|table| table.add(subject, interest)),
         }
     }
@@ -143,7 +143,7 @@ impl Watches {
         loop {
             self.0.when(Table::has_spares).await;
             sleep(LINGER).await;
-            self.0.update(|table| table.cancel_old_spares(store.settings.host.now()));
+            self.0.update(|table| table.cancel_old_spares(store.settings.runtime.now()));
         }
     }
 
@@ -162,6 +162,6 @@ impl Watches {
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        self.watches.0.update(|table| table.set_aside(self.id, self.host.now()));
+        self.watches.0.update(|table| table.set_aside(self.id, self.runtime.now()));
     }
 }

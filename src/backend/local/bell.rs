@@ -18,7 +18,7 @@ use super::descriptor::Descriptor;
 use super::directory::{self, Directory, Identity, damage};
 use super::format::OWNERS;
 use super::os;
-use crate::signal::{Signal, lock};
+use crate::runtime::watched::{Watched, lock};
 
 pub(super) const SUFFIX: &str = ".bell";
 pub(super) const DRAFT_SUFFIX: &str = ".draft";
@@ -33,7 +33,7 @@ pub(super) struct Bell {
     /// Set while there may be an idle queue file that we failed to remove.
     pub(super) untidy: AtomicBool,
     /// Set once we have failed to leave a cell.
-    pub(super) broken: Signal<bool>,
+    pub(super) broken: Watched<bool>,
     pipe: AsyncFd<Descriptor>,
     identity: Identity,
     peers: Mutex<BTreeMap<u64, Arc<Peer>>>,

@@ -13,7 +13,7 @@ use super::descriptor::Descriptor;
 use super::directory::persist;
 use super::format;
 use super::latch::Latch;
-use crate::record::{self, Flaw};
+use crate::store::checked_line::{self, Flaw};
 
 pub(super) const FILE: &str = "counter";
 const KIND: &str = "fairlock-counter";
@@ -36,7 +36,7 @@ pub(super) fn raise(bell: &Bell, number: u64) -> io::Result<bool> {
     let Some(_latch) = Latch::try_take(&file)? else { return Ok(false) };
     let old = value(&file)?;
     if old < Some(number) {
-        let text = record::encode(KIND, &format!("{number:020}"));
+        let text = checked_line::encode(KIND, &format!("{number:020}"));
         file.write_all_at(text.as_bytes(), 0)?;
         if old.is_none() {
             file.set_len(text.len() as u64)?;
@@ -52,7 +52,7 @@ fn open(bell: &Bell) -> io::Result<Descriptor> {
 fn value(file: &File) -> io::Result<Option<u64>> {
     // A read that races with a write can see part of each.
     for _ in 0..3 {
-        match record::decode(KIND, &record::read(file)?) {
+        match checked_line::decode(KIND, &checked_line::read(file)?) {
             Ok(body) => return Ok(body.parse().ok()),
             Err(Flaw::Later(version)) => return Err(format::later(version)),
             Err(Flaw::Damaged) => std::thread::yield_now(),

@@ -13,7 +13,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
-use crate::signal::lock;
+use crate::runtime::watched::lock;
 
 static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 
@@ -29,7 +29,7 @@ pub(super) struct Descriptor {
 
 impl Descriptor {
     pub(super) fn open(open: impl FnOnce() -> io::Result<File>) -> io::Result<Self> {
-        // Only the host's tasks get here, one at a time. A `Once` could be inherited half done, and never finish.
+        // Only the runtime's tasks get here, one at a time. A `Once` could be inherited half done, and never finish.
         static HOOKED: AtomicBool = AtomicBool::new(false);
         if !HOOKED.load(Ordering::Relaxed) {
             // SAFETY: the handlers are plain functions, which live as long as the process.

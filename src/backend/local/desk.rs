@@ -17,11 +17,11 @@ use super::directory::{Root, explain, persist};
 use super::latch::{Latch, Pauses};
 use super::queue::Queue;
 use super::{counter, format, sweep};
-use crate::error::{Error, ErrorKind, Result};
-use crate::host::Host;
-use crate::name::Name;
-use crate::queue::lease::Lease;
-use crate::signal::{Signal, lock};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::name::Name;
+use crate::runtime::Runtime;
+use crate::runtime::watched::{Watched, lock};
+use crate::store::lease::Lease;
 
 /// How soon a file that is removed by hand is noticed. It takes no inotify instance, of which a user has few.
 const PATROL: Duration = Duration::from_millis(250);
@@ -37,7 +37,7 @@ pub(super) struct Desk {
     pub(super) bell: Arc<Bell>,
     files: Mutex<Files>,
     opened: Arc<Notify>,
-    dropped: Arc<Signal<bool>>,
+    dropped: Arc<Watched<bool>>,
 }
 
 #[derive(Default)]
@@ -53,7 +53,7 @@ struct Files {
 }
 
 impl Desk {
-    pub(super) fn open(root: &Root, host: &dyn Host, lease: Arc<Lease>) -> Result<Arc<Self>> {
+    pub(super) fn open(root: &Root, runtime: &dyn Runtime, lease: Arc<Lease>) -> Result<Arc<Self>> {
         // The store may be removed, or our draft swept, at any step.
         let bell =
             persist(|| Bell::hang(root.open()?), || Ok(())).map_err(|error| explain(&root.path, &error))?;
@@ -67,7 +67,7 @@ impl Desk {
         }
         let (weak, bell, opened, dropped) =
             (Arc::downgrade(&desk), desk.bell.clone(), desk.opened.clone(), desk.dropped.clone());
-        host.spawn(Box::pin(async move {
+        runtime.spawn(Box::pin(async move {
             tokio::select! {
                 biased;
                 () = dropped.when(|dropped| *dropped) => {}
@@ -194,7 +194,7 @@ async fn answer(desk: &Weak<Desk>, bell: &Bell) {
     loop {
         match bell.listen(heed).await {
             Ok(Rings::All) => {}
-            Ok(Rings::Some) => crate::host::yield_now().await,
+            Ok(Rings::Some) => crate::runtime::yield_now().await,
             Err(_) => sleep(PATROL).await,
         }
     }

@@ -14,7 +14,7 @@ use rustix::fs::{Access, AtFlags, CWD, Dir, Mode, OFlags};
 use rustix::process::geteuid;
 
 use super::{counter, os};
-use crate::error::{Error, ErrorKind, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 
 const STORE: &str = "fairlock.d";
 const ELSEWHERE: &str = "give another directory as the address";
@@ -234,8 +234,10 @@ pub(super) fn damage(what: impl Into<String>) -> io::Error {
 }
 
 pub(super) fn explain(path: &Path, error: &io::Error) -> Error {
-    use io::ErrorKind::{AlreadyExists, InvalidFilename, InvalidInput, NotADirectory, PermissionDenied};
-    use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    use io::ErrorKind::{
+        AlreadyExists, InvalidFilename, InvalidInput, NotADirectory, PermissionDenied, QuotaExceeded,
+        ReadOnlyFilesystem, StorageFull,
+    };
     let (kind, remedy) = match (error.kind(), error.raw_os_error()) {
         (PermissionDenied | ReadOnlyFilesystem, _) => {
             (ErrorKind::Denied, "use a directory that this user can write")

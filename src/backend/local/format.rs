@@ -7,9 +7,9 @@ use std::io;
 use std::ops::Range;
 
 use super::directory::damage;
-use crate::name::Name;
-use crate::queue::ticket::{Entry, MAX_SLOTS, Mode};
-use crate::record::{self, Flaw};
+use crate::model::name::Name;
+use crate::model::ticket::{Entry, MAX_SLOTS, Mode};
+use crate::store::checked_line::{self, Flaw};
 
 pub(super) const SUFFIX: &str = ".queue";
 const KIND: &str = "fairlock-queue";
@@ -106,12 +106,12 @@ pub(super) struct Header {
 
 impl Header {
     pub(super) fn encode(self, name: &Name) -> String {
-        record::encode(KIND, &format!("{:020} {:07} {name}", self.last, self.cells))
+        checked_line::encode(KIND, &format!("{:020} {:07} {name}", self.last, self.cells))
     }
 
     pub(super) fn decode(bytes: &[u8]) -> io::Result<(Self, &str)> {
         let line = bytes[..bytes.len().min(HEADER_BYTES)].split_inclusive(|&byte| byte == b'\n').next();
-        let body = record::decode(KIND, line.unwrap_or_default()).map_err(|flaw| match flaw {
+        let body = checked_line::decode(KIND, line.unwrap_or_default()).map_err(|flaw| match flaw {
             Flaw::Damaged => damaged(),
             Flaw::Later(version) => later(version),
         })?;
@@ -157,7 +157,7 @@ impl Cell {
         put(PART, &part.to_le_bytes());
         put(LENGTH, &(data.len() as u16).to_le_bytes());
         put(DATA, data);
-        let checksum = record::checksum(&bytes[SEQUENCE..CHECKSUM]);
+        let checksum = checked_line::checksum(&bytes[SEQUENCE..CHECKSUM]);
         bytes[CHECKSUM..DATA].copy_from_slice(&checksum.to_le_bytes());
         bytes
     }
@@ -191,7 +191,7 @@ impl Cell {
             length: short(LENGTH),
         };
         let fits = cell.owner < OWNERS && usize::from(cell.length) <= DATA_BYTES;
-        (fits && long(CHECKSUM) == record::checksum(&bytes[SEQUENCE..CHECKSUM])).then_some(cell)
+        (fits && long(CHECKSUM) == checked_line::checksum(&bytes[SEQUENCE..CHECKSUM])).then_some(cell)
     }
 
     /// Whether this is a ticket that stands, provided that its owner is present.

@@ -13,9 +13,9 @@ use super::format::{self, Cell, DATA_BYTES, Header, MAX_CELLS, PRESENCE, State, 
 use super::os::{self, Hold};
 use super::queue::Queue;
 use super::ticket::Own;
-use crate::backend::View;
-use crate::queue::ticket::{Entry, Mode};
-use crate::signal::lock;
+use crate::model::ticket::{Entry, Mode};
+use crate::runtime::watched::lock;
+use crate::store::View;
 
 /// What the last reading of the table found, so that a long queue is not read for every ticket.
 #[derive(Default)]

@@ -17,7 +17,8 @@ pub(super) struct Latch<'a>(&'a File);
 impl<'a> Latch<'a> {
     pub(super) fn try_take(file: &'a File) -> io::Result<Option<Self>> {
         // All these ranges overlap, and the length tells others whom they are waiting for.
-        let (range, start) = (LATCH.start..LATCH.start + u64::from(crate::sys::pid()), Instant::now());
+        let (range, start) =
+            (LATCH.start..LATCH.start + u64::from(crate::runtime::os::pid()), Instant::now());
         while !os::set_lock(file, range.clone(), Hold::Exclusive)? {
             if start.elapsed() > SPIN {
                 return Ok(None);

@@ -29,25 +29,25 @@ use self::desk::Desk;
 use self::directory::{Root, damage, explain};
 use self::queue::Queue;
 use self::ticket::LocalTicket;
-use super::{Backend, Joined, Record, Session, Wake};
-use crate::error::{Error, ErrorKind, Result};
-use crate::host::Host;
-use crate::name::Name;
-use crate::queue::lease::Lease;
-use crate::queue::ticket::{Entry, Mode, Until};
-use crate::signal::lock;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::name::Name;
+use crate::model::ticket::{Entry, Until};
+use crate::runtime::Runtime;
+use crate::runtime::watched::lock;
+use crate::store::lease::Lease;
+use crate::store::{Backend, Join, Joined, Session, StoredTicket, Wake};
 
 /// How often an observer looks at a name that has no ticket, and so no file to watch.
 const EMPTY_POLL: Duration = Duration::from_millis(50);
 /// A file that is removed as we join it is made again, but not for ever.
 const JOIN_TRIES: usize = 1000;
 
-pub(super) fn backend(directory: Option<PathBuf>, host: Arc<dyn Host>) -> Result<Arc<dyn Backend>> {
+pub(super) fn backend(directory: Option<PathBuf>, runtime: Arc<dyn Runtime>) -> Result<Arc<dyn Backend>> {
     let root = Arc::new(Root::resolve(directory)?);
     Ok(Arc::new(Local {
         address: root.path.to_string_lossy().into_owned(),
         root,
-        host,
+        runtime,
         sessions: Mutex::default(),
     }))
 }
@@ -55,7 +55,7 @@ pub(super) fn backend(directory: Option<PathBuf>, host: Arc<dyn Host>) -> Result
 struct Local {
     address: String,
     root: Arc<Root>,
-    host: Arc<dyn Host>,
+    runtime: Arc<dyn Runtime>,
     sessions: Mutex<Vec<Weak<LocalSession>>>,
 }
 
@@ -66,11 +66,11 @@ impl Backend for Local {
     }
 
     async fn open(&self, _ttl: Duration, _patience: Duration) -> Result<Arc<dyn Session>> {
-        let (root, host) = (self.root.clone(), self.host.clone());
+        let (root, runtime) = (self.root.clone(), self.runtime.clone());
         let session = Arc::new(LocalSession {
             root,
-            lease: Lease::endless(host.clone()),
-            host,
+            lease: Lease::endless(runtime.clone()),
+            runtime,
             desk: Mutex::default(),
         });
         session.current_desk()?;
@@ -96,7 +96,7 @@ impl Backend for Local {
 
 struct LocalSession {
     root: Arc<Root>,
-    host: Arc<dyn Host>,
+    runtime: Arc<dyn Runtime>,
     lease: Arc<Lease>,
     desk: Mutex<Option<Arc<Desk>>>,
 }
@@ -110,7 +110,7 @@ impl LocalSession {
         let mut desk = lock(&self.desk);
         match desk.as_ref().filter(|desk| desk.bell.is_hanging()) {
             Some(desk) => Ok(desk.clone()),
-            None => Ok(desk.insert(Desk::open(&self.root, &*self.host, self.lease.clone())?).clone()),
+            None => Ok(desk.insert(Desk::open(&self.root, &*self.runtime, self.lease.clone())?).clone()),
         }
     }
 
@@ -160,7 +160,8 @@ impl Session for LocalSession {
         &self.lease
     }
 
-    async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined> {
+    async fn enqueue(&self, join: &Join<'_>) -> Result<Joined> {
+        let (name, mode, data, list) = (join.name, join.mode, join.data.clone(), join.list);
         for _ in 0..JOIN_TRIES {
             let found = match self.known(name) {
                 None => self.open_queue(name, true)?,
@@ -179,7 +180,7 @@ impl Session for LocalSession {
                     }
                 }
             }
-            crate::host::yield_now().await;
+            crate::runtime::yield_now().await;
         }
         let why =
             damage("loses each file as soon as it is made; stop what removes them, or use another directory");
@@ -210,7 +211,7 @@ impl Session for LocalSession {
         Ok(())
     }
 
-    async fn inspect(&self, name: &Name) -> Result<Vec<Record>> {
+    async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>> {
         Ok(self.on_queue(name, |queue| async move { queue.inspect().await }).await?.unwrap_or_default())
     }
 

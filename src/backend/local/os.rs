@@ -160,7 +160,7 @@ mod tests {
     #[test]
     fn only_fuse_that_is_known_to_be_local_is_accepted() {
         let mounts = "30 1 0:41 / / rw - fuse.fuse-overlayfs fuse-overlayfs rw\n\
-                      31 30 0:42 / /mnt rw shared:1 - fuse.sshfs host:/ rw\n";
+                      31 30 0:42 / /mnt rw shared:1 - fuse.sshfs runtime:/ rw\n";
         assert_eq!(super::remote_fuse(mounts, "0:41"), None);
         assert_eq!(super::remote_fuse(mounts, "0:42"), Some("fuse.sshfs"));
         assert_eq!(super::remote_fuse(mounts, "0:4"), Some("FUSE"));

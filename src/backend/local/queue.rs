@@ -20,11 +20,11 @@ use super::latch::{Latch, Pauses};
 use super::os;
 use super::ticket::Own;
 use super::watch::Watches;
-use crate::backend::Record;
-use crate::name::Name;
-use crate::queue::data;
-use crate::queue::ticket::Entry;
-use crate::signal::lock;
+use crate::model::data;
+use crate::model::name::Name;
+use crate::model::ticket::Entry;
+use crate::runtime::watched::lock;
+use crate::store::StoredTicket;
 
 /// The kernel walks every lock of a file to find one, so the owners of a longer table than this are checked
 /// only at that pace, unless a dead one has been seen.
@@ -248,7 +248,7 @@ impl Queue {
         Ok(standing.iter().map(Cell::entry).collect())
     }
 
-    pub(super) async fn inspect(&self) -> io::Result<Vec<Record>> {
+    pub(super) async fn inspect(&self) -> io::Result<Vec<StoredTicket>> {
         let Some(table) = self.table().await? else { return Ok(Vec::new()) };
         let mut cells = table.cells.clone();
         cells.sort_unstable_by_key(|cell| (cell.sequence, cell.owner, cell.part));
@@ -265,7 +265,7 @@ impl Queue {
             if ticket.revoked {
                 data = data::revoked(&data);
             }
-            records.push(Record { entry: ticket.entry(), fence: ticket.sequence, data, created: None });
+            records.push(StoredTicket { entry: ticket.entry(), fence: ticket.sequence, data, created: None });
         }
         Ok(records)
     }

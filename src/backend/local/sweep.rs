@@ -14,7 +14,7 @@ use super::descriptor::Descriptor;
 use super::format::{self, HEADER_BYTES, Header, PRESENCE};
 use super::latch::Latch;
 use super::{counter, directory, os};
-use crate::name::Name;
+use crate::model::name::Name;
 
 /// How many files a look for dead bells takes in, so that starting in a large store stays quick.
 const SAMPLE: usize = 64;
@@ -70,7 +70,7 @@ pub(super) async fn sweep(bell: &Bell) -> io::Result<Vec<Name>> {
     let (mut names, mut tidy) = (Vec::new(), true);
     for (done, file_name) in files.iter().filter(|file| file.ends_with(format::SUFFIX)).enumerate() {
         if done % BATCH == BATCH - 1 {
-            crate::host::yield_now().await;
+            crate::runtime::yield_now().await;
         }
         let file = match Descriptor::open(|| bell.directory.open_file(file_name)) {
             Err(error) if matches!(error.kind(), NotFound | PermissionDenied | InvalidData) => continue,

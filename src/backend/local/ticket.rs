@@ -12,17 +12,17 @@ use super::directory::explain;
 use super::format::{self, Cell, PRESENCE, State};
 use super::os::{self, Hold};
 use super::queue::Queue;
-use crate::backend::{Evidence, Notice, OwnTicket};
-use crate::error::Result;
-use crate::queue::ticket::Entry;
-use crate::signal::{Signal, lock};
+use crate::model::error::Result;
+use crate::model::ticket::Entry;
+use crate::runtime::watched::{Watched, lock};
+use crate::store::{Evidence, Notice, OwnTicket};
 
 pub(super) struct Own {
     pub(super) entry: Entry,
     owner: u64,
     /// The ticket's cell, then those of the rest of its data.
     cells: Vec<u32>,
-    news: Signal<News>,
+    news: Watched<News>,
 }
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ struct News {
 
 impl Own {
     pub(super) fn new(entry: Entry, owner: u64, cells: Vec<u32>) -> Arc<Self> {
-        Arc::new(Self { entry, owner, cells, news: Signal::default() })
+        Arc::new(Self { entry, owner, cells, news: Watched::default() })
     }
 
     fn is_in(&self, cell: &Cell) -> bool {

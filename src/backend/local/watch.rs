@@ -16,9 +16,9 @@ use super::format::{self, OWNERS, State};
 use super::latch::Pauses;
 use super::os::{self, Hold};
 use super::queue::Queue;
-use crate::backend::Wake;
-use crate::queue::ticket::{Entry, Until};
-use crate::signal::lock;
+use crate::model::ticket::{Entry, Until};
+use crate::runtime::watched::lock;
+use crate::store::Wake;
 
 /// The most owners whose bells one waiter keeps open. It polls for the death of any more.
 const MOST_PEERS: usize = 128;

@@ -11,28 +11,28 @@ use async_trait::async_trait;
 use futures_util::future::select_all;
 
 pub(crate) use self::store::{Node, Store};
-use super::{Backend, Joined, Notice, OwnTicket, Record, Session, View, Wake};
-use crate::error::Result;
-use crate::host::Host;
-use crate::name::Name;
-use crate::queue::data;
-use crate::queue::lease::Lease;
-use crate::queue::ticket::{Entry, Mode, Until};
-use crate::signal::lock;
-use crate::sys::PerProcess;
+use crate::model::data;
+use crate::model::error::Result;
+use crate::model::name::Name;
+use crate::model::ticket::{Entry, Until};
+use crate::runtime::Runtime;
+use crate::runtime::os::PerProcess;
+use crate::runtime::watched::lock;
+use crate::store::lease::Lease;
+use crate::store::{Backend, Join, Joined, Notice, OwnTicket, Session, StoredTicket, View, Wake};
 
 /// Kept for the life of the process, so that fences keep rising.
 static STORES: PerProcess<Mutex<BTreeMap<String, Arc<Store>>>> = PerProcess::new();
 
-pub(super) fn backend(name: &str, host: Arc<dyn Host>) -> Arc<dyn Backend> {
+pub(super) fn backend(name: &str, runtime: Arc<dyn Runtime>) -> Arc<dyn Backend> {
     let store = lock(STORES.get()).entry(name.into()).or_default().clone();
-    Arc::new(Memory { address: format!("mem://{name}"), store, host })
+    Arc::new(Memory { address: format!("mem://{name}"), store, runtime })
 }
 
 struct Memory {
     address: String,
     store: Arc<Store>,
-    host: Arc<dyn Host>,
+    runtime: Arc<dyn Runtime>,
 }
 
 #[async_trait]
@@ -42,7 +42,7 @@ impl Backend for Memory {
     }
 
     async fn open(&self, _ttl: Duration, _patience: Duration) -> Result<Arc<dyn Session>> {
-        Ok(Arc::new(MemorySession { store: self.store.clone(), lease: Lease::endless(self.host.clone()) }))
+        Ok(Arc::new(MemorySession { store: self.store.clone(), lease: Lease::endless(self.runtime.clone()) }))
     }
 }
 
@@ -57,8 +57,8 @@ impl Session for MemorySession {
         &self.lease
     }
 
-    async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, _list: bool) -> Result<Joined> {
-        let node = self.store.create(name, mode, data);
+    async fn enqueue(&self, join: &Join<'_>) -> Result<Joined> {
+        let (name, node) = (join.name, self.store.create(join.name, join.mode, join.data.clone()));
         let ticket = MemoryTicket { store: self.store.clone(), name: name.clone(), node, told: false.into() };
         Ok(Joined { ticket: Box::new(ticket), view: View::Unread })
     }
@@ -92,7 +92,7 @@ impl Session for MemorySession {
         Ok(())
     }
 
-    async fn inspect(&self, name: &Name) -> Result<Vec<Record>> {
+    async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>> {
         Ok(self.store.queue(name).iter().map(|node| node.record()).collect())
     }
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use crate::backend::Record;
-use crate::name::Name;
-use crate::queue::data;
-use crate::queue::ticket::{Entry, Mode};
-use crate::signal::{Signal, lock};
+use crate::model::data;
+use crate::model::name::Name;
+use crate::model::ticket::{Entry, Mode};
+use crate::runtime::watched::{Watched, lock};
+use crate::store::StoredTicket;
 
 #[derive(Default)]
 pub(crate) struct Store(Mutex<State>);
@@ -17,13 +17,13 @@ struct State {
     issued: u64,
     queues: BTreeMap<Name, BTreeMap<u64, Arc<Node>>>,
     /// Set, and forgotten, when a ticket arrives under the name.
-    arrivals: BTreeMap<Name, Arc<Signal<bool>>>,
+    arrivals: BTreeMap<Name, Arc<Watched<bool>>>,
 }
 
 /// A ticket, which can still be read after it has left its queue.
 pub(crate) struct Node {
     pub(crate) entry: Entry,
-    pub(crate) content: Signal<Content>,
+    pub(crate) content: Watched<Content>,
 }
 
 #[derive(Default)]
@@ -48,8 +48,8 @@ impl Node {
         })
     }
 
-    pub(crate) fn record(&self) -> Record {
-        self.content.read(|content| Record {
+    pub(crate) fn record(&self) -> StoredTicket {
+        self.content.read(|content| StoredTicket {
             entry: Entry { slot: content.slot, ..self.entry.clone() },
             fence: self.entry.sequence,
             data: content.data.clone(),
@@ -64,7 +64,7 @@ impl Store {
         state.issued += 1;
         let sequence = state.issued;
         let entry = Entry { id: sequence.to_string().into(), sequence, mode, slot: None };
-        let node = Arc::new(Node { entry, content: Signal::new(Content { data, ..Content::default() }) });
+        let node = Arc::new(Node { entry, content: Watched::new(Content { data, ..Content::default() }) });
         state.queues.entry(name.clone()).or_default().insert(sequence, node.clone());
         state.arrivals.remove(name).into_iter().for_each(|arrival| arrival.set(true));
         node

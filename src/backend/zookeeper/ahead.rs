@@ -10,11 +10,11 @@ use tokio::time::timeout;
 use super::connection::Connection;
 use super::naming;
 use super::wire::{Event, Exists, Get, Watch};
-use crate::backend::Wake;
-use crate::error::Result;
-use crate::name::Name;
-use crate::queue::ticket::Entry;
-use crate::signal::lock;
+use crate::model::error::Result;
+use crate::model::name::Name;
+use crate::model::ticket::Entry;
+use crate::runtime::watched::lock;
+use crate::store::Wake;
 
 /// A watch that is set without reading shows no refusal, and some servers then keep its event back. So it is
 /// relied on only for this long.

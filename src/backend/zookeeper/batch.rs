@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use super::connection::Connection;
 use super::wire::{Multi, Step, Watch};
-use crate::signal::lock;
+use crate::runtime::watched::lock;
 
 /// A session makes its requests in batches once it has this many tickets.
 pub(super) const FEWEST: usize = 4;
@@ -76,12 +76,12 @@ async fn ride<R: Outcome>(connection: &Arc<Connection>, path: &str, czxid: i64) 
             lane.get_mut().push(rider);
             if lane.get().len() >= FULL {
                 let (kept, riders) = (connection.clone(), std::mem::take(lane.get_mut()));
-                connection.host.spawn(Box::pin(async move { R::send(&kept, riders).await }));
+                connection.runtime.spawn(Box::pin(async move { R::send(&kept, riders).await }));
             }
         }
         Entry::Vacant(lane) => {
             lane.insert(vec![rider]);
-            connection.host.spawn(Box::pin(drive::<R>(connection.clone(), parent.into())));
+            connection.runtime.spawn(Box::pin(drive::<R>(connection.clone(), parent.into())));
         }
     }
     outcome.await.ok()

@@ -14,10 +14,10 @@ use super::dial::{self, Dialled};
 use super::heartbeat::{self, Contacts};
 use super::strays::Strays;
 use super::wire::{Answer, Call, Code, Confirm, Exists, Kind, Read, Watch, Wire};
-use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Host, Moment};
-use crate::queue::lease::Lease;
-use crate::signal::lock;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::runtime::watched::lock;
+use crate::runtime::{Moment, Runtime};
+use crate::store::lease::Lease;
 
 /// Requests wait by themselves while disconnected. This only keeps a server that sheds load from being
 /// asked in a tight loop.
@@ -25,7 +25,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) struct Connection {
     pub(super) site: Arc<Site>,
-    pub(super) host: Arc<dyn Host>,
+    pub(super) runtime: Arc<dyn Runtime>,
     pub(super) lease: Arc<Lease>,
     pub(super) session_id: i64,
     pub(super) contacts: Mutex<Contacts>,
@@ -42,14 +42,14 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn start(dialled: Dialled, site: Arc<Site>, host: Arc<dyn Host>) -> Arc<Self> {
+    pub(super) fn start(dialled: Dialled, site: Arc<Site>, runtime: Arc<dyn Runtime>) -> Arc<Self> {
         let Dialled { route, greeting, since } = dialled;
         let (ttl, session_id) = (greeting.pass.timeout, greeting.pass.session);
         let connection = Arc::new(Self {
             site,
-            lease: Lease::timed(host.clone(), ttl, since),
-            wire: Wire::start(route, greeting, &*host),
-            host,
+            lease: Lease::timed(runtime.clone(), ttl, since),
+            wire: Wire::start(route, greeting, &*runtime),
+            runtime,
             session_id,
             contacts: Mutex::new(Contacts::new(ttl, since)),
             strays: Mutex::default(),
@@ -61,7 +61,7 @@ impl Connection {
             hurry: Notify::new(),
         });
         let kept = connection.clone();
-        connection.host.spawn(Box::pin(async move {
+        connection.runtime.spawn(Box::pin(async move {
             let grace = heartbeat::keep_alive(&kept).await;
             tokio::time::sleep(grace).await;
             kept.wire.close();
@@ -122,7 +122,7 @@ impl Connection {
     }
 
     fn begin(&self) -> Result<Moment> {
-        self.lease.ending().map_or_else(|| Ok(self.host.now()), Err)
+        self.lease.ending().map_or_else(|| Ok(self.runtime.now()), Err)
     }
 
     async fn finish<T>(
@@ -151,7 +151,7 @@ impl Connection {
     }
 
     fn note_answer(&self, kind: Kind, sent: Moment) {
-        let (mut contacts, now) = (lock(&self.contacts), self.host.now());
+        let (mut contacts, now) = (lock(&self.contacts), self.runtime.now());
         let proven = contacts.note(kind, sent, now);
         if kind == Kind::Write && contacts.is_pressing(now) {
             self.hurry.notify_one();

@@ -7,10 +7,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::probe;
 use super::wire::{Code, Greeting, Login, Route, silence_limit};
-use crate::address::{Auth, Cluster};
-use crate::backend::{socket, tls};
-use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Host, Moment};
+use crate::driver::address::{Auth, Cluster};
+use crate::driver::{socket, tls};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::runtime::{Moment, Runtime};
 
 /// Any less would leave a member too little time to answer.
 const SHORTEST_TTL: Duration = Duration::from_secs(1);
@@ -37,19 +37,29 @@ impl Dialer {
         Ok(dialer)
     }
 
-    pub(super) async fn dial(&self, host: &dyn Host, ttl: Duration, patience: Duration) -> Result<Dialled> {
+    pub(super) async fn dial(
+        &self,
+        runtime: &dyn Runtime,
+        ttl: Duration,
+        patience: Duration,
+    ) -> Result<Dialled> {
         let mut cause = String::from("no answer; check the servers and the network");
-        let dialled = tokio::time::timeout(patience, self.keep_dialling(host, ttl, &mut cause)).await;
+        let dialled = tokio::time::timeout(patience, self.keep_dialling(runtime, ttl, &mut cause)).await;
         dialled.unwrap_or_else(|_| {
             Err(Error::new(ErrorKind::Unreachable, format!("cannot reach {}: {cause}", self.cluster)))
         })
     }
 
-    async fn keep_dialling(&self, host: &dyn Host, ttl: Duration, cause: &mut String) -> Result<Dialled> {
+    async fn keep_dialling(
+        &self,
+        runtime: &dyn Runtime,
+        ttl: Duration,
+        cause: &mut String,
+    ) -> Result<Dialled> {
         let (mut route, ttl, mut pause) = (self.route()?, ttl.max(SHORTEST_TTL), FIRST_PAUSE);
         loop {
             for _ in 0..route.members.len() {
-                let since = host.now();
+                let since = runtime.now();
                 match route.begin(ttl, silence_limit(ttl)).await {
                     Ok(greeting) => return Ok(Dialled { route, greeting, since }),
                     Err(Code::AUTH_FAILED) => return Err(login_refused(&self.cluster.to_string())),

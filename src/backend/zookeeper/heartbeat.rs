@@ -21,8 +21,8 @@ use std::time::Duration;
 
 use super::connection::Connection;
 use super::wire::Kind;
-use crate::host::Moment;
-use crate::signal::lock;
+use crate::runtime::Moment;
+use crate::runtime::watched::lock;
 
 /// Three beats just span the quarter and a fourth follows, so the lease runs from at most five beats ago, and
 /// over two fifths of the TTL are left.
@@ -127,7 +127,7 @@ async fn beat(connection: &Connection, at_once: bool) {
     // Without tickets nothing rests on the lease, and the next create and one more write will vouch for the
     // reads.
     let kind = || if connection.has_tickets() { Kind::Write } else { Kind::Read };
-    let due_in = || lock(&connection.contacts).next_beat(kind()) - connection.host.now();
+    let due_in = || lock(&connection.contacts).next_beat(kind()) - connection.runtime.now();
     while !at_once && !due_in().is_zero() {
         let _ = tokio::time::timeout(due_in(), connection.hurry.notified()).await;
     }

@@ -9,9 +9,9 @@ use super::naming::{self, LAST_NUMBER};
 use super::orphan::Orphan;
 use super::strays;
 use super::wire::{Answer, Children, Code, Create, Delete, Exists, Lifetime, List, Multi, Step};
-use crate::error::{Error, ErrorKind, Result};
-use crate::name::Name;
-use crate::queue::ticket::Mode;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::name::Name;
+use crate::model::ticket::Mode;
 
 /// A ticket as the server made it.
 pub(super) struct Made {

@@ -27,25 +27,25 @@ use self::connection::Connection;
 use self::dial::Dialer;
 use self::session::ZooKeeperSession;
 use self::wire::Code;
-use super::{Backend, Session};
-use crate::address::{Acl, Cluster, Dialect, Service};
-use crate::error::{Error, ErrorKind, Result};
-use crate::host::Host;
-use crate::name::Name;
+use crate::driver::address::{Acl, Cluster, Dialect, Service};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::name::Name;
+use crate::runtime::Runtime;
+use crate::store::{Backend, Session};
 
-pub(super) fn backend(cluster: Cluster, host: Arc<dyn Host>) -> Result<Arc<dyn Backend>> {
+pub(super) fn backend(cluster: Cluster, runtime: Arc<dyn Runtime>) -> Result<Arc<dyn Backend>> {
     let Service::ZooKeeper { dialect, auth, acl } = cluster.service else {
         return Err(Error::invalid(format!("{cluster} is not a ZooKeeper address")));
     };
     let (address, root) = (cluster.to_string(), cluster.root.clone());
     let site = Arc::new(Site { address, root, dialect, acl, warned: AtomicBool::new(false) });
-    Ok(Arc::new(ZooKeeper { site, dialer: Dialer::new(cluster, auth)?, host }))
+    Ok(Arc::new(ZooKeeper { site, dialer: Dialer::new(cluster, auth)?, runtime }))
 }
 
 struct ZooKeeper {
     site: Arc<Site>,
     dialer: Dialer,
-    host: Arc<dyn Host>,
+    runtime: Arc<dyn Runtime>,
 }
 
 #[async_trait]
@@ -55,8 +55,8 @@ impl Backend for ZooKeeper {
     }
 
     async fn open(&self, ttl: Duration, patience: Duration) -> Result<Arc<dyn Session>> {
-        let dialled = self.dialer.dial(&*self.host, ttl, patience).await?;
-        let connection = Connection::start(dialled, self.site.clone(), self.host.clone());
+        let dialled = self.dialer.dial(&*self.runtime, ttl, patience).await?;
+        let connection = Connection::start(dialled, self.site.clone(), self.runtime.clone());
         Ok(Arc::new(ZooKeeperSession(connection)))
     }
 }

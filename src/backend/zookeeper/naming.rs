@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::address::Dialect;
-use crate::queue::ticket::{Entry, MAX_SLOTS, Mode};
+use crate::driver::address::Dialect;
+use crate::model::ticket::{Entry, MAX_SLOTS, Mode};
 
 /// Where a node's counter sticks. From here on numbers repeat or turn negative, and say nothing of order.
 pub(super) const LAST_NUMBER: i64 = i32::MAX as i64;
@@ -131,7 +131,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::name::Name;
+    use crate::model::name::Name;
 
     const DIALECTS: [Dialect; 3] = [Dialect::Curator, Dialect::CuratorReadWrite, Dialect::Kazoo];
 

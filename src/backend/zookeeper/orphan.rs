@@ -27,7 +27,7 @@ impl Orphan {
     pub(super) fn leave(self, tenancy: &Tenancy) {
         let connection = tenancy.0.clone();
         connection.orphans.fetch_add(1, Ordering::Relaxed);
-        tenancy.0.host.spawn(Box::pin(async move {
+        tenancy.0.runtime.spawn(Box::pin(async move {
             while tokio::time::timeout(PACE, connection.lease.ended()).await.is_err() {
                 if self.delete(&connection).await {
                     connection.orphans.fetch_sub(1, Ordering::Relaxed);

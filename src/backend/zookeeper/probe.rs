@@ -7,9 +7,9 @@ use futures_util::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::wire::Route;
-use crate::address::{Cluster, Endpoint};
-use crate::backend::tls;
-use crate::error::Result;
+use crate::driver::address::{Cluster, Endpoint};
+use crate::driver::tls;
+use crate::model::error::Result;
 
 const PATIENCE: Duration = Duration::from_secs(1);
 

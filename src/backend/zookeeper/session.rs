@@ -11,12 +11,12 @@ use super::connection::{Connection, Tenancy};
 use super::ticket::{self, Ticket};
 use super::wire::{Answer, Children, Code, Delete, Event, Exists, Get, List, Watch};
 use super::{ahead, join, naming};
-use crate::backend::{Joined, Record, Session, View, Wake};
-use crate::error::Result;
-use crate::name::Name;
-use crate::queue::data;
-use crate::queue::lease::Lease;
-use crate::queue::ticket::{Entry, Mode, Until};
+use crate::model::data;
+use crate::model::error::Result;
+use crate::model::name::Name;
+use crate::model::ticket::{Entry, Mode, Until};
+use crate::store::lease::Lease;
+use crate::store::{Join, Joined, Session, StoredTicket, View, Wake};
 
 /// How many reads go out together, so that a heartbeat never waits behind very many.
 const BATCH: usize = 256;
@@ -73,7 +73,7 @@ impl ZooKeeperSession {
     }
 
     /// Those of `tickets` that still stand, with all that is stored about them.
-    async fn records(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<Record>> {
+    async fn records(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<StoredTicket>> {
         let mut records = Vec::with_capacity(tickets.len());
         for batch in tickets.chunks(BATCH) {
             let read = try_join_all(batch.iter().map(|entry| self.record(name, entry))).await?;
@@ -82,10 +82,10 @@ impl ZooKeeperSession {
         Ok(records)
     }
 
-    async fn record(&self, name: &Name, entry: &Entry) -> Result<Option<Record>> {
+    async fn record(&self, name: &Name, entry: &Entry) -> Result<Option<StoredTicket>> {
         let path = &*self.0.site.child_path(name, &entry.id);
         let node = self.0.read(&Get(path)).await?;
-        Ok(node.map(|(data, stat)| Record {
+        Ok(node.map(|(data, stat)| StoredTicket {
             entry: Entry { slot: data::slot(&data, entry.mode), ..entry.clone() },
             fence: stat.czxid as u64,
             created: u64::try_from(stat.created_ms)
@@ -139,7 +139,9 @@ impl Session for ZooKeeperSession {
         &self.0.lease
     }
 
-    async fn enqueue(&self, name: &Name, mode: Mode, data: Vec<u8>, list: bool) -> Result<Joined> {
+    async fn enqueue(&self, join: &Join<'_>) -> Result<Joined> {
+        let (name, mode, data, list) = (join.name, join.mode, join.data.clone(), join.list);
+        join.is_sent.store(true, std::sync::atomic::Ordering::Relaxed);
         let tenancy = Tenancy::begin(&self.0);
         let made = join::join(&tenancy, name, mode, &data, list).await?;
         let path = self.0.site.child_path(name, &made.id);
@@ -200,7 +202,7 @@ impl Session for ZooKeeperSession {
         self.0.lease.ending().map_or(Ok(()), Err)
     }
 
-    async fn inspect(&self, name: &Name) -> Result<Vec<Record>> {
+    async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>> {
         self.0.confirm().await?;
         self.records(name, &self.list(name).await?).await
     }

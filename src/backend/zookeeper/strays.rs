@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use super::connection::Connection;
 use super::wire::{Delete, List};
-use crate::error::Result;
-use crate::host::Moment;
-use crate::signal::lock;
+use crate::model::error::Result;
+use crate::runtime::Moment;
+use crate::runtime::watched::lock;
 
 /// The leader drops a follower after `syncLimit` ticks of silence: 10 s by default, and far less than this.
 const LONGEST_DELAY: Duration = Duration::from_secs(600);
@@ -27,10 +27,10 @@ pub(super) fn expect(connection: &Arc<Connection>, path: &str, prefix: String) {
     let is_swept = strays.contains_key(path);
     let (prefixes, until) = strays.entry(path.into()).or_default();
     prefixes.insert(prefix);
-    *until = connection.host.now() + LONGEST_DELAY;
+    *until = connection.runtime.now() + LONGEST_DELAY;
     if !is_swept {
         let (kept, path) = (connection.clone(), path.to_owned());
-        connection.host.spawn(Box::pin(async move { drop(sweep(&kept, &path).await) }));
+        connection.runtime.spawn(Box::pin(async move { drop(sweep(&kept, &path).await) }));
     }
 }
 
@@ -46,7 +46,7 @@ async fn sweep(connection: &Connection, path: &str) -> Result<()> {
         {
             let mut strays = lock(&connection.strays);
             match strays.get(path) {
-                Some((prefixes, until)) if connection.host.now() < *until => children
+                Some((prefixes, until)) if connection.runtime.now() < *until => children
                     .retain(|child| prefixes.contains(child.trim_end_matches(|c: char| c.is_ascii_digit()))),
                 _ => {
                     strays.remove(path);

@@ -12,12 +12,12 @@ use super::connection::{Connection, Tenancy};
 use super::orphan::Orphan;
 use super::wire::{Answer, Code, Delete, Event, Exists, Get, Lifetime, Multi, Set, Step, Watch};
 use super::{ahead, naming};
-use crate::backend::{Notice, OwnTicket};
-use crate::error::Result;
-use crate::name::Name;
-use crate::queue::data;
-use crate::queue::ticket::Entry;
-use crate::signal::Signal;
+use crate::model::data;
+use crate::model::error::Result;
+use crate::model::name::Name;
+use crate::model::ticket::Entry;
+use crate::runtime::watched::Watched;
+use crate::store::{Notice, OwnTicket};
 
 /// A ticket that is granted at once is not watched until it is this old. A brief, uncontended hold then
 /// costs a create, a listing and a delete.
@@ -34,7 +34,7 @@ pub(super) struct Ticket {
     brief: AtomicBool,
     /// Whether a revocation has been reported.
     told: AtomicBool,
-    watch: Signal<Watching>,
+    watch: Watched<Watching>,
 }
 
 #[derive(Clone, Default)]
@@ -56,7 +56,7 @@ impl Ticket {
             fence,
             brief: alone.into(),
             told: false.into(),
-            watch: Signal::default(),
+            watch: Watched::default(),
         }
     }
 

@@ -11,11 +11,11 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 pub use fault::{Action, Fault, Pick};
+use frame::Frame;
 pub use frame::{Protocol, opcode};
+use link::Link;
 
 use super::{Port, Service};
-use frame::Frame;
-use link::Link;
 
 /// Totals since the proxy started. [`Protocol`] says what a request is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use super::jute::{Reader, Writer};
-use crate::address::Acl;
+use crate::driver::address::Acl;
 
 const ANY_VERSION: i32 = -1;
 const MULTI: i32 = 14;

@@ -11,8 +11,8 @@ use tokio_rustls::TlsConnector;
 use super::calls::{Answer, Code};
 use super::jute::{Reader, Writer};
 use super::sasl;
-use crate::address::Endpoint;
-use crate::backend::socket;
+use crate::driver::address::Endpoint;
+use crate::driver::socket;
 
 /// No reply to a greeting is longer, so another service's banner is known at once for what it is.
 const LONGEST_GREETING: usize = 4096;

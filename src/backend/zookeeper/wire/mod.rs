@@ -27,8 +27,8 @@ pub(super) use self::login::{Greeting, Login, Route};
 pub(super) use self::pump::silence_limit;
 pub(super) use self::watches::Event;
 use self::watches::{Slot, Watches};
-use crate::host::Host;
-use crate::signal::lock;
+use crate::runtime::Runtime;
+use crate::runtime::watched::lock;
 
 const CLOSE: i32 = -11;
 const REMOVE_WATCHES: i32 = 18;
@@ -72,10 +72,10 @@ type Reply = oneshot::Receiver<Answer<Bytes>>;
 
 impl Wire {
     /// Keeps the session that `greeting` began, until it is closed or has expired.
-    pub(super) fn start(route: Route, greeting: Greeting, host: &dyn Host) -> Arc<Self> {
+    pub(super) fn start(route: Route, greeting: Greeting, runtime: &dyn Runtime) -> Arc<Self> {
         let status = watch::Sender::default();
         let wire = Arc::new(Self { exchange: Mutex::default(), sendable: Notify::new(), status });
-        host.spawn(Box::pin(pump::run(wire.clone(), route, greeting)));
+        runtime.spawn(Box::pin(pump::run(wire.clone(), route, greeting)));
         wire
     }
 

@@ -11,7 +11,7 @@ use super::calls::{Answer, Code};
 use super::jute::{Reader, Writer};
 use super::login::{self, Frames, Greeting, PING, Pass, Route};
 use super::{CLOSE, Wire};
-use crate::signal::lock;
+use crate::runtime::watched::lock;
 
 const NOTIFICATION: i32 = -1;
 /// Between rounds of the members. The longest is well under the time that an election leaves a holder.

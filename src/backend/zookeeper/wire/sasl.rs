@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use md5::{Digest, Md5};
 
-/// Fixed in ZooKeeper, whatever the host's name.
+/// Fixed in ZooKeeper, whatever the runtime's name.
 const URI: &str = "zookeeper/zk-sasl-md5";
 
 /// The response to `challenge`, and what a server that knows the password then replies.

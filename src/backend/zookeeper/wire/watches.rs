@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::calls::Aspect;
-use crate::signal::Signal;
+use crate::runtime::watched::Watched;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Event {
@@ -20,7 +20,7 @@ pub(super) struct Slot {
     pub(super) aspect: Aspect,
     /// Whether the read that sets it has been answered. An event before that is an earlier watch's.
     pub(super) is_set: AtomicBool,
-    pub(super) event: Signal<Option<Event>>,
+    pub(super) event: Watched<Option<Event>>,
 }
 
 /// The server has one watch for each path and aspect, however many of ours share it.
@@ -43,7 +43,7 @@ impl Watches {
     /// Call it as the read is sent, so that no removal can follow that read while the slot is wanted.
     pub(super) fn add(&mut self, path: &str, aspect: Aspect) -> Arc<Slot> {
         let slot =
-            Arc::new(Slot { path: path.into(), aspect, is_set: false.into(), event: Signal::default() });
+            Arc::new(Slot { path: path.into(), aspect, is_set: false.into(), event: Watched::default() });
         self.table(aspect).entry(slot.path.clone()).or_default().push(slot.clone());
         slot
     }

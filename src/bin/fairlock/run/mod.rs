@@ -12,7 +12,11 @@ mod wait;
 
 use std::time::Duration;
 
+pub use args::Args;
+use door::Door;
 use fairlock::{Client, ErrorKind};
+use grant::Grant;
+use nest::Chain;
 use tokio::time::timeout;
 
 use crate::args::Connection;
@@ -20,10 +24,6 @@ use crate::exit::{self, Failure};
 use crate::log;
 use crate::supervise::tree::Sweep;
 use crate::supervise::{self, Exit, Orphaned, Role, Seed, Supervisor};
-pub use args::Args;
-use door::Door;
-use grant::Grant;
-use nest::Chain;
 
 /// How long the service gets to take back a waiter's ticket, or to end the session.
 const FAREWELL: Duration = Duration::from_secs(1);

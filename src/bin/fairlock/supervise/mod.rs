@@ -29,17 +29,17 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::process::{Pid, getpid, set_child_subreaper, setsid};
-
-use crate::exit::Failure;
 use caller::Caller;
 use channel::Channel;
 pub use front::{Front, Orphaned};
 use job::Job;
 pub use message::TicketId;
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{Pid, getpid, set_child_subreaper, setsid};
 use signals::Inbox;
 pub use supervisor::{Prober, Reporter, Supervisor};
+
+use crate::exit::Failure;
 
 /// How a run ends.
 #[derive(Clone, Copy, PartialEq, Eq)]

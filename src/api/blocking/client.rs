@@ -1,0 +1,107 @@
+//! The blocking client.
+
+use super::{Acquire, Election, Guards, Mutex, ReentrantMutex, RwLock, Semaphore, block_on};
+use crate::api::info::TicketInfo;
+use crate::model::error::Result;
+
+/// The locks at one address. See [`crate::Client`].
+///
+/// For other settings, convert a client from [`ClientBuilder::build`](crate::ClientBuilder::build):
+///
+/// ```
+/// # use std::time::Duration;
+/// let builder = fairlock::Client::builder("mem://settings").ttl(Duration::from_secs(30));
+/// let client = fairlock::blocking::Client::from(builder.build()?);
+/// # client.close()?;
+/// # Ok::<(), fairlock::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Client(crate::Client);
+
+impl From<crate::Client> for Client {
+    fn from(client: crate::Client) -> Self {
+        Self(client)
+    }
+}
+
+impl Client {
+    /// Connects to an [address](crate#addresses) with the default settings.
+    pub fn connect(address: &str) -> Result<Self> {
+        block_on(crate::Client::connect(address)).map(Self)
+    }
+
+    /// This user's locks on this machine. See [`crate::Client::local`].
+    pub fn local() -> Result<Self> {
+        block_on(crate::Client::local()).map(Self)
+    }
+
+    /// The resolved address, without any password.
+    pub fn address(&self) -> &str {
+        self.0.address()
+    }
+
+    /// The lock `name`, for one holder at a time.
+    pub fn mutex(&self, name: &str) -> Result<Mutex> {
+        self.0.mutex(name).map(Mutex)
+    }
+
+    /// A new owner of the lock `name`, which can take it again while holding it.
+    pub fn reentrant_mutex(&self, name: &str) -> Result<ReentrantMutex> {
+        self.0.reentrant_mutex(name).map(ReentrantMutex)
+    }
+
+    /// The lock `name`, for readers and writers.
+    pub fn rwlock(&self, name: &str) -> Result<RwLock> {
+        self.0.rwlock(name).map(RwLock)
+    }
+
+    /// The lock `name`, with 1 to 4,096 slots.
+    pub fn semaphore(&self, name: &str, slots: u32) -> Result<Semaphore> {
+        self.0.semaphore(name, slots).map(Semaphore)
+    }
+
+    /// The lock `name`, as an election.
+    pub fn election(&self, name: &str) -> Result<Election> {
+        self.0.election(name).map(Election)
+    }
+
+    /// All of these locks, or none. See [`crate::Client::lock_all`].
+    pub fn lock_all(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Acquire<Guards> {
+        Acquire::wrap(self.0.lock_all(names), Guards::new)
+    }
+
+    /// All of these locks if all are free. See [`crate::Client::try_lock_all`].
+    pub fn try_lock_all(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Acquire<Guards> {
+        Acquire::wrap(self.0.try_lock_all(names), Guards::new)
+    }
+
+    /// The tickets of a lock in order: its holders, then its waiters.
+    pub fn queue(&self, name: &str) -> Result<Vec<TicketInfo>> {
+        block_on(self.0.queue(name))
+    }
+
+    /// The names of the locks that have tickets, sorted.
+    pub fn names(&self) -> Result<Vec<String>> {
+        block_on(self.0.names())
+    }
+
+    /// Whether a grant's ticket still stands. See [`crate::Client::is_current`].
+    pub fn is_current(&self, name: &str, fence: u64) -> Result<bool> {
+        block_on(self.0.is_current(name, fence))
+    }
+
+    /// Asks a ticket, or else every holder, to leave. See [`crate::Client::revoke`].
+    pub fn revoke(&self, name: &str, ticket: Option<&str>) -> Result<Vec<TicketInfo>> {
+        block_on(self.0.revoke(name, ticket))
+    }
+
+    /// Deletes a ticket, or else those of every holder. See [`crate::Client::force_revoke`].
+    pub fn force_revoke(&self, name: &str, ticket: Option<&str>) -> Result<Vec<TicketInfo>> {
+        block_on(self.0.force_revoke(name, ticket))
+    }
+
+    /// Gives up every ticket and ends the sessions. See [`crate::Client::close`].
+    pub fn close(&self) -> Result<()> {
+        block_on(self.0.close())
+    }
+}

@@ -1,0 +1,118 @@
+//! The settings of a client.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::api::client::{Client, check_ttl};
+use crate::backend::Address;
+use crate::driver::secret::Password;
+use crate::model::data::Owner;
+use crate::model::error::{Error, Result};
+use crate::queue::sessions::{Sessions, Settings};
+use crate::runtime::os;
+use crate::{backend, runtime};
+
+/// Sets up a [`Client`]. A setting that is not valid is reported when the client is made.
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> fairlock::Result<()> {
+/// let client = fairlock::Client::builder("mem://builder").ttl(Duration::from_secs(30)).connect().await?;
+/// # client.close().await }
+/// ```
+#[derive(Clone)]
+#[must_use = "a builder does nothing until it makes a client"]
+pub struct ClientBuilder {
+    address: Result<Address>,
+    ttl: Duration,
+    connect_timeout: Duration,
+    password: Option<Password>,
+    pid: Option<u32>,
+}
+
+impl ClientBuilder {
+    pub(crate) fn new(address: Result<Address>) -> Self {
+        let (ttl, connect_timeout) = (Duration::from_secs(15), Duration::from_secs(10));
+        Self { address, ttl, connect_timeout, password: None, pid: None }
+    }
+
+    /// A builder for this user's locks on this machine, as in [`Client::local`].
+    pub fn local() -> Self {
+        Self::new(Ok(Address::Local(None)))
+    }
+
+    /// How long a lock outlives a holder that has died or is cut off: 15 s by default, from 100 ms to a day.
+    ///
+    /// The service may grant another TTL. A local directory needs none.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = ttl;
+        self
+    }
+
+    /// How long to wait for the service before calling it unreachable: 10 s by default.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.connect_timeout = timeout;
+        self
+    }
+
+    /// The password of the address's user, in place of any that the address gives.
+    pub fn password(mut self, password: impl Into<String>) -> Self {
+        self.password = Some(Password::Given(password.into()));
+        self
+    }
+
+    /// The process that tickets name as their owner, for a helper that locks on behalf of another. It is
+    /// only shown: tickets still live and die with this process.
+    pub fn owner_pid(mut self, pid: u32) -> Self {
+        self.pid = Some(pid);
+        self
+    }
+
+    /// Makes the client and waits for its first session.
+    pub async fn connect(self) -> Result<Client> {
+        let client = self.build()?;
+        client.sessions.ask(|_| async { Ok(()) }).await?;
+        Ok(client)
+    }
+
+    /// Makes a client that connects on first use, so that a request's timeout covers connecting too.
+    pub fn build(self) -> Result<Client> {
+        let Self { address, ttl, connect_timeout, password, pid } = self;
+        let address = with_password(address?, password)?;
+        if connect_timeout.is_zero() {
+            return Err(Error::invalid("the connect timeout is zero; give the service time to answer"));
+        }
+        let owner =
+            Owner { host: os::host_name(), pid: pid.unwrap_or_else(std::process::id), user: os::user_name() };
+        let settings = Settings { ttl: check_ttl(ttl)?, connect_timeout, owner };
+        let runtime = runtime::background()?;
+        let backend = backend::select(address, runtime.clone())?;
+        Ok(Client { sessions: Sessions::new(runtime, backend, settings) })
+    }
+}
+
+fn with_password(mut address: Address, password: Option<Password>) -> Result<Address> {
+    match &mut address {
+        Address::Cluster(cluster) if cluster.user.is_some() => {
+            cluster.password = password.or(cluster.password.take());
+            let missing = || {
+                Error::invalid(format!(
+                    "{cluster} has a user but no password; add password_file=FILE or password_env=NAME to its options"
+                ))
+            };
+            cluster.password.as_ref().ok_or_else(missing)?.reveal()?;
+        }
+        _ if password.is_some() => return Err(Error::invalid("a password needs a user in the address")),
+        _ => {}
+    }
+    Ok(address)
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("ttl", &self.ttl)
+            .field("connect_timeout", &self.connect_timeout)
+            .finish_non_exhaustive()
+    }
+}

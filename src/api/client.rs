@@ -1,0 +1,204 @@
+//! The way in: locks by name, and the operations on their queues.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+
+use crate::api::builder::ClientBuilder;
+use crate::api::info::{self, TicketInfo};
+use crate::api::locks::{Acquire, Election, Guards, Mutex, ReentrantMutex, RwLock, Semaphore, Target};
+use crate::backend::Address;
+use crate::model::error::{Error, Result};
+use crate::model::name::Name;
+use crate::queue::sessions::Sessions;
+use crate::store::StoredTicket;
+
+/// The locks at one address.
+///
+/// A client outlives its sessions: when one expires its guards are lost, and new requests get a new one.
+/// Clones are cheap and share sessions, which end once every clone, lock, ticket and guard is dropped.
+///
+/// A lock's name is a `/`-separated path, such as `deploy/api`. A slash at either end changes nothing,
+/// and `deploy` and `deploy/api` are independent locks.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) sessions: Arc<Sessions>,
+}
+
+impl Client {
+    /// Connects to an [address](crate#addresses) with the default settings.
+    pub async fn connect(address: &str) -> Result<Self> {
+        Self::builder(address).connect().await
+    }
+
+    /// This user's locks on this machine, in `/var/tmp/fairlock-UID`.
+    ///
+    /// Another user, a container or a service with a private `/var/tmp` gets other locks.
+    pub async fn local() -> Result<Self> {
+        ClientBuilder::local().connect().await
+    }
+
+    /// Starts to set up a client for an [address](crate#addresses).
+    pub fn builder(address: &str) -> ClientBuilder {
+        ClientBuilder::new(Address::parse(address))
+    }
+
+    /// The resolved address, without any password.
+    pub fn address(&self) -> &str {
+        self.sessions.backend.address()
+    }
+
+    /// The lock `name`, for one holder at a time.
+    pub fn mutex(&self, name: &str) -> Result<Mutex> {
+        Ok(Mutex::new(self.clone(), Name::parse(name)?))
+    }
+
+    /// A new owner of the lock `name`, which can take it again while holding it.
+    pub fn reentrant_mutex(&self, name: &str) -> Result<ReentrantMutex> {
+        Ok(ReentrantMutex::new(self.clone(), Name::parse(name)?))
+    }
+
+    /// The lock `name`, for readers and writers.
+    pub fn rwlock(&self, name: &str) -> Result<RwLock> {
+        Ok(RwLock::new(self.clone(), Name::parse(name)?))
+    }
+
+    /// The lock `name`, with 1 to 4,096 slots.
+    pub fn semaphore(&self, name: &str, slots: u32) -> Result<Semaphore> {
+        Semaphore::new(self.clone(), Name::parse(name)?, slots)
+    }
+
+    /// The lock `name`, as an election.
+    pub fn election(&self, name: &str) -> Result<Election> {
+        Ok(Election::new(self.clone(), Name::parse(name)?))
+    }
+
+    /// Waits for all of these locks, exclusively, or keeps none of them.
+    ///
+    /// They are taken in the order of their names, so callers cannot deadlock whatever order they give.
+    /// The earlier ones are held while the later ones are awaited.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> fairlock::Result<()> {
+    /// # let client = fairlock::Client::connect("mem://lock-all").await?;
+    /// let accounts = client.lock_all(["account/7", "account/3"]).await?;
+    /// let fence = accounts.get("account/7").unwrap().fence();
+    /// accounts.release().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn lock_all(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Acquire<Guards> {
+        Acquire::new(&self.sessions, None).also(names)
+    }
+
+    /// Takes all of these locks if all are free, and otherwise fails as [`Busy`](crate::ErrorKind::Busy).
+    pub fn try_lock_all(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Acquire<Guards> {
+        self.lock_all(names).timeout(Duration::ZERO)
+    }
+
+    pub(crate) fn request(&self, target: Target) -> Acquire {
+        Acquire::new(&self.sessions, Some(target))
+    }
+
+    /// The tickets of a lock in order: its holders, then its waiters.
+    pub async fn queue(&self, name: &str) -> Result<Vec<TicketInfo>> {
+        self.inspect(Name::parse(name)?).await.map(info::describe)
+    }
+
+    /// The names of the locks that have tickets, sorted.
+    pub async fn names(&self) -> Result<Vec<String>> {
+        let names = self.sessions.ask(|session| async move {
+            let mut used = Vec::new();
+            for batch in session.names().await?.chunks(64) {
+                let queues = try_join_all(batch.iter().map(|name| async {
+                    session
+                        .reread(name, &session.list(name).await?)
+                        .await
+                        .map(|queue| (name.to_string(), queue))
+                }));
+                used.extend(
+                    queues.await?.into_iter().filter(|(_, queue)| !queue.is_empty()).map(|(name, _)| name),
+                );
+            }
+            Ok(used)
+        });
+        let mut names: Vec<String> = names.await?;
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    /// Whether the ticket of the grant with this fence still stands, as confirmed by a quorum.
+    ///
+    /// The answer can be out of date by the time that it is used. Only a check by the resource itself,
+    /// such as a [`FenceGate`](crate::FenceGate), closes that gap.
+    pub async fn is_current(&self, name: &str, fence: u64) -> Result<bool> {
+        Ok(self.inspect(Name::parse(name)?).await?.iter().any(|record| record.fence == fence))
+    }
+
+    /// Asks the ticket with this id to leave, or else every holder. Returns those that were asked.
+    ///
+    /// A holder sees [`Guard::revoked`](crate::Guard::revoked) and keeps the lock until it releases. A
+    /// waiter leaves, with the error [`Revoked`](crate::ErrorKind::Revoked). This never breaks exclusion.
+    pub async fn revoke(&self, name: &str, ticket: Option<&str>) -> Result<Vec<TicketInfo>> {
+        self.evict(name, ticket, false).await
+    }
+
+    /// Deletes the ticket with this id, or else those of every holder. Returns those that were deleted.
+    ///
+    /// **The next holder may start before the old one has stopped.** The old one is told promptly, but
+    /// only its fence protects the resource.
+    pub async fn force_revoke(&self, name: &str, ticket: Option<&str>) -> Result<Vec<TicketInfo>> {
+        self.evict(name, ticket, true).await
+    }
+
+    /// Gives up every ticket and ends the sessions, for all clones. Guards are lost, and requests fail as
+    /// [`Closed`](crate::ErrorKind::Closed).
+    pub async fn close(&self) -> Result<()> {
+        self.sessions.close().await
+    }
+
+    async fn inspect(&self, name: Name) -> Result<Vec<StoredTicket>> {
+        let inspect = self.sessions.ask(move |session| {
+            let name = name.clone();
+            async move { session.inspect(&name).await }
+        });
+        inspect.await
+    }
+
+    async fn evict(&self, name: &str, ticket: Option<&str>, force: bool) -> Result<Vec<TicketInfo>> {
+        // Chosen once, so that a retry cannot reach the next holder.
+        let mut chosen = self.queue(name).await?;
+        chosen.retain(|info| ticket.map_or(info.is_holding(), |id| info.id() == id));
+        let name = Name::parse(name)?;
+        for info in &chosen {
+            let (name, entry) = (name.clone(), info.entry.clone());
+            let evict = self.sessions.ask(move |session| {
+                let (name, entry) = (name.clone(), entry.clone());
+                async move {
+                    if force {
+                        session.remove(&name, &entry).await
+                    } else {
+                        session.revoke(&name, &entry).await
+                    }
+                }
+            });
+            evict.await?;
+        }
+        Ok(chosen)
+    }
+}
+
+pub(crate) fn check_ttl(ttl: Duration) -> Result<Duration> {
+    if !(Duration::from_millis(100)..=Duration::from_secs(24 * 60 * 60)).contains(&ttl) {
+        return Err(Error::invalid(format!("a TTL of {ttl:?} is out of range; use 100ms to 24h")));
+    }
+    Ok(ttl)
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Client").field(&self.address()).finish()
+    }
+}

@@ -1,0 +1,96 @@
+//! A queue as an operator sees it.
+
+use std::time::SystemTime;
+
+use crate::model::data::{self, Details};
+use crate::model::rule;
+use crate::model::ticket::{Entry, Mode};
+use crate::store::StoredTicket;
+
+/// One ticket of a queue, ours or another client's, at the time that it was read.
+///
+/// The host, user and label are whatever the ticket's owner wrote: escape them before showing them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TicketInfo {
+    pub(crate) entry: Entry,
+    fence: Option<u64>,
+    revoked: bool,
+    details: Details,
+}
+
+pub(crate) fn describe(records: Vec<StoredTicket>) -> Vec<TicketInfo> {
+    let entries: Vec<_> = records.iter().map(|record| record.entry.clone()).collect();
+    let holders = rule::holders(&entries);
+    let describe = |(position, StoredTicket { entry, fence, data, created }): (usize, StoredTicket)| {
+        let details = data::details(&data);
+        TicketInfo {
+            entry: Entry { slot: data::slot(&data, entry.mode), ..entry },
+            fence: (position < holders).then_some(fence),
+            revoked: data::is_revoked(&data),
+            details: Details { since: details.since.or(created), ..details },
+        }
+    };
+    records.into_iter().enumerate().map(describe).collect()
+}
+
+impl TicketInfo {
+    /// Tells the ticket from every other of its lock.
+    pub fn id(&self) -> &str {
+        &self.entry.id
+    }
+
+    /// Its number in the queue.
+    pub fn sequence(&self) -> u64 {
+        self.entry.sequence
+    }
+
+    /// How it shares the lock.
+    pub fn mode(&self) -> Mode {
+        self.entry.mode
+    }
+
+    /// Whether its turn has come.
+    pub fn is_holding(&self) -> bool {
+        self.fence.is_some()
+    }
+
+    /// Whether it has been asked to leave.
+    pub fn is_revoked(&self) -> bool {
+        self.revoked
+    }
+
+    /// A holder's fence. A waiter has none.
+    pub fn fence(&self) -> Option<u64> {
+        self.fence
+    }
+
+    /// The slot that it has claimed.
+    pub fn slot(&self) -> Option<u32> {
+        self.entry.slot
+    }
+
+    /// The owner's host.
+    pub fn host(&self) -> Option<&str> {
+        self.details.host.as_deref()
+    }
+
+    /// The owner's process.
+    pub fn pid(&self) -> Option<u32> {
+        self.details.pid
+    }
+
+    /// The owner's user.
+    pub fn user(&self) -> Option<&str> {
+        self.details.user.as_deref()
+    }
+
+    /// The label, or the text that another client stored.
+    pub fn label(&self) -> Option<&str> {
+        self.details.label.as_deref()
+    }
+
+    /// When it joined the queue, by its owner's clock or else the service's.
+    pub fn since(&self) -> Option<SystemTime> {
+        self.details.since
+    }
+}

@@ -1,0 +1,125 @@
+//! The options of one request, the same for every primitive.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::request::{Plan, Target};
+use super::{Guard, Guards, Ticket};
+use crate::model::error::Result;
+use crate::queue::sessions::Sessions;
+
+/// A request for a lock: set its options, then await it.
+///
+/// Nothing happens until it is awaited, and an option that is not valid is reported then.
+///
+/// # Cancel safety
+///
+/// Dropping the future at any point gives up the ticket, and with it the place in the queue. To keep the
+/// place across a `select!`, use [`enqueue`](Self::enqueue).
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> fairlock::Result<()> {
+/// let client = fairlock::Client::connect("mem://acquire").await?;
+/// let guard = client.mutex("deploy")?.lock().timeout(Duration::from_secs(30)).label("v42").await?;
+/// # guard.release().await }
+/// ```
+#[must_use = "a request does nothing until it is awaited"]
+pub struct Acquire<T = Guard> {
+    plan: Plan,
+    /// Makes the result from one guard for each target, in the order of their names.
+    finish: fn(Vec<Guard>) -> T,
+}
+
+impl<T> Acquire<T> {
+    /// Gives up after `timeout`, which covers connecting too.
+    ///
+    /// The error is [`Busy`](crate::ErrorKind::Busy) if other tickets were in the way, and
+    /// [`Unreachable`](crate::ErrorKind::Unreachable) if the service did not answer; telling the two apart
+    /// can take 0.4 s more, or 0.8 s for several locks. Zero means *try*: take the lock only if nothing
+    /// conflicts, and give the service the client's connect timeout to say so.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.plan.timeout = Some(timeout);
+        self
+    }
+
+    /// Stores up to 4 KiB of text with the ticket, for anyone who looks at the queue.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.plan.label = Some(label.into().into());
+        self
+    }
+
+    /// Gives this lock its own lease, in place of the client's: how long it outlives a dead holder.
+    ///
+    /// Each distinct TTL has a session. The service may grant another TTL; see [`Guard::ttl`].
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.plan.ttl = Some(ttl);
+        self
+    }
+
+    /// Ends the hold after `limit`, even if the holder is stuck: [`Guard::lost`] fires, and then the lock
+    /// passes on.
+    pub fn max_hold(mut self, limit: Duration) -> Self {
+        self.plan.max_hold = Some(limit);
+        self
+    }
+
+    /// Runs `check` when the ticket's turn comes. If it says no, the request leaves the queue and joins
+    /// again at the back, after a pause that grows from 50 ms to 1 s.
+    ///
+    /// The check runs in the awaiting task and holds up the queue while it does, so keep it short. One that
+    /// outlasts the timeout counts as a no; with a timeout of zero, it gets the client's connect timeout.
+    pub fn ready_when<F>(mut self, mut check: impl FnMut() -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = bool> + Send + 'static,
+    {
+        self.plan.ready = Some(Box::new(move || Box::pin(check())));
+        self
+    }
+
+    /// Sends the ticket to the back if its turn comes and its task does not take the guard within `limit`.
+    ///
+    /// This is for a task that stalls. A process that is stopped as a whole is left to its lease.
+    pub fn claim_within(mut self, limit: Duration) -> Self {
+        self.plan.claim_within = Some(limit);
+        self
+    }
+
+    pub(crate) fn map_guards<U>(self, finish: fn(Vec<Guard>) -> U) -> Acquire<U> {
+        Acquire { plan: self.plan, finish }
+    }
+}
+
+impl Acquire<Guard> {
+    pub(crate) fn new(sessions: &Arc<Sessions>, target: Option<Target>) -> Self {
+        Self { plan: Plan::new(sessions.clone(), target), finish: |mut guards| guards.swap_remove(0) }
+    }
+
+    /// Takes a place in the queue now, to be awaited later. Any timeout counts from this call.
+    pub async fn enqueue(self) -> Result<Ticket> {
+        self.plan.enqueue().await
+    }
+
+    /// Takes these locks too, exclusively, as [`Client::lock_all`](crate::Client::lock_all) does.
+    pub fn also(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Acquire<Guards> {
+        names.into_iter().for_each(|name| self.plan.add_exclusive(name.as_ref()));
+        self.map_guards(Guards::new)
+    }
+}
+
+impl<T: 'static> IntoFuture for Acquire<T> {
+    type Output = Result<T>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.plan.wait(self.finish))
+    }
+}
+
+impl<T> fmt::Debug for Acquire<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Acquire").field("locks", &self.plan.targets).finish_non_exhaustive()
+    }
+}

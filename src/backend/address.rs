@@ -1,0 +1,99 @@
+//! Addresses. Parsing touches no file and no network, and no error or `Display` shows a password.
+
+use std::path::PathBuf;
+
+use crate::driver::address::{Cluster, decode};
+use crate::driver::secret;
+use crate::model::error::{Error, Result};
+
+const FORMS: &str = "use /directory, zk://host:2181/root, etcd://host:2379/root or mem://name";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Address {
+    /// A directory; `None` is the user's default one.
+    Local(Option<PathBuf>),
+    Memory(String),
+    Cluster(Box<Cluster>),
+}
+
+impl Address {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        Self::check(text).map_err(|reason| {
+            let shown = secret::redact(text);
+            Error::invalid(format!("invalid address {shown:?}: {reason}"))
+        })
+    }
+
+    fn check(text: &str) -> Result<Self, String> {
+        if text.trim().is_empty() {
+            return Err(format!("it is empty; leave it out for this user's local locks, or {FORMS}"));
+        }
+        if text.chars().any(|c| c.is_control() && !c.is_ascii_whitespace()) {
+            return Err("it has a control character".into());
+        }
+        if text.starts_with('/') || matches!(text.split('/').next(), Some("." | "..")) {
+            return Ok(Self::Local(Some(text.into())));
+        }
+        let text = text.trim();
+        let Some((scheme, rest)) = text.split_once("://") else { return Err(advise_on_bare(text)) };
+        let cluster =
+            |parsed: Result<Cluster, String>| parsed.map(|cluster| Self::Cluster(Box::new(cluster)));
+        match scheme.to_ascii_lowercase().as_str() {
+            "file" => parse_file(rest),
+            "mem" => parse_memory(rest),
+            "zk" => cluster(Cluster::zookeeper(rest, false)),
+            "zks" => cluster(Cluster::zookeeper(rest, true)),
+            "etcd" => cluster(Cluster::etcd(rest, false)),
+            "etcds" => cluster(Cluster::etcd(rest, true)),
+            "http" => Err(format!("for etcd, write {}", rewrite("etcd", text))),
+            "https" => Err(format!("for etcd over TLS, write {}", rewrite("etcds", text))),
+            "zookeeper" => Err(format!("for ZooKeeper, write {}", rewrite("zk", text))),
+            _ => Err(format!("unknown scheme; {FORMS}")),
+        }
+    }
+}
+
+fn parse_file(rest: &str) -> Result<Address, String> {
+    let path = rest.strip_prefix("localhost").unwrap_or(rest);
+    if !path.starts_with('/') {
+        return Err("a file address has three slashes, as in file:///var/lock/app".into());
+    }
+    if path.contains('?') {
+        return Err("a directory takes no options; write a question mark in its name as %3F".into());
+    }
+    Ok(Address::Local(Some(decode(path)?.into())))
+}
+
+fn parse_memory(rest: &str) -> Result<Address, String> {
+    match rest.trim_end_matches('/') {
+        "" => Err("it needs a name, as in mem://test".into()),
+        name if name.contains('?') => Err("mem:// takes no options".into()),
+        name => Ok(Address::Memory(name.into())),
+    }
+}
+
+/// Guessing the service from a port could send two clients to different locks, so this only advises.
+fn advise_on_bare(text: &str) -> String {
+    if text.contains(":2181") {
+        format!("it has no scheme; for ZooKeeper, write {}", rewrite("zk", text))
+    } else if text.contains(":2379") {
+        format!("it has no scheme; for etcd, write {}", rewrite("etcd", text))
+    } else if text.contains([':', ',']) {
+        format!("it has no scheme; write {} or {}", rewrite("zk", text), rewrite("etcd", text))
+    } else if text.starts_with('~') {
+        "the shell did not expand the ~; write the directory in full".into()
+    } else {
+        format!("for a directory, write ./{}; otherwise {FORMS}", secret::redact(text).escape_debug())
+    }
+}
+
+/// The hosts of `text` under another scheme. Lists of etcd endpoints repeat the scheme on each.
+fn rewrite(scheme: &str, text: &str) -> String {
+    let text = secret::redact(text);
+    let hosts: Vec<_> =
+        text.split(',').map(|host| host.split_once("://").map_or(host, |(_, rest)| rest).trim()).collect();
+    format!("{scheme}://{}", hosts.join(",").escape_debug())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,275 @@
+//! The address of a service: `[USER[:PASSWORD]@]HOST[:PORT],...[/ROOT][?OPTION=VALUE&...]`.
+//!
+//! Every option is either used or refused: one that is ignored could split a queue in two.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::path::PathBuf;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::secret::Password;
+use crate::model::name::Name;
+
+const COMMON_OPTIONS: [&str; 5] = ["password_file", "password_env", "ca", "cert", "key"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Cluster {
+    pub(crate) service: Service,
+    pub(crate) endpoints: Vec<Endpoint>,
+    /// `/a/b`, or empty for the top.
+    pub(crate) root: String,
+    pub(crate) user: Option<String>,
+    pub(crate) password: Option<Password>,
+    pub(crate) tls: Option<TlsFiles>,
+    /// The address in its usual spelling, without the password.
+    shown: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Service {
+    ZooKeeper {
+        dialect: Dialect,
+        auth: Auth,
+        acl: Acl,
+    },
+    Etcd {
+        /// What stands before a lock's name in its keys.
+        prefix: String,
+    },
+}
+
+/// Whose ticket names we write on ZooKeeper.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    Curator,
+    CuratorReadWrite,
+    Kazoo,
+}
+
+/// How a user logs in to ZooKeeper.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Auth {
+    Digest,
+    Sasl,
+}
+
+/// Who may use the nodes that we create on ZooKeeper.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Acl {
+    Open,
+    Creator,
+    /// The creator may do everything, and anyone may read.
+    CreatorRead,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Endpoint {
+    /// A name or an address; an IPv6 address has no brackets.
+    pub(crate) host: String,
+    pub(crate) port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TlsFiles {
+    /// `None` trusts the system's roots.
+    pub(crate) ca: Option<PathBuf>,
+    /// The client's certificate and key.
+    pub(crate) identity: Option<(PathBuf, PathBuf)>,
+}
+
+type Options = BTreeMap<String, String>;
+
+impl Cluster {
+    pub(crate) fn zookeeper(text: &str, tls: bool) -> Result<Self, String> {
+        Self::parse(text, ("zk", 2181, tls), &["dialect", "auth", "acl"], |options, root, has_user| {
+            if root == "/zookeeper" || root.starts_with("/zookeeper/") {
+                return Err("ZooKeeper keeps /zookeeper for itself; choose another root".into());
+            }
+            if options.contains_key("auth") && !has_user {
+                return Err("auth needs a user, as in zk://USER@host".into());
+            }
+            let dialects = [
+                ("curator", Dialect::Curator),
+                ("curator-rw", Dialect::CuratorReadWrite),
+                ("kazoo", Dialect::Kazoo),
+            ];
+            let acls = [("open", Acl::Open), ("creator", Acl::Creator), ("creator-read", Acl::CreatorRead)];
+            let acl = choose(options, "acl", &acls)?;
+            if acl != Acl::Open && !has_user && !options.contains_key("cert") {
+                return Err("that acl needs a user or a client certificate to name the creator".into());
+            }
+            let auth = choose(options, "auth", &[("digest", Auth::Digest), ("sasl", Auth::Sasl)])?;
+            Ok(Service::ZooKeeper { dialect: choose(options, "dialect", &dialects)?, auth, acl })
+        })
+    }
+
+    pub(crate) fn etcd(text: &str, tls: bool) -> Result<Self, String> {
+        Self::parse(text, ("etcd", 2379, tls), &["prefix"], |options, root, _| match options.get("prefix") {
+            Some(_) if !root.is_empty() => Err("prefix replaces the root; give only one of them".into()),
+            Some(prefix) => Ok(Service::Etcd { prefix: prefix.clone() }),
+            None => Ok(Service::Etcd { prefix: format!("{root}/") }),
+        })
+    }
+
+    fn parse(
+        text: &str,
+        (scheme, default_port, tls): (&str, u16, bool),
+        own_options: &[&str],
+        service: impl FnOnce(&Options, &str, bool) -> Result<Service, String>,
+    ) -> Result<Self, String> {
+        let (location, query) = text.split_once('?').unwrap_or((text, ""));
+        let (authority, path) = location.split_once('/').unwrap_or((location, ""));
+        if path.contains('@') || query.contains('@') {
+            // A password with a bare `/` or `?` would otherwise be taken for a host and a root, and shown.
+            return Err("write @ as %40 after the hosts, and / or ? in a password as %2F or %3F".into());
+        }
+        if path.starts_with('/') && authority.ends_with(':') {
+            return Err(format!("write the scheme once, as in {scheme}://host1,host2/root"));
+        }
+        let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let endpoints: Vec<_> = hosts
+            .split(',')
+            .map(|host| Endpoint::parse(host.trim(), default_port))
+            .collect::<Result<_, _>>()?;
+        let root = match path.trim_end_matches('/') {
+            "" => String::new(),
+            path => format!("/{}", Name::check(&decode(path)?).map_err(|why| format!("in its root, {why}"))?),
+        };
+        let options = parse_options(query, own_options)?;
+        let (user, password) = parse_login(login.trim_start(), &options)?;
+
+        let hosts: Vec<_> = endpoints.iter().map(Endpoint::to_string).collect();
+        let shown = format!(
+            "{scheme}{}://{}{}{}{}{}{query}",
+            if tls { "s" } else { "" },
+            login.trim_start().split(':').next().unwrap_or(""),
+            if user.is_some() { "@" } else { "" },
+            hosts.join(","),
+            escape_root(&root),
+            if query.is_empty() { "" } else { "?" },
+        );
+        let service = service(&options, &root, user.is_some())?;
+        Ok(Self { service, endpoints, root, user, password, tls: parse_tls(&options, scheme, tls)?, shown })
+    }
+}
+
+impl fmt::Display for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.shown)
+    }
+}
+
+pub(crate) fn decode(text: &str) -> Result<String, String> {
+    match percent_encoding::percent_decode_str(text).decode_utf8() {
+        Ok(decoded) if !decoded.contains('\0') => Ok(decoded.into_owned()),
+        _ => Err("a %-escape in it is not text".into()),
+    }
+}
+
+/// The root in a form that parses back: a space at the very end of an address would be trimmed.
+fn escape_root(root: &str) -> String {
+    let (body, spaces) = root.split_at(root.trim_end().len());
+    let body = body.replace('%', "%25").replace('?', "%3F").replace('@', "%40");
+    format!("{body}{}", utf8_percent_encode(spaces, NON_ALPHANUMERIC))
+}
+
+fn parse_options(query: &str, own_options: &[&str]) -> Result<Options, String> {
+    let mut options = Options::new();
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let known = || [own_options, &COMMON_OPTIONS].concat().join(", ");
+        let Some((key, value)) = pair.split_once('=') else {
+            return Err(format!("an option is not written as NAME=VALUE; the options are {}", known()));
+        };
+        if !own_options.contains(&key) && !COMMON_OPTIONS.contains(&key) {
+            return Err(format!("unknown option {key:?}; the options are {}", known()));
+        }
+        if value.is_empty() && key != "prefix" {
+            return Err(format!("the option {key} has no value"));
+        }
+        if options.insert(key.into(), decode(value)?).is_some() {
+            return Err(format!("the option {key} is given twice"));
+        }
+    }
+    Ok(options)
+}
+
+/// The value of an option with fixed choices, the first of which is the default.
+fn choose<T: Copy>(options: &Options, key: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let Some(given) = options.get(key) else { return Ok(choices[0].1) };
+    choices.iter().find(|(name, _)| name == given).map(|&(_, choice)| choice).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        format!("unknown {key} {given:?}; use one of {}", names.join(", "))
+    })
+}
+
+fn parse_login(login: &str, options: &Options) -> Result<(Option<String>, Option<Password>), String> {
+    let (user, given) = login.split_once(':').map_or((login, None), |(user, given)| (user, Some(given)));
+    let mut passwords = [
+        given.map(decode).transpose()?.map(Password::Given),
+        options.get("password_file").map(|path| Password::File(path.into())),
+        options.get("password_env").cloned().map(Password::Variable),
+    ]
+    .into_iter()
+    .flatten();
+    let password = passwords.next();
+    if passwords.next().is_some() {
+        return Err("it gives the password in more than one way; keep one".into());
+    }
+    match (user, password) {
+        ("", None) => Ok((None, None)),
+        ("", Some(_)) => Err("a password needs a user; write USER@ before the hosts".into()),
+        (user, password) => Ok((Some(decode(user)?), password)),
+    }
+}
+
+fn parse_tls(options: &Options, scheme: &str, tls: bool) -> Result<Option<TlsFiles>, String> {
+    let path = |key: &str| options.get(key).map(PathBuf::from);
+    let identity = match (path("cert"), path("key")) {
+        (Some(cert), Some(key)) => Some((cert, key)),
+        (None, None) => None,
+        _ => return Err("cert and key go together; give both".into()),
+    };
+    let ca = path("ca");
+    if !tls && (ca.is_some() || identity.is_some()) {
+        return Err(format!("ca, cert and key are for TLS; write {scheme}s://"));
+    }
+    Ok(tls.then_some(TlsFiles { ca, identity }))
+}
+
+impl Endpoint {
+    fn parse(text: &str, default_port: u16) -> Result<Self, String> {
+        let (host, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            Some((host, port)) if host.parse::<Ipv6Addr>().is_ok() => (host, port),
+            _ if text.matches(':').count() > 1 => {
+                return Err("separate hosts with commas, and write an IPv6 address as [::1]:PORT".into());
+            }
+            _ => {
+                let (host, port) = text.split_at(text.find(':').unwrap_or(text.len()));
+                if host.is_empty() {
+                    return Err("a host is missing; write host1:PORT,host2:PORT after the scheme".into());
+                }
+                if !host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
+                    return Err(format!("{host:?} is not a host name; separate hosts with commas"));
+                }
+                (host, port)
+            }
+        };
+        let port = match port.strip_prefix(':').map(str::parse) {
+            None if port.is_empty() => default_port,
+            Some(Ok(port)) if port != 0 => port,
+            _ => return Err(format!("the port of {host} is not a number from 1 to 65535")),
+        };
+        Ok(Self { host: host.to_ascii_lowercase(), port })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self { host, port } => write!(f, "{host}:{port}"),
+        }
+    }
+}

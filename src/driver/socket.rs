@@ -1,0 +1,26 @@
+//! A connection to one member of a cluster.
+
+use std::io;
+
+use rustls::pki_types::ServerName;
+use tokio::net::{TcpStream, lookup_host};
+
+use crate::driver::address::Endpoint;
+use crate::model::error::{Error, Result};
+
+/// `turn` chooses the first address to try, since one host name may stand for several members.
+pub(crate) async fn connect(member: &Endpoint, turn: usize) -> io::Result<TcpStream> {
+    let found = lookup_host((member.host.as_str(), member.port)).await;
+    let mut addresses = Vec::from_iter(found.map_err(|why| io::Error::new(io::ErrorKind::NotFound, why))?);
+    let first = turn % addresses.len().max(1);
+    addresses.rotate_left(first);
+    let socket = TcpStream::connect(&*addresses).await?;
+    socket.set_nodelay(true)?;
+    Ok(socket)
+}
+
+/// What the member's certificate must name.
+pub(crate) fn server_name(member: &Endpoint) -> Result<ServerName<'static>> {
+    ServerName::try_from(member.host.clone())
+        .map_err(|_| Error::invalid(format!("no certificate can name the host {:?}", member.host)))
+}

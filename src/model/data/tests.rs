@@ -1,0 +1,101 @@
+//! The stored form is pinned here: other versions read what this one writes.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use super::*;
+use crate::model::seeded;
+
+const STORED: &str = r#"{"fairlock":1,"mode":"slot","host":"web-1","pid":42,"user":"ci","label":"v7","since_ms":1700000000123}"#;
+
+fn owner() -> Owner {
+    Owner { host: "web-1".into(), pid: 42, user: "ci".into() }
+}
+
+fn text(data: Vec<u8>) -> String {
+    String::from_utf8(data).unwrap()
+}
+
+#[test]
+fn a_ticket_is_written_in_the_pinned_form() {
+    let timeless = |stored: &str| stored.split_once("\"since_ms\":").unwrap().0.to_owned();
+    assert_eq!(timeless(&text(encode(Mode::Slots(4), &owner(), Some("v7")))), timeless(STORED));
+    for (mode, word) in [(Mode::Exclusive, "exclusive"), (Mode::Shared, "shared")] {
+        let expected = format!(r#"{{"fairlock":1,"mode":"{word}","host":"web-1","pid":42,"user":"ci","#);
+        assert_eq!(timeless(&text(encode(mode, &owner(), None))), expected);
+    }
+}
+
+#[test]
+fn the_pinned_form_is_read() {
+    let expected = Details {
+        host: Some("web-1".into()),
+        pid: Some(42),
+        user: Some("ci".into()),
+        label: Some("v7".into()),
+        since: Some(SystemTime::UNIX_EPOCH + Duration::from_millis(1_700_000_000_123)),
+    };
+    assert_eq!(details(STORED.as_bytes()), expected);
+}
+
+#[test]
+fn a_rewrite_keeps_the_fields_of_a_later_version() {
+    let rewritten = revoked(&claimed(br#"{"fairlock":2,"novelty":[1]}"#, 3));
+    let expected = serde_json::json!({"fairlock": 2, "novelty": [1], "slot": 3, "revoked": true});
+    assert_eq!(serde_json::from_slice::<Value>(&rewritten).unwrap(), expected);
+}
+
+#[test]
+fn other_clients_data_is_understood() {
+    assert_eq!(details(b"10.0.0.7").host.as_deref(), Some("10.0.0.7"));
+    assert_eq!(details(b"worker 3").label.as_deref(), Some("worker 3"));
+    assert_eq!((details(b""), details(b"__REVOKE__")), Default::default());
+    assert_eq!(revoked(b"10.0.0.7"), b"__REVOKE__");
+}
+
+#[test]
+fn a_label_may_have_four_kibibytes() {
+    assert!(check_label(&"x".repeat(4096)).is_ok());
+    assert!(check_label(&"x".repeat(4097)).unwrap_err().to_string().contains("shorten it to 4096"));
+}
+
+/// Noise, our form with damage, and our keys with values of any type.
+fn any_data() -> impl Strategy<Value = Vec<u8>> {
+    let damaged = (0..STORED.len(), any::<u8>()).prop_map(|(at, byte)| {
+        let mut data = Vec::from(STORED);
+        data[at] = byte;
+        data
+    });
+    let field = r#","(slot|revoked|pid|since_ms|label)":(true|null|-?[1-9][0-9]{0,20}|1e99|"x"|\[\])"#;
+    let odd =
+        vec(field, 0..5).prop_map(|fields| format!(r#"{{"fairlock":1{}}}"#, fields.concat()).into_bytes());
+    prop_oneof![vec(any::<u8>(), 0..40), damaged, odd, Just(CURATOR_REVOCATION.to_vec())]
+}
+
+proptest! {
+    #![proptest_config(seeded::cases(1000))]
+
+    #[test]
+    fn any_text_comes_back_as_it_was(host: String, pid: u32, user: String, label in prop::option::of("(?s).*")) {
+        let data = encode(Mode::Slots(2), &Owner { host: host.clone(), pid, user: user.clone() }, label.as_deref());
+        let read = details(&data);
+        prop_assert_eq!((read.host, read.pid, read.user, read.label), (Some(host), Some(pid), Some(user), label));
+        prop_assert!(read.since.is_some() && !is_revoked(&data) && slot(&data, Mode::Slots(2)).is_none());
+    }
+
+    #[test]
+    fn any_data_is_read_within_bounds(data in any_data(), limit in 1..10u32) {
+        prop_assert!(slot(&data, Mode::Slots(limit)).is_none_or(|slot| slot < limit));
+        prop_assert_eq!((slot(&data, Mode::Exclusive), slot(&data, Mode::Shared)), (None, None));
+        let year_10000 = SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_800);
+        prop_assert!(details(&data).since.is_none_or(|since| since < year_10000));
+    }
+
+    #[test]
+    fn a_claim_and_a_revocation_keep_each_other(data in any_data(), claim in 0..4u32) {
+        prop_assert_eq!(is_revoked(&claimed(&data, claim)), is_revoked(&data));
+        for both in [revoked(&claimed(&data, claim)), claimed(&revoked(&data), claim)] {
+            prop_assert_eq!((slot(&both, Mode::Slots(4)), is_revoked(&both)), (Some(claim), true));
+        }
+    }
+}

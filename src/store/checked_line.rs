@@ -1,0 +1,79 @@
+//! Small files that are whole or known to be damaged: one line with a kind, a version and a checksum.
+//!
+//! A record is `KIND VERSION BODY CHECKSUM\n`. Each kind has a fixed length far below a disk sector, so
+//! rewriting it in place is a single write that a crash cannot tear.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use crate::runtime::os;
+
+const VERSION: u32 = 1;
+
+/// Why some bytes are not a record that this version can use.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Flaw {
+    Damaged,
+    Later(u32),
+}
+
+/// FNV-1a, 64 bits. Changing any one byte changes it.
+pub(crate) fn checksum(bytes: &[u8]) -> u64 {
+    bytes
+        .iter()
+        .fold(0xcbf2_9ce4_8422_2325, |sum, &byte| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+pub(crate) fn encode(kind: &str, body: &str) -> String {
+    let text = format!("{kind} {VERSION} {body}");
+    format!("{text} {:016x}\n", checksum(text.as_bytes()))
+}
+
+/// The body of a record of this kind.
+pub(crate) fn decode<'a>(kind: &str, bytes: &'a [u8]) -> Result<&'a str, Flaw> {
+    let parts = || {
+        let (text, sum) = str::from_utf8(bytes).ok()?.strip_suffix('\n')?.rsplit_once(' ')?;
+        let (version, body) = text.strip_prefix(kind)?.strip_prefix(' ')?.split_once(' ')?;
+        (sum == format!("{:016x}", checksum(text.as_bytes()))).then_some((version.parse().ok()?, body))
+    };
+    match parts() {
+        Some((VERSION, body)) => Ok(body),
+        Some((later, _)) if later > VERSION => Err(Flaw::Later(later)),
+        _ => Err(Flaw::Damaged),
+    }
+}
+
+/// As much of the start of a file as a record of any version can fill.
+pub(crate) fn read(file: &File) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; 512];
+    let length = file.read_at(&mut bytes, 0)?;
+    bytes.truncate(length);
+    Ok(bytes)
+}
+
+/// Makes a file that nobody can see before `prepare` has finished with it. It never replaces one.
+pub(crate) fn create(path: &Path, text: &str, prepare: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
+    let fill = |mut file: &File| file.write_all(text.as_bytes()).and_then(|()| prepare(file));
+    let directory = directory_of(path);
+    let linked = os::create_unnamed(directory).and_then(|file| {
+        fill(&file)?;
+        os::link_unnamed(&file, path)
+    });
+    let linked = linked.or_else(|error| {
+        if error.kind() == io::ErrorKind::AlreadyExists {
+            return Err(error);
+        }
+        // Where there are no unnamed files, a crash here leaves the draft behind.
+        let draft = directory.join(format!(".fairlock-{}", uuid::Uuid::new_v4().simple()));
+        let file = OpenOptions::new().write(true).create_new(true).open(&draft)?;
+        let linked = fill(&file).and_then(|()| fs::hard_link(&draft, path));
+        fs::remove_file(&draft).and(linked)
+    });
+    linked.or_else(|error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+}
+
+pub(crate) fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
