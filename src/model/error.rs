@@ -1,6 +1,7 @@
 //! The one error type. Its kind is for programs, its text for people: the cause, then the remedy.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 /// A `Result` whose error is fairlock's [`Error`].
@@ -14,6 +15,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
+    /// It is only ever read, so a panic cannot leave it half changed.
+    source: Option<Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>>,
+    is_passing: bool,
 }
 
 /// The kinds of [`Error`].
@@ -44,11 +48,27 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into().into() }
+        Self { kind, message: message.into().into(), source: None, is_passing: false }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn with_source(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(Arc::new(AssertUnwindSafe(Box::new(source)))), ..self }
+    }
+
+    /// Marks a failure to open a session as worth waiting out: a server is there, but full or electing.
+    #[allow(dead_code)]
+    pub(crate) fn passing(self) -> Self {
+        Self { is_passing: true, ..self }
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn is_passing(&self) -> bool {
+        self.is_passing
     }
 
     /// What went wrong, in a form to match on.
@@ -69,4 +89,8 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.source.as_ref()?.0)
+    }
+}

@@ -20,6 +20,7 @@ pub(crate) struct Lease {
     ttl: Option<Duration>,
     term: Watched<Term>,
     ending: Watched<Option<Error>>,
+    is_connected: Watched<bool>,
 }
 
 struct Term {
@@ -47,7 +48,7 @@ impl Lease {
 
     fn new(runtime: Arc<dyn Runtime>, ttl: Option<Duration>, until: Moment) -> Arc<Self> {
         let term = Watched::new(Term { until, lapses: 0, renewed: false });
-        Arc::new(Self { runtime, ttl, term, ending: Watched::default() })
+        Arc::new(Self { runtime, ttl, term, ending: Watched::default(), is_connected: Watched::new(true) })
     }
 
     pub(crate) fn ttl(&self) -> Option<Duration> {
@@ -66,6 +67,12 @@ impl Lease {
             term.until = term.until.max(since + (ttl - ttl / MARGIN_DIVISOR));
             term.renewed = true;
         });
+    }
+
+    /// Records whether the session has a connection now. It informs users, and proves nothing.
+    #[allow(dead_code)]
+    pub(crate) fn note_connection(&self, is_up: bool) {
+        self.is_connected.set(is_up);
     }
 
     /// Ends the session for good. With the kind [`ErrorKind::Lost`] its waiters join again on a new

@@ -45,6 +45,12 @@ pub(crate) trait Session: Send + Sync {
     /// The back end keeps this renewed for as long as the session lives.
     fn lease(&self) -> &Arc<Lease>;
 
+    /// Whether the session takes more tickets. If not, they go to a further session.
+    #[allow(dead_code)]
+    fn has_room(&self) -> bool {
+        true
+    }
+
     /// Makes exactly one ticket at the back of the queue, whatever replies are lost, and leaves none when it
     /// fails. It is cancelled only while [`Join::is_sent`] is false.
     async fn enqueue(&self, join: &Join<'_>) -> Result<Joined>;
