@@ -92,8 +92,8 @@ impl ClientBuilder {
 }
 
 fn with_password(mut address: Address, password: Option<Password>) -> Result<Address> {
-    match &mut address {
-        Address::Cluster(cluster) if cluster.user.is_some() => {
+    match address.cluster_mut() {
+        Some(cluster) if cluster.user.is_some() => {
             cluster.password = password.or(cluster.password.take());
             let missing = || {
                 Error::invalid(format!(

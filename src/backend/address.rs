@@ -13,7 +13,10 @@ pub(crate) enum Address {
     /// A directory; `None` is the user's default one.
     Local(Option<PathBuf>),
     Memory(String),
-    Cluster(Box<Cluster>),
+    #[cfg(feature = "zookeeper")]
+    ZooKeeper(Box<Cluster>, super::zookeeper::options::Options),
+    #[cfg(feature = "etcd")]
+    Etcd(Box<Cluster>, super::etcd::options::Options),
 }
 
 impl Address {
@@ -22,6 +25,17 @@ impl Address {
             let shown = secret::redact(text);
             Error::invalid(format!("invalid address {shown:?}: {reason}"))
         })
+    }
+
+    /// The hosts and login, if this is the address of a service.
+    pub(crate) fn cluster_mut(&mut self) -> Option<&mut Cluster> {
+        match self {
+            Self::Local(_) | Self::Memory(_) => None,
+            #[cfg(feature = "zookeeper")]
+            Self::ZooKeeper(cluster, _) => Some(cluster),
+            #[cfg(feature = "etcd")]
+            Self::Etcd(cluster, _) => Some(cluster),
+        }
     }
 
     fn check(text: &str) -> Result<Self, String> {
@@ -36,15 +50,24 @@ impl Address {
         }
         let text = text.trim();
         let Some((scheme, rest)) = text.split_once("://") else { return Err(advise_on_bare(text)) };
-        let cluster =
-            |parsed: Result<Cluster, String>| parsed.map(|cluster| Self::Cluster(Box::new(cluster)));
-        match scheme.to_ascii_lowercase().as_str() {
+        let scheme = scheme.to_ascii_lowercase();
+        match scheme.as_str() {
             "file" => parse_file(rest),
             "mem" => parse_memory(rest),
-            "zk" => cluster(Cluster::zookeeper(rest, false)),
-            "zks" => cluster(Cluster::zookeeper(rest, true)),
-            "etcd" => cluster(Cluster::etcd(rest, false)),
-            "etcds" => cluster(Cluster::etcd(rest, true)),
+            #[cfg(feature = "zookeeper")]
+            "zk" | "zks" => super::zookeeper::options::parse(rest, scheme == "zks")
+                .map(|(cluster, options)| Self::ZooKeeper(cluster.into(), options)),
+            #[cfg(feature = "etcd")]
+            "etcd" | "etcds" => super::etcd::options::parse(rest, scheme == "etcds")
+                .map(|(cluster, options)| Self::Etcd(cluster.into(), options)),
+            #[cfg(not(feature = "zookeeper"))]
+            "zk" | "zks" => {
+                Err("this fairlock was built without the zookeeper feature; rebuild it with that".into())
+            }
+            #[cfg(not(feature = "etcd"))]
+            "etcd" | "etcds" => {
+                Err("this fairlock was built without the etcd feature; rebuild it with that".into())
+            }
             "http" => Err(format!("for etcd, write {}", rewrite("etcd", text))),
             "https" => Err(format!("for etcd over TLS, write {}", rewrite("etcds", text))),
             "zookeeper" => Err(format!("for ZooKeeper, write {}", rewrite("zk", text))),
@@ -95,5 +118,5 @@ fn rewrite(scheme: &str, text: &str) -> String {
     format!("{scheme}://{}", hosts.join(",").escape_debug())
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "zookeeper", feature = "etcd"))]
 mod tests;

@@ -11,9 +11,6 @@ mod zookeeper;
 use std::sync::Arc;
 
 pub(crate) use self::address::Address;
-use crate::driver::address::Service;
-#[cfg(not(all(feature = "zookeeper", feature = "etcd")))]
-use crate::model::error::Error;
 use crate::model::error::Result;
 use crate::runtime::Runtime;
 use crate::store::Backend;
@@ -24,20 +21,9 @@ pub(crate) fn select(address: Address, runtime: Arc<dyn Runtime>) -> Result<Arc<
     match address {
         Address::Local(directory) => local::backend(directory, runtime),
         Address::Memory(name) => Ok(memory::backend(&name, runtime)),
-        Address::Cluster(cluster) => match cluster.service {
-            #[cfg(feature = "zookeeper")]
-            Service::ZooKeeper { .. } => zookeeper::backend(*cluster, runtime),
-            #[cfg(feature = "etcd")]
-            Service::Etcd { .. } => etcd::backend(*cluster, runtime),
-            #[cfg(not(feature = "zookeeper"))]
-            Service::ZooKeeper { .. } => Err(built_without("zookeeper")),
-            #[cfg(not(feature = "etcd"))]
-            Service::Etcd { .. } => Err(built_without("etcd")),
-        },
+        #[cfg(feature = "zookeeper")]
+        Address::ZooKeeper(cluster, options) => zookeeper::backend(*cluster, options, runtime),
+        #[cfg(feature = "etcd")]
+        Address::Etcd(cluster, options) => etcd::backend(*cluster, options, runtime),
     }
-}
-
-#[cfg(not(all(feature = "zookeeper", feature = "etcd")))]
-fn built_without(feature: &str) -> Error {
-    Error::invalid(format!("this fairlock was built without the {feature} feature; rebuild it with that"))
 }

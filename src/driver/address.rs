@@ -16,7 +16,6 @@ const COMMON_OPTIONS: [&str; 5] = ["password_file", "password_env", "ca", "cert"
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Cluster {
-    pub(crate) service: Service,
     pub(crate) endpoints: Vec<Endpoint>,
     /// `/a/b`, or empty for the top.
     pub(crate) root: String,
@@ -25,43 +24,6 @@ pub(crate) struct Cluster {
     pub(crate) tls: Option<TlsFiles>,
     /// The address in its usual spelling, without the password.
     shown: String,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Service {
-    ZooKeeper {
-        dialect: Dialect,
-        auth: Auth,
-        acl: Acl,
-    },
-    Etcd {
-        /// What stands before a lock's name in its keys.
-        prefix: String,
-    },
-}
-
-/// Whose ticket names we write on ZooKeeper.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Dialect {
-    Curator,
-    CuratorReadWrite,
-    Kazoo,
-}
-
-/// How a user logs in to ZooKeeper.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Auth {
-    Digest,
-    Sasl,
-}
-
-/// Who may use the nodes that we create on ZooKeeper.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Acl {
-    Open,
-    Creator,
-    /// The creator may do everything, and anyone may read.
-    CreatorRead,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,46 +41,23 @@ pub(crate) struct TlsFiles {
     pub(crate) identity: Option<(PathBuf, PathBuf)>,
 }
 
-type Options = BTreeMap<String, String>;
+/// What the addresses of one service have of their own.
+pub(crate) struct Scheme {
+    /// Without the `s` that asks for TLS.
+    pub(crate) name: &'static str,
+    pub(crate) default_port: u16,
+    pub(crate) options: &'static [&'static str],
+    /// Those of its options for which an empty value has a meaning.
+    pub(crate) may_be_empty: &'static [&'static str],
+}
+
+/// The options of an address, decoded.
+pub(crate) type Query = BTreeMap<String, String>;
 
 impl Cluster {
-    pub(crate) fn zookeeper(text: &str, tls: bool) -> Result<Self, String> {
-        Self::parse(text, ("zk", 2181, tls), &["dialect", "auth", "acl"], |options, root, has_user| {
-            if root == "/zookeeper" || root.starts_with("/zookeeper/") {
-                return Err("ZooKeeper keeps /zookeeper for itself; choose another root".into());
-            }
-            if options.contains_key("auth") && !has_user {
-                return Err("auth needs a user, as in zk://USER@host".into());
-            }
-            let dialects = [
-                ("curator", Dialect::Curator),
-                ("curator-rw", Dialect::CuratorReadWrite),
-                ("kazoo", Dialect::Kazoo),
-            ];
-            let acls = [("open", Acl::Open), ("creator", Acl::Creator), ("creator-read", Acl::CreatorRead)];
-            let acl = choose(options, "acl", &acls)?;
-            if acl != Acl::Open && !has_user && !options.contains_key("cert") {
-                return Err("that acl needs a user or a client certificate to name the creator".into());
-            }
-            let auth = choose(options, "auth", &[("digest", Auth::Digest), ("sasl", Auth::Sasl)])?;
-            Ok(Service::ZooKeeper { dialect: choose(options, "dialect", &dialects)?, auth, acl })
-        })
-    }
-
-    pub(crate) fn etcd(text: &str, tls: bool) -> Result<Self, String> {
-        Self::parse(text, ("etcd", 2379, tls), &["prefix"], |options, root, _| match options.get("prefix") {
-            Some(_) if !root.is_empty() => Err("prefix replaces the root; give only one of them".into()),
-            Some(prefix) => Ok(Service::Etcd { prefix: prefix.clone() }),
-            None => Ok(Service::Etcd { prefix: format!("{root}/") }),
-        })
-    }
-
-    fn parse(
-        text: &str,
-        (scheme, default_port, tls): (&str, u16, bool),
-        own_options: &[&str],
-        service: impl FnOnce(&Options, &str, bool) -> Result<Service, String>,
-    ) -> Result<Self, String> {
+    /// Parses what follows the `://`. The back end gives meaning to its own options.
+    pub(crate) fn parse(text: &str, service: &Scheme, tls: bool) -> Result<(Self, Query), String> {
+        let Scheme { name: scheme, default_port, .. } = *service;
         let (location, query) = text.split_once('?').unwrap_or((text, ""));
         let (authority, path) = location.split_once('/').unwrap_or((location, ""));
         if path.contains('@') || query.contains('@') {
@@ -137,7 +76,7 @@ impl Cluster {
             "" => String::new(),
             path => format!("/{}", Name::check(&decode(path)?).map_err(|why| format!("in its root, {why}"))?),
         };
-        let options = parse_options(query, own_options)?;
+        let options = parse_options(query, service)?;
         let (user, password) = parse_login(login.trim_start(), &options)?;
 
         let hosts: Vec<_> = endpoints.iter().map(Endpoint::to_string).collect();
@@ -150,8 +89,8 @@ impl Cluster {
             escape_root(&root),
             if query.is_empty() { "" } else { "?" },
         );
-        let service = service(&options, &root, user.is_some())?;
-        Ok(Self { service, endpoints, root, user, password, tls: parse_tls(&options, scheme, tls)?, shown })
+        let tls = parse_tls(&options, scheme, tls)?;
+        Ok((Self { endpoints, root, user, password, tls, shown }, options))
     }
 }
 
@@ -175,17 +114,17 @@ fn escape_root(root: &str) -> String {
     format!("{body}{}", utf8_percent_encode(spaces, NON_ALPHANUMERIC))
 }
 
-fn parse_options(query: &str, own_options: &[&str]) -> Result<Options, String> {
-    let mut options = Options::new();
+fn parse_options(query: &str, service: &Scheme) -> Result<Query, String> {
+    let mut options = Query::new();
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let known = || [own_options, &COMMON_OPTIONS].concat().join(", ");
+        let known = || [service.options, &COMMON_OPTIONS].concat().join(", ");
         let Some((key, value)) = pair.split_once('=') else {
             return Err(format!("an option is not written as NAME=VALUE; the options are {}", known()));
         };
-        if !own_options.contains(&key) && !COMMON_OPTIONS.contains(&key) {
+        if !service.options.contains(&key) && !COMMON_OPTIONS.contains(&key) {
             return Err(format!("unknown option {key:?}; the options are {}", known()));
         }
-        if value.is_empty() && key != "prefix" {
+        if value.is_empty() && !service.may_be_empty.contains(&key) {
             return Err(format!("the option {key} has no value"));
         }
         if options.insert(key.into(), decode(value)?).is_some() {
@@ -196,7 +135,7 @@ fn parse_options(query: &str, own_options: &[&str]) -> Result<Options, String> {
 }
 
 /// The value of an option with fixed choices, the first of which is the default.
-fn choose<T: Copy>(options: &Options, key: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub(crate) fn choose<T: Copy>(options: &Query, key: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let Some(given) = options.get(key) else { return Ok(choices[0].1) };
     choices.iter().find(|(name, _)| name == given).map(|&(_, choice)| choice).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
@@ -204,7 +143,7 @@ fn choose<T: Copy>(options: &Options, key: &str, choices: &[(&str, T)]) -> Resul
     })
 }
 
-fn parse_login(login: &str, options: &Options) -> Result<(Option<String>, Option<Password>), String> {
+fn parse_login(login: &str, options: &Query) -> Result<(Option<String>, Option<Password>), String> {
     let (user, given) = login.split_once(':').map_or((login, None), |(user, given)| (user, Some(given)));
     let mut passwords = [
         given.map(decode).transpose()?.map(Password::Given),
@@ -224,7 +163,7 @@ fn parse_login(login: &str, options: &Options) -> Result<(Option<String>, Option
     }
 }
 
-fn parse_tls(options: &Options, scheme: &str, tls: bool) -> Result<Option<TlsFiles>, String> {
+fn parse_tls(options: &Query, scheme: &str, tls: bool) -> Result<Option<TlsFiles>, String> {
     let path = |key: &str| options.get(key).map(PathBuf::from);
     let identity = match (path("cert"), path("key")) {
         (Some(cert), Some(key)) => Some((cert, key)),

@@ -5,6 +5,7 @@ use proptest::sample::select;
 
 use super::*;
 use crate::ErrorKind;
+use crate::backend::zookeeper::options::{Acl, Auth, Dialect, Options};
 use crate::driver::address::*;
 use crate::driver::secret::Password;
 use crate::model::seeded;
@@ -14,10 +15,7 @@ fn address(text: &str) -> Address {
 }
 
 fn cluster(text: &str) -> Cluster {
-    match address(text) {
-        Address::Cluster(cluster) => *cluster,
-        other => panic!("{text} is {other:?}"),
-    }
+    address(text).cluster_mut().unwrap().clone()
 }
 
 #[test]
@@ -41,13 +39,14 @@ fn zookeeper() {
     let plain = cluster("zk://h1,[::1]:2182/a/b");
     assert_eq!(plain.to_string(), "zk://h1:2181,[::1]:2182/a/b");
     assert_eq!((&*plain.root, &*plain.endpoints[1].host, plain.tls), ("/a/b", "::1", None));
-    let usual = Service::ZooKeeper { dialect: Dialect::Curator, auth: Auth::Digest, acl: Acl::Open };
-    assert_eq!(plain.service, usual);
+    let usual = Options { dialect: Dialect::Curator, auth: Auth::Digest, acl: Acl::Open };
+    assert!(matches!(address("zk://h"), Address::ZooKeeper(_, options) if options == usual));
 
     let secure =
         cluster("zks://me@h?dialect=kazoo&auth=sasl&acl=creator-read&password_env=PW&ca=/ca&cert=/c&key=/k");
-    let chosen = Service::ZooKeeper { dialect: Dialect::Kazoo, auth: Auth::Sasl, acl: Acl::CreatorRead };
-    assert_eq!((secure.service, &*secure.root), (chosen, ""));
+    let chosen = Options { dialect: Dialect::Kazoo, auth: Auth::Sasl, acl: Acl::CreatorRead };
+    assert!(matches!(address(&secure.to_string()), Address::ZooKeeper(_, options) if options == chosen));
+    assert_eq!(secure.root, "");
     assert_eq!(
         (secure.user.as_deref(), secure.password),
         (Some("me"), Some(Password::Variable("PW".into())))
@@ -62,7 +61,9 @@ fn zookeeper() {
 fn etcd() {
     let prefixes = [("h/root", "/root/"), ("h", "/"), ("h?prefix=", ""), ("h/?prefix=jobs%2F", "jobs/")];
     for (rest, prefix) in prefixes {
-        assert_eq!(cluster(&format!("etcd://{rest}")).service, Service::Etcd { prefix: prefix.into() });
+        assert!(
+            matches!(address(&format!("etcd://{rest}")), Address::Etcd(_, options) if options.prefix == prefix)
+        );
     }
     let secure = cluster("etcds://me:p%2Fw@h");
     assert_eq!(secure.to_string(), "etcds://me@h:2379");
@@ -141,7 +142,7 @@ fn any_start() -> impl Strategy<Value = &'static str> {
 /// All that a user could be shown.
 fn shown(text: &str) -> String {
     match Address::parse(text) {
-        Ok(Address::Cluster(cluster)) => format!("{cluster} {cluster:?}"),
+        Ok(Address::ZooKeeper(cluster, _) | Address::Etcd(cluster, _)) => format!("{cluster} {cluster:?}"),
         other => format!("{other:?}"),
     }
 }
@@ -172,7 +173,7 @@ proptest! {
 
     #[test]
     fn the_shown_form_is_the_same_address(scheme in scheme(), user in "(me@|m%40e@| m e@)?", rest in REST) {
-        if let Ok(Address::Cluster(parsed)) = Address::parse(&format!("{scheme}{user}{rest}")) {
+        if let Ok(Address::ZooKeeper(parsed, _) | Address::Etcd(parsed, _)) = Address::parse(&format!("{scheme}{user}{rest}")) {
             prop_assert_eq!(cluster(&parsed.to_string()), *parsed);
         }
     }

@@ -8,6 +8,7 @@ mod gather;
 mod heartbeat;
 mod join;
 mod keys;
+pub(super) mod options;
 mod orphan;
 mod proto;
 mod session;
@@ -28,20 +29,22 @@ use tokio_rustls::TlsConnector;
 use self::connection::Connection;
 use self::fault::{Fault, nonsense};
 use self::keys::Layout;
+use self::options::Options;
 use self::proto::{Grant, LeaseReply};
 use self::session::EtcdSession;
 use self::store::Store;
-use crate::driver::address::{Cluster, Service};
-use crate::model::error::{Error, Result};
+use crate::driver::address::Cluster;
+use crate::model::error::Result;
 use crate::runtime::{Moment, Runtime};
 use crate::store::lease::Lease;
 use crate::store::{Backend, Session};
 
-pub(super) fn backend(cluster: Cluster, runtime: Arc<dyn Runtime>) -> Result<Arc<dyn Backend>> {
-    let Service::Etcd { prefix } = &cluster.service else {
-        return Err(Error::invalid(format!("{cluster} is not an address of etcd")));
-    };
-    let layout = Layout { prefix: prefix.clone() };
+pub(super) fn backend(
+    cluster: Cluster,
+    options: Options,
+    runtime: Arc<dyn Runtime>,
+) -> Result<Arc<dyn Backend>> {
+    let layout = Layout { prefix: options.prefix };
     let tls = cluster.tls.as_ref().map(dial::tls_connector).transpose()?;
     Ok(Arc::new(Etcd {
         address: cluster.to_string(),

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::options::Auth;
 use super::probe;
 use super::wire::{Code, Greeting, Login, Route, silence_limit};
-use crate::driver::address::{Auth, Cluster};
+use crate::driver::address::Cluster;
 use crate::driver::{socket, tls};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::{Moment, Runtime};

@@ -10,6 +10,7 @@ mod dial;
 mod heartbeat;
 mod join;
 mod naming;
+pub(super) mod options;
 mod orphan;
 mod probe;
 mod session;
@@ -25,18 +26,21 @@ use async_trait::async_trait;
 
 use self::connection::Connection;
 use self::dial::Dialer;
+use self::options::{Acl, Dialect, Options};
 use self::session::ZooKeeperSession;
 use self::wire::Code;
-use crate::driver::address::{Acl, Cluster, Dialect, Service};
+use crate::driver::address::Cluster;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
 use crate::runtime::Runtime;
 use crate::store::{Backend, Session};
 
-pub(super) fn backend(cluster: Cluster, runtime: Arc<dyn Runtime>) -> Result<Arc<dyn Backend>> {
-    let Service::ZooKeeper { dialect, auth, acl } = cluster.service else {
-        return Err(Error::invalid(format!("{cluster} is not a ZooKeeper address")));
-    };
+pub(super) fn backend(
+    cluster: Cluster,
+    options: Options,
+    runtime: Arc<dyn Runtime>,
+) -> Result<Arc<dyn Backend>> {
+    let Options { dialect, auth, acl } = options;
     let (address, root) = (cluster.to_string(), cluster.root.clone());
     let site = Arc::new(Site { address, root, dialect, acl, warned: AtomicBool::new(false) });
     Ok(Arc::new(ZooKeeper { site, dialer: Dialer::new(cluster, auth)?, runtime }))

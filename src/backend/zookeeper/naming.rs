@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::driver::address::Dialect;
+use super::options::Dialect;
 use crate::model::ticket::{Entry, MAX_SLOTS, Mode};
 
 /// Where a node's counter sticks. From here on numbers repeat or turn negative, and say nothing of order.

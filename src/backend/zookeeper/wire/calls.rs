@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use super::jute::{Reader, Writer};
-use crate::driver::address::Acl;
+use crate::backend::zookeeper::options::Acl;
 
 const ANY_VERSION: i32 = -1;
 const MULTI: i32 = 14;
