@@ -20,7 +20,7 @@ fi
 
 wanted=(
     zookeeper libslf4j-java libdropwizard-metrics-java libsnappy-java libcurator-recipes-java
-    etcd-server etcd-client golang-etcd-server-dev golang-go less procps "$@"
+    etcd-server etcd-client golang-etcd-server-dev golang-go less openssl procps "$@"
 )
 command -v cc >/dev/null || wanted+=(build-essential)
 command -v javac >/dev/null || wanted+=(default-jdk-headless)

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use crate::driver::address::{Cluster, decode};
-use crate::driver::secret;
+use crate::driver::{secret, stray};
 use crate::model::error::{Error, Result};
 
-const FORMS: &str = "use /directory, zk://host:2181/root, etcd://host:2379/root or mem://name";
+const FORMS: &str = "use /directory, zk://host:2181/root or etcd://host:2379/root";
+const SCHEMES: [&str; 6] = ["file", "mem", "zk", "zks", "etcd", "etcds"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Address {
@@ -42,13 +43,14 @@ impl Address {
         if text.trim().is_empty() {
             return Err(format!("it is empty; leave it out for this user's local locks, or {FORMS}"));
         }
-        if text.chars().any(|c| c.is_control() && !c.is_ascii_whitespace()) {
-            return Err("it has a control character".into());
-        }
-        if text.starts_with('/') || matches!(text.split('/').next(), Some("." | "..")) {
-            return Ok(Self::Local(Some(text.into())));
+        stray::check_invisible(text)?;
+        if matches!(text.trim().split('/').next(), Some("" | "." | "..")) {
+            return check_directory(text).map(|()| Self::Local(Some(text.into())));
         }
         let text = text.trim();
+        if text.starts_with(['"', '\'', '\u{2018}', '\u{201c}']) {
+            return Err("it is in quotes, which no shell has taken off; remove them".into());
+        }
         let Some((scheme, rest)) = text.split_once("://") else { return Err(advise_on_bare(text)) };
         let scheme = scheme.to_ascii_lowercase();
         match scheme.as_str() {
@@ -76,6 +78,12 @@ impl Address {
     }
 }
 
+fn check_directory(path: &str) -> Result<(), String> {
+    let advise =
+        |found| format!("it has {found}; remove it, or if it is meant, %-escape it in a file:// address");
+    stray::in_path(path).map(advise).map_or(Ok(()), Err)
+}
+
 fn parse_file(rest: &str) -> Result<Address, String> {
     let path = rest.strip_prefix("localhost").unwrap_or(rest);
     if !path.starts_with('/') {
@@ -84,6 +92,7 @@ fn parse_file(rest: &str) -> Result<Address, String> {
     if path.contains('?') {
         return Err("a directory takes no options; write a question mark in its name as %3F".into());
     }
+    check_directory(path)?;
     Ok(Address::Local(Some(decode(path)?.into())))
 }
 
@@ -91,13 +100,18 @@ fn parse_memory(rest: &str) -> Result<Address, String> {
     match rest.trim_end_matches('/') {
         "" => Err("it needs a name, as in mem://test".into()),
         name if name.contains('?') => Err("mem:// takes no options".into()),
-        name => Ok(Address::Memory(name.into())),
+        name => match stray::in_path(name) {
+            Some(found) => Err(format!("it has {found}; remove it")),
+            None => Ok(Address::Memory(name.into())),
+        },
     }
 }
 
 /// Guessing the service from a port could send two clients to different locks, so this only advises.
 fn advise_on_bare(text: &str) -> String {
-    if text.contains(":2181") {
+    if let Some(mended) = mend_slashes(text) {
+        format!("a scheme ends in ://; write {}", secret::redact(&mended).escape_debug())
+    } else if text.contains(":2181") {
         format!("it has no scheme; for ZooKeeper, write {}", rewrite("zk", text))
     } else if text.contains(":2379") {
         format!("it has no scheme; for etcd, write {}", rewrite("etcd", text))
@@ -108,6 +122,19 @@ fn advise_on_bare(text: &str) -> String {
     } else {
         format!("for a directory, write ./{}; otherwise {FORMS}", secret::redact(text).escape_debug())
     }
+}
+
+/// `text` with its `://`, if it starts with one of our schemes and a slip such as `:/` or `//`.
+fn mend_slashes(text: &str) -> Option<String> {
+    let (scheme, after) = text.split_at(text.find([':', '/', '\\'])?);
+    let (scheme, rest) = (scheme.to_ascii_lowercase(), after.trim_start_matches([':', '/', '\\']));
+    // A host or a directory may be named like a scheme, as in etcd:2379 or zk/locks.
+    let is_slip = match &after[..after.len() - rest.len()] {
+        ":" => rest.split([',', '/']).next()?.parse::<u16>().is_err(),
+        marks => marks != "/",
+    };
+    let slashes = if scheme == "file" { "///" } else { "//" };
+    (is_slip && SCHEMES.contains(&&*scheme)).then(|| format!("{scheme}:{slashes}{rest}"))
 }
 
 /// The hosts of `text` under another scheme. Lists of etcd endpoints repeat the scheme on each.

@@ -5,13 +5,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::Ipv6Addr;
-use std::path::PathBuf;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::input_file::InputFile;
 use super::secret::Password;
+use super::stray;
 use crate::model::name::Name;
 
+const ALL_BUT_SLASH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/');
 const COMMON_OPTIONS: [&str; 5] = ["password_file", "password_env", "ca", "cert", "key"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,9 +38,9 @@ pub(crate) struct Endpoint {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct TlsFiles {
     /// `None` trusts the system's roots.
-    pub(crate) ca: Option<PathBuf>,
+    pub(crate) ca: Option<InputFile>,
     /// The client's certificate and key.
-    pub(crate) identity: Option<(PathBuf, PathBuf)>,
+    pub(crate) identity: Option<(InputFile, InputFile)>,
 }
 
 /// What the addresses of one service have of their own.
@@ -47,8 +49,8 @@ pub(crate) struct Scheme {
     pub(crate) name: &'static str,
     pub(crate) default_port: u16,
     pub(crate) options: &'static [&'static str],
-    /// Those of its options for which an empty value has a meaning.
-    pub(crate) may_be_empty: &'static [&'static str],
+    /// Those of its options that stand in for the root. They may be empty.
+    pub(crate) roots: &'static [&'static str],
 }
 
 /// The options of an address, decoded.
@@ -74,7 +76,10 @@ impl Cluster {
             .collect::<Result<_, _>>()?;
         let root = match path.trim_end_matches('/') {
             "" => String::new(),
-            path => format!("/{}", Name::check(&decode(path)?).map_err(|why| format!("in its root, {why}"))?),
+            path => {
+                check_root(path, service).map_err(|why| format!("its root has {why}"))?;
+                format!("/{}", Name::check(&decode(path)?).map_err(|why| format!("in its root, {why}"))?)
+            }
         };
         let options = parse_options(query, service)?;
         let (user, password) = parse_login(login.trim_start(), &options)?;
@@ -86,7 +91,7 @@ impl Cluster {
             login.trim_start().split(':').next().unwrap_or(""),
             if user.is_some() { "@" } else { "" },
             hosts.join(","),
-            escape_root(&root),
+            escape_root(&root, service),
             if query.is_empty() { "" } else { "?" },
         );
         let tls = parse_tls(&options, scheme, tls)?;
@@ -107,11 +112,40 @@ pub(crate) fn decode(text: &str) -> Result<String, String> {
     }
 }
 
-/// The root in a form that parses back: a space at the very end of an address would be trimmed.
-fn escape_root(root: &str) -> String {
-    let (body, spaces) = root.split_at(root.trim_end().len());
-    let body = body.replace('%', "%25").replace('?', "%3F").replace('@', "%40");
-    format!("{body}{}", utf8_percent_encode(spaces, NON_ALPHANUMERIC))
+/// Refuses a root or a prefix, as it is written, that has swallowed another part of the address.
+fn check_root(root: &str, service: &Scheme) -> Result<(), String> {
+    let is_port = |after: &str| matches!(after.bytes().take_while(u8::is_ascii_digit).count(), 4 | 5);
+    let has_option = |key: &&str| ['&', ';'].iter().any(|mark| root.contains(&format!("{mark}{key}=")));
+    if let Some(found) = stray::in_path(root) {
+        Err(format!("{found}; remove it, or %-escape it if it is meant"))
+    } else if root.contains(',') || root.split(':').skip(1).any(is_port) {
+        let scheme = service.name;
+        Err(format!(
+            "a comma or a port; hosts go before the root, as in {scheme}://host1:PORT,host2:PORT/root (if it \
+             is meant, write , as %2C and : as %3A)"
+        ))
+    } else if service.options.iter().chain(&COMMON_OPTIONS).any(has_option) {
+        Err("an option; the options begin with ?".into())
+    } else {
+        Ok(())
+    }
+}
+
+/// The root in a form that parses back.
+fn escape_root(root: &str, service: &Scheme) -> String {
+    if check_root(root, service).and(stray::check_invisible(root)).is_ok() {
+        root.replace('%', "%25").replace('?', "%3F").replace('@', "%40")
+    } else {
+        utf8_percent_encode(root, ALL_BUT_SLASH).to_string()
+    }
+}
+
+/// Refuses a line break or the like in a login, as a shell leaves when it reads a file saved on Windows.
+pub(crate) fn check_login(login: &str) -> Result<(), String> {
+    match login.chars().find(|c| c.is_control()) {
+        Some(c) => Err(format!("its user or password has {}; remove it", stray::describe(c))),
+        None => Ok(()),
+    }
 }
 
 fn parse_options(query: &str, service: &Scheme) -> Result<Query, String> {
@@ -124,8 +158,11 @@ fn parse_options(query: &str, service: &Scheme) -> Result<Query, String> {
         if !service.options.contains(&key) && !COMMON_OPTIONS.contains(&key) {
             return Err(format!("unknown option {key:?}; the options are {}", known()));
         }
-        if value.is_empty() && !service.may_be_empty.contains(&key) {
+        if value.is_empty() && !service.roots.contains(&key) {
             return Err(format!("the option {key} has no value"));
+        }
+        if service.roots.contains(&key) {
+            check_root(value, service).map_err(|why| format!("its {key} has {why}"))?;
         }
         if options.insert(key.into(), decode(value)?).is_some() {
             return Err(format!("the option {key} is given twice"));
@@ -144,6 +181,7 @@ pub(crate) fn choose<T: Copy>(options: &Query, key: &str, choices: &[(&str, T)])
 }
 
 fn parse_login(login: &str, options: &Query) -> Result<(Option<String>, Option<Password>), String> {
+    check_login(login)?;
     let (user, given) = login.split_once(':').map_or((login, None), |(user, given)| (user, Some(given)));
     let mut passwords = [
         given.map(decode).transpose()?.map(Password::Given),
@@ -164,7 +202,7 @@ fn parse_login(login: &str, options: &Query) -> Result<(Option<String>, Option<P
 }
 
 fn parse_tls(options: &Query, scheme: &str, tls: bool) -> Result<Option<TlsFiles>, String> {
-    let path = |key: &str| options.get(key).map(PathBuf::from);
+    let path = |key: &str| options.get(key).map(InputFile::from);
     let identity = match (path("cert"), path("key")) {
         (Some(cert), Some(key)) => Some((cert, key)),
         (None, None) => None,

@@ -1,30 +1,52 @@
 //! Passwords. One leaves this module only through [`Password::reveal`].
 
 use std::fmt;
-use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::input_file::InputFile;
 use crate::model::error::{Error, Result};
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Password {
     Given(String),
-    File(PathBuf),
+    File(InputFile),
     Variable(String),
 }
 
 impl Password {
     /// Reads the password anew, so that a rotated file takes effect at the next login.
+    ///
+    /// What is plainly a slip is refused here, since ZooKeeper takes any digest password as some identity.
     pub(crate) fn reveal(&self) -> Result<String> {
-        match self {
-            Self::Given(text) => Ok(text.clone()),
-            Self::File(path) => match std::fs::read_to_string(path) {
-                Ok(text) => Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into()),
-                Err(error) => Err(Error::invalid(format!("cannot read the password file {path:?}: {error}"))),
-            },
-            Self::Variable(name) => std::env::var(name).map_err(|_| {
-                Error::invalid(format!("password_env names the variable {name:?}, which is not set to text"))
-            }),
+        let (text, source) = match self {
+            Self::Given(text) if text.is_empty() => return Err(Error::invalid("the password is empty")),
+            Self::Given(text) => return Ok(text.clone()),
+            Self::File(file) => {
+                let text = file.read().and_then(|bytes| std::io::read_to_string(&*bytes));
+                let unread =
+                    |error| Error::invalid(format!("cannot read the password file {file:?}: {error}"));
+                (text.map_err(unread)?, format!("the file {file:?}"))
+            }
+            Self::Variable(name) => {
+                let unset = format!("password_env names the variable {name:?}, which is not set to text");
+                (std::env::var(name).map_err(|_| Error::invalid(unset))?, format!("the variable {name:?}"))
+            }
+        };
+        let text = text.trim_start_matches('\u{feff}');
+        let (password, rest) = text.split_at(text.find(['\r', '\n']).unwrap_or(text.len()));
+        if !rest.trim().is_empty() || password.contains('\0') {
+            return Err(Error::invalid(format!(
+                "{source} must hold only the password, as one line of UTF-8"
+            )));
         }
+        if password.is_empty() {
+            return Err(Error::invalid(format!("the password in {source} is empty")));
+        }
+        static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+        if password.trim() != password && !HAS_WARNED.swap(true, Ordering::Relaxed) {
+            tracing::warn!("the password in {source} has white space at an end, which counts as part of it");
+        }
+        Ok(password.into())
     }
 }
 

@@ -28,14 +28,6 @@ fn hand_over(url: &str) {
     granted(waiter).release().unwrap();
 }
 
-fn start_tls(files: &Certificates, extra: &[String]) -> Cluster {
-    let builder = Cluster::builder(Service::Etcd)
-        .https()
-        .flag(format!("--cert-file={}", files.server_cert.display()))
-        .flag(format!("--key-file={}", files.server_key.display()));
-    extra.iter().fold(builder, |builder, flag| builder.flag(flag)).start()
-}
-
 fn tls_url(cluster: &Cluster, trusted: &Certificates, identity: Option<&Certificates>) -> String {
     let identity = identity.map_or(String::new(), |files| {
         format!("&cert={}&key={}", files.client_cert.display(), files.client_key.display())
@@ -72,7 +64,7 @@ fn user_url(cluster: &Cluster, password: &str, root: &str) -> String {
 #[ignore = "needs etcd"]
 fn tls_needs_a_trusted_authority() {
     let files = Certificates::generate();
-    let cluster = start_tls(&files, &[]);
+    let cluster = Cluster::builder(Service::Etcd).tls(&files, None).start();
     hand_over(&tls_url(&cluster, &files, None));
     denial(&tls_url(&cluster, &Certificates::generate(), None), "is not trusted");
 
@@ -89,7 +81,7 @@ fn tls_needs_a_trusted_authority() {
 #[cfg(feature = "cli")]
 fn without_a_given_authority_the_systems_roots_decide() {
     let files = Certificates::generate();
-    let cluster = start_tls(&files, &[]);
+    let cluster = Cluster::builder(Service::Etcd).tls(&files, None).start();
     let status = |roots: &Certificates| {
         let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_fairlock"));
         command.args(["status", "--url", &format!("etcds://{}", cluster.endpoints())]);
@@ -102,8 +94,7 @@ fn without_a_given_authority_the_systems_roots_decide() {
 #[ignore = "needs etcd"]
 fn a_client_certificate_is_checked_and_names_the_user() {
     let files = Certificates::generate();
-    let flags = ["--client-cert-auth".into(), format!("--trusted-ca-file={}", files.ca.display())];
-    let cluster = start_tls(&files, &flags);
+    let cluster = Cluster::builder(Service::Etcd).tls(&files, Some(&files.ca)).start();
     let flags = [("cacert", &files.ca), ("cert", &files.client_cert), ("key", &files.client_key)];
     let flags = flags.map(|(flag, path)| format!("--{flag}={}", path.display()));
     add_users(&cluster, &flags.each_ref().map(String::as_str));

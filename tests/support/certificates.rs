@@ -12,6 +12,7 @@ use tempfile::TempDir;
 #[derive(Debug)]
 pub struct Certificates {
     pub ca: PathBuf,
+    pub ca_key: PathBuf,
     /// Valid for 127.0.0.1 and localhost.
     pub server_cert: PathBuf,
     pub server_key: PathBuf,
@@ -25,6 +26,22 @@ pub struct Certificates {
 
 impl Certificates {
     pub fn generate() -> Certificates {
+        Self::with_server(|issuer| issue(issuer, "server", &["127.0.0.1", "localhost"]))
+    }
+
+    /// The server signs its own certificate, for 127.0.0.1 alone. Unless `change` says otherwise it is marked
+    /// as an authority, as by `openssl req -x509`.
+    pub fn self_signed(change: impl FnOnce(&mut CertificateParams)) -> Certificates {
+        let mut server = parameters("server", &["127.0.0.1"]);
+        server.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        change(&mut server);
+        let key = KeyPair::generate().expect("generate a key");
+        Self::with_server(|_| {
+            (server.self_signed(&key).expect("sign a certificate").pem(), key.serialize_pem())
+        })
+    }
+
+    fn with_server(server: impl FnOnce(&Issuer<'_, KeyPair>) -> (String, String)) -> Certificates {
         let directory = super::scratch_dir();
         let write = |name: &str, pem: &str| {
             let path = directory.path().join(name);
@@ -37,12 +54,14 @@ impl Certificates {
         authority.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let key = KeyPair::generate().expect("generate a key");
         let ca = authority.self_signed(&key).expect("sign the CA").pem();
+        let ca_key = write("ca.key", &key.serialize_pem());
         let issuer = Issuer::new(authority, key);
 
-        let (server_cert, server_key) = issue(&issuer, "server", &["127.0.0.1", "localhost"]);
+        let (server_cert, server_key) = server(&issuer);
         let (client_cert, client_key) = issue(&issuer, "client", &[]);
         Certificates {
             ca: write("ca.pem", &ca),
+            ca_key,
             server_cert: write("server.pem", &server_cert),
             server_key: write("server.key", &server_key),
             server_bundle: write("server-bundle.pem", &format!("{server_key}{server_cert}")),

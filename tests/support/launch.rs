@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use super::cluster::PeerProxy;
 use super::member::Ports;
-use super::{Cluster, Member, Protocol, Proxy, Service, peers, scratch_dir};
+use super::{Certificates, Cluster, Member, Protocol, Proxy, Service, peers, scratch_dir};
 
 /// Settings for a [`Cluster`].
 ///
@@ -91,6 +92,34 @@ impl Builder {
     /// Replaces ZooKeeper's main class, whose one argument is the path of `zoo.cfg`.
     pub fn main_class(self, class: impl Into<String>) -> Builder {
         Builder { main_class: class.into(), ..self }
+    }
+
+    /// Serves TLS, at [`Member::tls_address`], with the server certificate of `files`. With `clients`, only
+    /// those are let in whom that authority has signed.
+    pub fn tls(mut self, files: &Certificates, clients: Option<&Path>) -> Builder {
+        self.https = true;
+        match self.service {
+            Service::ZooKeeper => {
+                self.classpath.push(peers::netty_classpath());
+                self.config.extend([
+                    "serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory".into(),
+                    "secureClientPortAddress=127.0.0.1".into(),
+                    "secureClientPort={spare_port}".into(),
+                    format!("ssl.keyStore.location={}", files.server_bundle.display()),
+                    format!("ssl.trustStore.location={}", clients.unwrap_or(&files.ca).display()),
+                    format!("ssl.clientAuth={}", if clients.is_some() { "need" } else { "none" }),
+                ]);
+            }
+            Service::Etcd => {
+                self.flags.push(format!("--cert-file={}", files.server_cert.display()));
+                self.flags.push(format!("--key-file={}", files.server_key.display()));
+                if let Some(ca) = clients {
+                    self.flags
+                        .extend(["--client-cert-auth".into(), format!("--trusted-ca-file={}", ca.display())]);
+                }
+            }
+        }
+        self
     }
 
     /// Makes etcd's client URL `https`. Give it certificates with [`flag`](Self::flag).

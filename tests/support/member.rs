@@ -63,6 +63,11 @@ impl Member {
         self.ports.spare.address()
     }
 
+    /// Where it serves TLS, if it was started with [`Builder::tls`](super::Builder::tls).
+    pub fn tls_address(&self) -> SocketAddr {
+        if self.service == Service::ZooKeeper { self.spare_address() } else { self.address() }
+    }
+
     /// The fairlock address of `root` on this member alone.
     pub fn url(&self, root: &str) -> String {
         self.service.url([self.address()], root)

@@ -32,6 +32,13 @@ pub fn zookeeper_classpath() -> String {
     ZOOKEEPER_JARS.map(jar).join(":")
 }
 
+/// What a ZooKeeper server needs for TLS.
+pub fn netty_classpath() -> String {
+    let parts = ["buffer", "codec", "common", "handler", "resolver", "transport"];
+    let native = ["transport-native-epoll", "transport-native-unix-common"];
+    parts.iter().chain(&native).map(|part| jar(&format!("netty-{part}"))).collect::<Vec<_>>().join(":")
+}
+
 /// The class path of a program that uses Curator's recipes.
 pub fn curator_classpath() -> String {
     format!("{}:{}", CURATOR_JARS.map(jar).join(":"), zookeeper_classpath())

@@ -9,7 +9,7 @@ use zookeeper_client as zk;
 
 use crate::expect::{eventually, fails, ok, waits};
 use crate::site::{self, Site, assert_mentions, builder, plain_connector};
-use crate::support::{self, Action, Certificates, Cluster, Pick, Service, opcode, peers};
+use crate::support::{self, Action, Certificates, Cluster, Pick, Service, opcode};
 
 const PASSWORD: &str = "right-s3cret";
 const WRONG_PASSWORD: &str = "wrong-s3cret";
@@ -26,21 +26,10 @@ static SECURED: LazyLock<Secured> = LazyLock::new(|| {
     let (jaas, module) = (files.path().join("jaas"), "org.apache.zookeeper.server.auth.DigestLoginModule");
     std::fs::write(&jaas, format!("Server {{ {module} required user_ops=\"{PASSWORD}\"; }};")).unwrap();
     std::fs::write(files.path().join("password"), format!("{PASSWORD}\n")).unwrap();
-    let mut server = Cluster::builder(Service::ZooKeeper)
+    let server = Cluster::builder(Service::ZooKeeper)
         .flag(format!("-Djava.security.auth.login.config={}", jaas.display()))
         .config("authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider")
-        .config("serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory")
-        .config("secureClientPortAddress=127.0.0.1")
-        .config("secureClientPort={spare_port}")
-        .config(format!("ssl.keyStore.location={}", certificates.server_bundle.display()))
-        .config(format!("ssl.trustStore.location={}", certificates.ca.display()))
-        .config("ssl.clientAuth=need");
-    for part in ["buffer", "codec", "common", "handler", "resolver", "transport"] {
-        server = server.classpath(peers::jar(&format!("netty-{part}")));
-    }
-    for part in ["native-epoll", "native-unix-common"] {
-        server = server.classpath(peers::jar(&format!("netty-transport-{part}")));
-    }
+        .tls(&certificates, Some(&certificates.ca));
     Secured { cluster: server.start(), certificates, files }
 });
 

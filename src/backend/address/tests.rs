@@ -114,6 +114,24 @@ fn a_refusal_gives_advice() {
         ("zks://a?cert=/c", "give both"),
         ("etcd://a?ca=/ca", "write etcds://"),
         ("etcd://a/b?prefix=c", "give only one"),
+        ("zk://a/app,b/app", "hosts go before the root"),
+        ("zk://a/app;b:2181/app", "hosts go before the root"),
+        ("zk://a/app:2182", "hosts go before the root"),
+        ("etcd://a/l,etcd://b/l", "hosts go before the root"),
+        ("etcd://a?prefix=l/,b", "its prefix has a comma"),
+        ("zk://a/app&dialect=kazoo", "the options begin with ?"),
+        ("zk://a/app ?dialect=kazoo", "a space at an end"),
+        ("zk://a/app # staging", "a comment"),
+        ("zk://me:pw\r@a", "carriage return"),
+        ("etcd://a?prefix=l\r&ca=/c", "carriage return"),
+        ("mem://a\tb", "a tab"),
+        ("\"zk://a\"", "in quotes"),
+        ("etcd:/a:2379/l", "write etcd://a:2379/l"),
+        ("ZK:a/app", "write zk://a/app"),
+        ("zks//me:pw@a", "write zks://me:***@a"),
+        ("file:/var/lock", "write file:///var/lock"),
+        ("etcd:2379", "write etcd://etcd:2379"),
+        ("zk/locks", "write ./zk/locks"),
     ];
     for (text, advice) in refusals {
         let error = Address::parse(text).unwrap_err();
@@ -124,10 +142,21 @@ fn a_refusal_gives_advice() {
     }
 }
 
+#[test]
+fn what_would_be_a_slip_can_be_escaped() {
+    assert_eq!(address("file:///a%20/b%0D"), Address::Local(Some("/a /b\r".into())));
+    assert_eq!(cluster("zk://h/a%2Cb%3A2181").root, "/a,b:2181");
+    // These need no escape: spaces and colons inside a name, and a joiner in a script that uses it.
+    for root in ["/my app/v:2", "/a#1", "/\u{645}\u{6cc}\u{200c}\u{631}\u{648}\u{62f}"] {
+        assert_eq!(cluster(&format!("zk://h{root}")).root, root);
+        assert_eq!(address(root), Address::Local(Some(root.into())));
+    }
+}
+
 /// What follows the scheme and the login: often valid, often nearly so.
 const REST: &str = concat!(
     r"(h|H-1:9|\[::1\]| h |a,b:2181|h:x|)",
-    r"(/([ab/ é\u{a0}#]|%[24][05F]|%3F){0,5})?",
+    r"(/([ab/ é\u{a0}#]|%[24][05CF]|%3F|%E2%80%8B|%3A2181){0,5})?",
     r"(\?((dialect=kazoo|prefix=[a /]?|ca=/c|acl=creator|x=y|z)&?){0,2})?",
 );
 
@@ -175,6 +204,18 @@ proptest! {
     fn the_shown_form_is_the_same_address(scheme in scheme(), user in "(me@|m%40e@| m e@)?", rest in REST) {
         if let Ok(Address::ZooKeeper(parsed, _) | Address::Etcd(parsed, _)) = Address::parse(&format!("{scheme}{user}{rest}")) {
             prop_assert_eq!(cluster(&parsed.to_string()), *parsed);
+        }
+    }
+
+    #[test]
+    fn an_unseen_character_changes_nothing_or_is_refused(
+        text in select(&["/a/b", "./a", "file:///a/b", "mem://a/b", "zk://me:p@h,i:9/a/b?acl=open", "etcd://h?prefix=a/"][..]),
+        unseen in select(&['\r', '\n', '\t', '\0', '\u{7f}', '\u{85}', '\u{ad}', '\u{200b}', '\u{200d}', '\u{202e}', '\u{2060}', '\u{feff}'][..]),
+        at in any::<prop::sample::Index>(),
+    ) {
+        let (before, after) = text.split_at(at.index(text.len() + 1));
+        if let Ok(parsed) = Address::parse(&format!("{before}{unseen}{after}")) {
+            prop_assert_eq!(parsed, address(text));
         }
     }
 

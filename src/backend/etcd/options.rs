@@ -2,8 +2,7 @@
 
 use crate::driver::address::{Cluster, Scheme};
 
-const SCHEME: Scheme =
-    Scheme { name: "etcd", default_port: 2379, options: &["prefix"], may_be_empty: &["prefix"] };
+const SCHEME: Scheme = Scheme { name: "etcd", default_port: 2379, options: &["prefix"], roots: &["prefix"] };
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Options {

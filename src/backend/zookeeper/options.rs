@@ -3,7 +3,7 @@
 use crate::driver::address::{Cluster, Scheme, choose};
 
 const SCHEME: Scheme =
-    Scheme { name: "zk", default_port: 2181, options: &["dialect", "auth", "acl"], may_be_empty: &[] };
+    Scheme { name: "zk", default_port: 2181, options: &["dialect", "auth", "acl"], roots: &[] };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Options {
