@@ -1,17 +1,31 @@
 #!/usr/bin/env bash
-# Writes the library's public API to docs/api.txt, or with --check compares the two. A released line
-# must never change or go: programs depend on it.
+# Writes the library's public API to docs/api.txt. With --check it fails if that file is out of date, or if
+# a program written against the last release might no longer compile.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 pages=${CARGO_TARGET_DIR:-target}/doc/fairlock
-rm -rf "$pages"
-cargo doc --quiet --locked --no-deps --lib
-listing=$(python3 scripts/api.py "$pages")
+document() {
+    rm -rf "$pages"
+    cargo doc --quiet --locked --no-deps --lib "$@"
+}
 
 if [[ ${1:-} != --check ]]; then
-    echo "$listing" >docs/api.txt
-elif ! diff -u docs/api.txt - <<<"$listing"; then
-    echo "api: the public API has changed; if it has only grown, run scripts/api.sh" >&2
+    document
+    python3 scripts/api.py list "$pages" >docs/api.txt
+    exit
+fi
+
+python3 -B scripts/api_test.py
+released=$(scripts/released.sh pages)
+python3 scripts/api.py features "$(scripts/released.sh source)/Cargo.toml" Cargo.toml
+# No part of the released API needed a feature.
+for features in --no-default-features --all-features; do
+    document "$features"
+    python3 scripts/api.py compare "$released" "$pages"
+done
+
+if ! python3 scripts/api.py list "$pages" | diff -u docs/api.txt -; then
+    echo "api: the public API has grown; run scripts/api.sh" >&2
     exit 1
 fi

@@ -1,0 +1,113 @@
+//! Order, modes and revocation between the two versions, on each back end that the release has.
+
+use crate::site::Version::{Released, Today};
+use crate::site::{BOTH_WAYS, Site};
+
+macro_rules! everywhere {
+    ($($case:ident),* $(,)?) => {$(
+        mod $case {
+            use super::Site;
+
+            #[test]
+            #[ignore = "needs the last release"]
+            fn local() {
+                super::$case(&Site::new(None));
+            }
+
+            #[test]
+            #[cfg(feature = "zookeeper")]
+            #[ignore = "needs the last release and ZooKeeper"]
+            fn zookeeper() {
+                super::$case(&Site::new(Some(crate::support::Service::ZooKeeper)));
+            }
+
+            #[test]
+            #[cfg(feature = "etcd")]
+            #[ignore = "needs the last release and etcd"]
+            fn etcd() {
+                super::$case(&Site::new(Some(crate::support::Service::Etcd)));
+            }
+        }
+    )*};
+}
+
+everywhere!(
+    jobs_run_in_order_with_rising_fences,
+    readers_share,
+    slots_are_shared_out,
+    each_revokes_the_other
+);
+
+fn jobs_run_in_order_with_rising_fences(site: &Site) {
+    let versions = [Released, Today, Today, Released, Released, Today];
+    let jobs = versions.map(|version| site.join(version, &["--label", "naïve \"v42\""]));
+
+    // Today's JSON may have more fields.
+    let (old, new) = (site.tickets(Released), site.tickets(Today));
+    assert_eq!((old.len(), new.len()), (6, 6));
+    for (old, new) in old.iter().zip(&new) {
+        assert_eq!(old["label"], "naïve \"v42\"");
+        assert!(old.as_object().unwrap().iter().all(|(key, value)| new[key] == *value), "{old} {new}");
+    }
+
+    let mut last = 0;
+    for mut job in jobs {
+        let (fence, _) = job.started();
+        assert!(fence > last);
+        for version in [Released, Today] {
+            site.expect(version, 0, &["check", "job", &fence.to_string()]);
+            site.expect(version, 76, &["check", "job", &(fence + 1).to_string()]);
+            site.expect(version, 75, &["run", "-n", "job", "true"]);
+        }
+        job.finish();
+        last = fence;
+    }
+    assert!(site.tickets(Released).is_empty() && site.tickets(Today).is_empty());
+}
+
+fn readers_share(site: &Site) {
+    for (one, other) in BOTH_WAYS {
+        let mut readers = [one, other].map(|version| site.join(version, &["--shared"]));
+        assert_ne!(readers[0].started(), readers[1].started());
+        let mut writer = site.join(one, &[]);
+        site.expect(other, 75, &["run", "-n", "--shared", "job", "true"]);
+        for reader in readers {
+            assert_eq!(site.tickets(other).last().unwrap()["state"], "waiting");
+            reader.finish();
+        }
+        writer.started();
+        writer.finish();
+    }
+}
+
+fn slots_are_shared_out(site: &Site) {
+    for (one, other) in BOTH_WAYS {
+        let [mut first, mut second, mut third] =
+            [one, other, one].map(|version| site.join(version, &["--slots=2"]));
+        let slots = [first.started().1, second.started().1];
+        assert_eq!(slots, [Some(0), Some(1)]);
+        site.expect(other, 75, &["run", "-n", "--slots=2", "job", "true"]);
+        second.finish();
+        assert_eq!(third.started().1, Some(1));
+        site.expect(other, 78, &["run", "-n", "--slots=3", "job", "true"]);
+        first.finish();
+        third.finish();
+    }
+}
+
+fn each_revokes_the_other(site: &Site) {
+    for (owner, revoker) in BOTH_WAYS {
+        for force in [&[][..], &["--force"]] {
+            let mut holder = site.join(owner, &["--exclusive"]);
+            let (waiter, mut next) = (site.join(owner, &[]), site.join(revoker, &[]));
+            holder.started();
+            let id = site.tickets(revoker)[1]["id"].as_str().unwrap().to_owned();
+            site.expect(revoker, 0, &[&["revoke", "job", &id], force].concat());
+            waiter.exits(76);
+            site.expect(revoker, 0, &[&["revoke", "job"], force].concat());
+            holder.exits(76);
+            next.started();
+            next.finish();
+        }
+    }
+}
