@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the tests and the benchmark need and this machine lacks: Debian's servers and
-# peers, and kazoo in target/peers/venv. Arguments name further Debian packages. It leaves no
-# service running or enabled.
+# peers, later servers through servers.sh, and kazoo in target/peers/venv. Arguments name further
+# Debian packages. It leaves no service running or enabled.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -20,6 +20,7 @@ fi
 
 wanted=(
     zookeeper libslf4j-java libdropwizard-metrics-java libsnappy-java libcurator-recipes-java
+    libcommons-io-java libnetty-java
     etcd-server etcd-client golang-etcd-server-dev golang-go less openssl procps "$@"
 )
 command -v cc >/dev/null || wanted+=(build-essential)
@@ -49,6 +50,8 @@ if ((${#missing[@]})); then
         as_root update-rc.d etcd disable
     fi
 fi
+
+scripts/servers.sh
 
 check="import sys, kazoo.version as v; sys.exit(v.__version__ != '$kazoo_version')"
 if [[ -z ${FAIRLOCK_TEST_PYTHON:-} ]] && ! "$venv/bin/python" -c "$check" 2>/dev/null; then

@@ -15,7 +15,7 @@ fn a_lost_reply_is_of_a_write_that_was_applied() {
     for (action, stored) in [(Action::LoseReply, "value"), (Action::LoseRequest, "")] {
         let key = unique_root();
         let fault = proxy.arm(Pick::next().containing(&key), action);
-        let mut put = std::process::Command::new("etcdctl");
+        let mut put = std::process::Command::new(support::servers::program("etcdctl"));
         put.env("ETCDCTL_API", "3").arg(format!("--endpoints={}", proxy.address()));
         assert!(!put.args(["put", &key, "value"]).output().unwrap().status.success());
         fault.wait();

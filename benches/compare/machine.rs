@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::process::Command;
+
+use crate::support::servers;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -52,21 +54,19 @@ pub fn describe() -> String {
     let kernel = kernel.split('-').next().unwrap_or_default();
     let disk = output(Command::new("df").arg("--output=fstype").arg(std::env::temp_dir()));
     let disk = disk.lines().last().unwrap_or("an unknown file system");
-    let packages = [
-        ("ZooKeeper", "zookeeper"),
-        ("etcd", "etcd-server"),
-        ("Curator", "libcurator-recipes-java"),
-        ("flock", "util-linux"),
-    ];
+    let packages = [("Curator", "libcurator-recipes-java"), ("flock", "util-linux")];
     let versions = packages.map(|(name, package)| {
         let version = output(Command::new("dpkg-query").args(["-Wf", "${source:Upstream-Version}", package]));
         format!("{name} {version}")
     });
+    let [zookeeper, etcd] = [servers::zookeeper_version(), servers::etcd_version()]
+        .map(|[major, minor, patch]| format!("{major}.{minor}.{patch}"));
     let java = output(Command::new("java").arg("--version"));
     let java = java.split(' ').take(2).collect::<Vec<_>>().join(" ");
     let build = if cfg!(debug_assertions) { "debug" } else { "release" };
     format!(
-        "{} cores of {processor}, {memory:.0} GiB, Linux {kernel}, data on {disk}. {}, {java}. \
+        "{} cores of {processor}, {memory:.0} GiB, Linux {kernel}, data on {disk}. ZooKeeper {zookeeper}, \
+         etcd {etcd}, {}, {java}. \
          fairlock {}, {build} build.",
         cores(),
         versions.join(", "),

@@ -29,6 +29,8 @@ macro_rules! cases {
         cases!(@test $run $case, zookeeper, ZooKeeper, ignore = "needs ZooKeeper");
         #[cfg(feature = "etcd")]
         cases!(@test $run $case, etcd, Etcd, ignore = "needs etcd");
+        #[cfg(feature = "etcd")]
+        cases!(@test $run $case, grpc_proxy, Etcd, ignore = "needs etcd");
     };
     (@test $run:ident $case:ident, $test:ident, $backend:ident $(, $attribute:meta)?) => {
         #[test]

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Builder, Member, Proxy, wait_for};
+use super::{Builder, Member, Proxy, servers, wait_for};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
@@ -56,8 +56,14 @@ impl Cluster {
 
     /// This process's one server, started on first use. Give each test a [`unique_root`].
     pub fn shared(service: Service) -> &'static Cluster {
-        static SHARED: [OnceLock<Cluster>; 2] = [const { OnceLock::new() }; 2];
-        SHARED[service as usize].get_or_init(|| Cluster::start(service))
+        Self::shared_with(service, false)
+    }
+
+    /// Like [`shared`](Self::shared). With a [gateway](Builder::gateway) it is another server.
+    pub fn shared_with(service: Service, gateway: bool) -> &'static Cluster {
+        static SHARED: [[OnceLock<Cluster>; 2]; 3] = [const { [const { OnceLock::new() }; 2] }; 3];
+        let shared = &SHARED[service as usize][usize::from(gateway)];
+        shared.get_or_init(|| Builder::new(service).gateway(gateway).start())
     }
 
     pub fn service(&self) -> Service {
@@ -116,7 +122,7 @@ impl Cluster {
     /// An `etcdctl` command aimed at all members, to be given its arguments.
     pub fn etcdctl_command(&self) -> Command {
         let urls: Vec<_> = self.members.iter().map(Member::etcd_url).collect();
-        let mut command = Command::new("etcdctl");
+        let mut command = Command::new(servers::program("etcdctl"));
         command.env("ETCDCTL_API", "3").arg(format!("--endpoints={}", urls.join(",")));
         command.args(["--dial-timeout=30s", "--command-timeout=30s"]);
         command

@@ -6,8 +6,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::cluster::PeerProxy;
+use super::gateway::Gateway;
 use super::member::Ports;
-use super::{Certificates, Cluster, Member, Protocol, Proxy, Service, peers, scratch_dir};
+use super::{Certificates, Cluster, Member, Protocol, Proxy, Service, peers, scratch_dir, servers};
 
 /// Settings for a [`Cluster`].
 ///
@@ -27,6 +28,7 @@ pub struct Builder {
     classpath: Vec<String>,
     main_class: String,
     https: bool,
+    gateway: bool,
 }
 
 impl Builder {
@@ -43,6 +45,7 @@ impl Builder {
             classpath: Vec::new(),
             main_class: "org.apache.zookeeper.server.quorum.QuorumPeerMain".into(),
             https: false,
+            gateway: false,
         }
     }
 
@@ -64,6 +67,11 @@ impl Builder {
     /// Routes traffic between members through proxies, for [`Cluster::isolate`].
     pub fn peer_proxies(self) -> Builder {
         Builder { peer_proxies: true, ..self }
+    }
+
+    /// Whether clients reach each member through the service's own proxy: etcd's `grpc-proxy`.
+    pub fn gateway(self, gateway: bool) -> Builder {
+        Builder { gateway, ..self }
     }
 
     /// Whether the JVM is tuned to start quickly, not to run fast; on by default.
@@ -137,8 +145,11 @@ impl Builder {
         };
         let members = ports.into_iter().zip(peers).enumerate();
         let members = members.map(|(index, (ports, peers))| self.member(index, ports, peers));
-        let cluster = Cluster { service: self.service, members: members.collect(), peer_proxies };
+        let mut cluster = Cluster { service: self.service, members: members.collect(), peer_proxies };
         cluster.wait_ready();
+        for member in cluster.members.iter_mut().filter(|_| self.gateway) {
+            member.gateway = Some(Gateway::start(self.service, member));
+        }
         cluster
     }
 
@@ -188,8 +199,7 @@ impl Builder {
         }
         argv.push("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
         argv.extend(self.flags.iter().map(String::as_str));
-        let defaults = vec![peers::jar("slf4j-simple"), peers::zookeeper_classpath()];
-        let classpath = [self.classpath.clone(), defaults].concat().join(":");
+        let classpath = [self.classpath.clone(), vec![servers::zookeeper_classpath()]].concat().join(":");
         argv.extend(["-cp", &classpath, &self.main_class, "{dir}/zoo.cfg"]);
         argv.into_iter().map(String::from).collect()
     }
@@ -213,7 +223,7 @@ impl Builder {
 
     fn etcd_argv(&self, index: usize, ports: &Ports, scheme: &str) -> Vec<String> {
         vec![
-            "etcd".into(),
+            servers::program("etcd"),
             format!("--name=m{index}"),
             "--data-dir={dir}/data".into(),
             format!("--listen-client-urls={scheme}://{}", ports.client.address()),

@@ -12,6 +12,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use super::gateway::Gateway;
 use super::{LIMIT, Port, Protocol, Proxy, Service, eventually_within, spawn_bound, wait_for};
 
 pub(super) struct Ports {
@@ -36,6 +37,7 @@ pub struct Member {
     process: Mutex<Option<Child>>,
     frozen: AtomicBool,
     ports: Ports,
+    pub(super) gateway: Option<Gateway>,
     directory: TempDir,
 }
 
@@ -48,13 +50,18 @@ impl Member {
         directory: TempDir,
     ) -> Member {
         let (process, frozen) = Default::default();
-        let member = Member { service, argv, etcd_scheme, process, frozen, ports, directory };
+        let member = Member { service, argv, etcd_scheme, process, frozen, ports, gateway: None, directory };
         member.restart();
         member
     }
 
     /// Where clients connect.
     pub fn address(&self) -> SocketAddr {
+        self.gateway.as_ref().map_or(self.direct_address(), Gateway::address)
+    }
+
+    /// The server's own client port, behind any gateway.
+    pub fn direct_address(&self) -> SocketAddr {
         self.ports.client.address()
     }
 
@@ -75,7 +82,7 @@ impl Member {
 
     /// The client URL as etcd's own tools write it.
     pub fn etcd_url(&self) -> String {
-        format!("{}://{}", self.etcd_scheme, self.address())
+        format!("{}://{}", self.etcd_scheme, self.direct_address())
     }
 
     /// Holds `data/`, `log` and, for ZooKeeper, `zoo.cfg`.
@@ -144,7 +151,7 @@ impl Member {
             Service::ZooKeeper => self.four_letters("srvr").is_ok_and(|text| text.contains("Mode:")),
             Service::Etcd => {
                 self.http_get("/health").is_ok_and(|text| text.contains(r#""health":"true""#))
-                    && TcpStream::connect(self.address()).is_ok()
+                    && TcpStream::connect(self.direct_address()).is_ok()
             }
         }
     }

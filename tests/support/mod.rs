@@ -39,19 +39,21 @@
 //! # The rest
 //!
 //! [`eventually`] and [`wait_for`] wait with a limit, [`Certificates`] makes PEM files, [`Port`]
-//! reserves a port, and [`peers`] finds other clients.
+//! reserves a port, [`servers`] finds the servers, and [`peers`] other clients.
 
 // Each binary uses a different part.
 #![allow(dead_code, unused_imports)]
 
 mod certificates;
 mod cluster;
+mod gateway;
 mod launch;
 mod member;
 pub mod peers;
 mod port;
 mod process;
 mod proxy;
+pub mod servers;
 mod wait;
 
 pub use certificates::Certificates;

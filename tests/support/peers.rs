@@ -27,11 +27,6 @@ pub fn jar(name: &str) -> String {
     installed(format!("/usr/share/java/{name}.jar").into()).display().to_string()
 }
 
-/// The class path of the ZooKeeper server and its Java client.
-pub fn zookeeper_classpath() -> String {
-    ZOOKEEPER_JARS.map(jar).join(":")
-}
-
 /// What a ZooKeeper server needs for TLS.
 pub fn netty_classpath() -> String {
     let parts = ["buffer", "codec", "common", "handler", "resolver", "transport"];
@@ -41,7 +36,7 @@ pub fn netty_classpath() -> String {
 
 /// The class path of a program that uses Curator's recipes.
 pub fn curator_classpath() -> String {
-    format!("{}:{}", CURATOR_JARS.map(jar).join(":"), zookeeper_classpath())
+    format!("{}:{}", CURATOR_JARS.map(jar).join(":"), ZOOKEEPER_JARS.map(jar).join(":"))
 }
 
 /// The `go` command, set to build against Debian's etcd sources.
@@ -52,7 +47,7 @@ pub fn go() -> Command {
     command
 }
 
-fn installed(path: PathBuf) -> PathBuf {
+pub(super) fn installed(path: PathBuf) -> PathBuf {
     assert!(path.exists(), "{} is missing: run scripts/setup.sh", path.display());
     path
 }

@@ -28,6 +28,8 @@ static SECURED: LazyLock<Secured> = LazyLock::new(|| {
     std::fs::write(files.path().join("password"), format!("{PASSWORD}\n")).unwrap();
     let server = Cluster::builder(Service::ZooKeeper)
         .flag(format!("-Djava.security.auth.login.config={}", jaas.display()))
+        // From 3.9.6 the default is FIPS mode, which has no DIGEST-MD5.
+        .flag("-Dzookeeper.fips-mode=false")
         .config("authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider")
         .tls(&certificates, Some(&certificates.ca));
     Secured { cluster: server.start(), certificates, files }

@@ -90,6 +90,11 @@ impl Rig {
         }
     }
 
+    /// Whether clients reach the server through its own proxy. The last part of the test's name says so.
+    pub fn has_gateway(&self) -> bool {
+        self.test.ends_with("::grpc_proxy")
+    }
+
     /// Gives the case a server to harm or to measure, if its back end has one. Call it first.
     pub fn own_server(&self) -> Option<&Member> {
         Some(self.use_server(Cluster::builder(self.service()?)))
@@ -97,11 +102,13 @@ impl Rig {
 
     /// Like [`own_server`](Self::own_server), with other settings.
     pub fn use_server(&self, settings: support::Builder) -> &Member {
-        self.own_server.get_or_init(|| settings.start()).member(0)
+        self.own_server.get_or_init(|| settings.gateway(self.has_gateway()).start()).member(0)
     }
 
     pub fn cluster(&self) -> &Cluster {
-        self.own_server.get().unwrap_or_else(|| Cluster::shared(self.service().expect("a service")))
+        self.own_server
+            .get()
+            .unwrap_or_else(|| Cluster::shared_with(self.service().expect("a service"), self.has_gateway()))
     }
 
     pub fn url(&self) -> String {

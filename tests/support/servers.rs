@@ -1,0 +1,50 @@
+//! Which versions of the servers run. `scripts/servers.sh` fetches them, and explains the variables.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::peers::{installed, jar};
+
+/// A file of the chosen versions, by its path under `/usr`.
+fn file(path: &str) -> String {
+    let directory = std::env::var_os("FAIRLOCK_TEST_SERVERS_DIR").unwrap_or("target/servers".into());
+    let root = match std::env::var("FAIRLOCK_TEST_SERVERS").as_deref().unwrap_or("stable") {
+        "old" => PathBuf::from("/"),
+        choice => Path::new(env!("CARGO_MANIFEST_DIR")).join(directory).join(choice),
+    };
+    installed(root.join("usr").join(path)).display().to_string()
+}
+
+/// The path of `etcd` or `etcdctl`.
+pub fn program(name: &str) -> String {
+    file(&format!("bin/{name}"))
+}
+
+/// The class path of the ZooKeeper server.
+pub fn zookeeper_classpath() -> String {
+    // Debian's `zookeeper.jar` names the system's other jars in its manifest, so ours must come before it.
+    let own =
+        ["zookeeper-jute", "commons-io", "zookeeper"].map(|name| file(&format!("share/java/{name}.jar")));
+    let shared = ["slf4j-simple", "slf4j-api", "metrics-core", "snappy-java"].map(jar);
+    format!("{}:{}", shared.join(":"), own.join(":"))
+}
+
+/// Such as `[3, 5, 16]`.
+pub fn etcd_version() -> [u32; 3] {
+    let output = Command::new(program("etcd")).arg("--version").output().expect("run etcd");
+    let text = String::from_utf8_lossy(&output.stdout);
+    numbers(text.lines().find_map(|line| line.strip_prefix("etcd Version: ")).expect("a version"))
+}
+
+/// Such as `[3, 9, 3]`.
+pub fn zookeeper_version() -> [u32; 3] {
+    let mut java = Command::new("java");
+    java.args(["-cp", &zookeeper_classpath(), "org.apache.zookeeper.version.VersionInfoMain"]);
+    let output = java.output().expect("run java");
+    numbers(String::from_utf8_lossy(&output.stdout).split_once("version ").expect("a version").1)
+}
+
+fn numbers(version: &str) -> [u32; 3] {
+    let mut parts = version.split(|c: char| !c.is_ascii_digit());
+    std::array::from_fn(|_| parts.next().and_then(|part| part.parse().ok()).expect("three numbers"))
+}
