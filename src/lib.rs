@@ -28,20 +28,27 @@
 //! | Refuse the writes of a holder that was paused | [`Guard::fence`] and [`FenceGate`] |
 //! | See and manage queues | [`Client::queue`], [`Client::revoke`] |
 //!
-//! Sessions run on one background thread that the library owns; while it is idle, an acquire or a release takes
-//! its first few steps on the caller's. Any executor can await a lock, and [`blocking`] needs none. Events go to
-//! `tracing`: a subscriber that blocks holds up heartbeats and [`Guard::lost`], though [`Guard::is_lost`] stays
-//! right.
+//! Any executor can await a lock, and [`blocking`] needs none. The services share one background thread, on which
+//! nothing blocks. Each local directory has its own, and while that is idle a request runs on its caller's.
+//!
+//! # Watching a client
+//!
+//! [`Client::connection_state`] says whether the service answers. Events go to `tracing`, with the fields `name`,
+//! `ticket`, `wait`, `hold` and `cause` where they apply: a loss is a warning, and each step of a ticket is a debug
+//! event. Those of the background threads go to the global subscriber, by a thread of their own, so that a slow
+//! one delays no heartbeat. [`testing`] lets your tests cut a client off.
 //!
 //! # Addresses
 //!
 //! | Address | Locks live in |
 //! |---|---|
 //! | [`Client::local`] | `/var/tmp/fairlock-UID` |
-//! | `/dir`, `./dir`, `file:///dir` | that directory, shared by all who can write it |
+//! | `/dir`, `./dir`, `file:///dir`, [`Client::directory`] | that directory, shared by all who can write it |
 //! | `zk://h1,h2:2181/root`, `zks://` | ZooKeeper, plain or over TLS (feature `zookeeper`) |
 //! | `etcd://h1,h2:2379/root`, `etcds://` | etcd, plain or over TLS (feature `etcd`) |
 //! | `mem://name` | this process, for your own tests |
+//!
+//! Timeouts and leases run on the real clock, on `mem://` too: Tokio's paused clock does not move them.
 //!
 //! # After `fork`
 //!
@@ -59,7 +66,6 @@ mod runtime;
 mod simulation;
 mod store;
 
-pub use api::blocking;
 pub use api::builder::ClientBuilder;
 pub use api::client::Client;
 pub use api::fence::{Admission, FenceGate};
@@ -67,5 +73,7 @@ pub use api::info::TicketInfo;
 pub use api::locks::{
     Acquire, Election, Guard, Guards, Leadership, Mutex, Observer, ReentrantMutex, RwLock, Semaphore, Ticket,
 };
+pub use api::{blocking, testing};
 pub use model::error::{Error, ErrorKind, Result};
 pub use model::ticket::Mode;
+pub use queue::connection::ConnectionState;

@@ -1,16 +1,16 @@
 //! The settings of a client.
 
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use crate::api::client::{Client, check_ttl};
-use crate::backend::Address;
+use crate::backend::{self, Address};
 use crate::driver::secret::Password;
 use crate::model::data::Owner;
 use crate::model::error::{Error, Result};
 use crate::queue::sessions::{Sessions, Settings};
 use crate::runtime::os;
-use crate::{backend, runtime};
 
 /// Sets up a [`Client`]. A setting that is not valid is reported when the client is made.
 ///
@@ -39,6 +39,18 @@ impl ClientBuilder {
     /// A builder for this user's locks on this machine, as in [`Client::local`].
     pub fn local() -> Self {
         Self::new(Ok(Address::Local(None)))
+    }
+
+    /// A builder for the locks in a directory, as in [`Client::directory`].
+    pub fn directory(path: impl AsRef<Path>) -> Self {
+        let path = path.as_ref();
+        let bytes = path.as_os_str().as_encoded_bytes();
+        // A stray line end, say, would silently give other locks.
+        Self::new(if bytes.is_empty() || bytes.iter().any(u8::is_ascii_control) {
+            Err(Error::invalid(format!("invalid directory {path:?}: it is empty or has a control character")))
+        } else {
+            Ok(Address::Local(Some(path.into())))
+        })
     }
 
     /// How long a lock outlives a holder that has died or is cut off: 15 s by default, from 100 ms to a day.
@@ -71,7 +83,7 @@ impl ClientBuilder {
     /// Makes the client and waits for its first session.
     pub async fn connect(self) -> Result<Client> {
         let client = self.build()?;
-        client.sessions.ask(|_| async { Ok(()) }).await?;
+        client.sessions.ask(|session| async move { session.has_store(true).await }).await?;
         Ok(client)
     }
 
@@ -85,8 +97,7 @@ impl ClientBuilder {
         let owner =
             Owner { host: os::host_name(), pid: pid.unwrap_or_else(std::process::id), user: os::user_name() };
         let settings = Settings { ttl: check_ttl(ttl)?, connect_timeout, owner };
-        let runtime = runtime::background()?;
-        let backend = backend::select(address, runtime.clone())?;
+        let (runtime, backend) = backend::select(address)?;
         Ok(Client { sessions: Sessions::new(runtime, backend, settings) })
     }
 }

@@ -1,6 +1,7 @@
 //! The way in: locks by name, and the operations on their queues.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use crate::api::locks::{Acquire, Election, Guards, Mutex, ReentrantMutex, RwLock
 use crate::backend::Address;
 use crate::model::error::{Error, Result};
 use crate::model::name::Name;
+use crate::queue::connection::ConnectionState;
 use crate::queue::sessions::Sessions;
 use crate::store::StoredTicket;
 
@@ -40,6 +42,11 @@ impl Client {
         ClientBuilder::local().connect().await
     }
 
+    /// The locks in this directory, whose name need not be UTF-8. A relative path needs no `./`.
+    pub async fn directory(path: impl AsRef<Path>) -> Result<Self> {
+        ClientBuilder::directory(path).connect().await
+    }
+
     /// Starts to set up a client for an [address](crate#addresses).
     pub fn builder(address: &str) -> ClientBuilder {
         ClientBuilder::new(Address::parse(address))
@@ -48,6 +55,28 @@ impl Client {
     /// The resolved address, without any password.
     pub fn address(&self) -> &str {
         self.sessions.backend.address()
+    }
+
+    /// How the client stands with its service now.
+    pub fn connection_state(&self) -> ConnectionState {
+        self.sessions.connection_state()
+    }
+
+    /// Waits until the [state](Self::connection_state) is another than `from`, and returns it. Cancel safe.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> fairlock::Result<()> {
+    /// # let client = fairlock::Client::connect("mem://state").await?;
+    /// # client.close().await?;
+    /// let mut state = client.connection_state();
+    /// while state != fairlock::ConnectionState::Closed {
+    ///     state = client.connection_changed(state).await;
+    ///     println!("the lock service: {state:?}");
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn connection_changed(&self, from: ConnectionState) -> ConnectionState {
+        self.sessions.connection_changed(from).await
     }
 
     /// The lock `name`, for one holder at a time.
@@ -101,6 +130,12 @@ impl Client {
         Acquire::new(&self.sessions, Some(target))
     }
 
+    /// Whether there is a store at the address. Only a local directory can lack one, until a client
+    /// [connects](ClientBuilder::connect) to it or takes a ticket there. Reading never makes it.
+    pub async fn has_store(&self) -> Result<bool> {
+        self.sessions.ask(|session| async move { session.has_store(false).await }).await
+    }
+
     /// The tickets of a lock in order: its holders, then its waiters.
     pub async fn queue(&self, name: &str) -> Result<Vec<TicketInfo>> {
         self.inspect(Name::parse(name)?).await.map(info::describe)
@@ -134,7 +169,7 @@ impl Client {
     /// The answer can be out of date by the time that it is used. Only a check by the resource itself,
     /// such as a [`FenceGate`](crate::FenceGate), closes that gap.
     pub async fn is_current(&self, name: &str, fence: u64) -> Result<bool> {
-        Ok(self.inspect(Name::parse(name)?).await?.iter().any(|record| record.fence == fence))
+        Ok(self.inspect(Name::parse(name)?).await?.iter().any(|ticket| ticket.fence == fence))
     }
 
     /// Asks the ticket with this id to leave, or else every holder. Returns those that were asked.

@@ -6,13 +6,13 @@
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::runtime;
+use crate::runtime::{self, os};
 use crate::store::checked_line::{self, Flaw};
 
 const KIND: &str = "fairlock-gate";
@@ -100,10 +100,7 @@ impl FenceGate {
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let gate = self.clone();
-        let work = async move {
-            tokio::task::spawn_blocking(move || work(&gate)).await.map_err(|_| runtime::crashed())?
-        };
-        runtime::background()?.run(work).await
+        runtime::off_thread(move || work(&gate)).await?
     }
 
     fn try_admit(&self, fence: u64) -> Result<Option<Admission>> {
@@ -115,14 +112,14 @@ impl FenceGate {
                     &checked_line::encode(KIND, NO_MARK),
                     File::sync_all,
                 );
-                created.map_err(|error| self.failed(&error))?;
-                self.open(true)?.ok_or_else(|| self.failed(&io::ErrorKind::NotFound.into()))?
+                created.map_err(|error| self.failed(error))?;
+                self.open(true)?.ok_or_else(|| self.failed(io::ErrorKind::NotFound.into()))?
             }
         };
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(None),
-            Err(TryLockError::Error(error)) => return Err(self.failed(&error)),
+            Err(TryLockError::Error(error)) => return Err(self.failed(error)),
         }
         let admission = Admission { file, pid: std::process::id() };
         let identity = |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
@@ -135,7 +132,7 @@ impl FenceGate {
             let message = format!("the fence {fence} is stale: the gate {:?} has admitted {mark}", self.path);
             return Err(Error::new(ErrorKind::Stale, message));
         }
-        self.raise(&admission.file, mark, fence).map_err(|error| self.failed(&error))?;
+        self.raise(&admission.file, mark, fence).map_err(|error| self.failed(error))?;
         Ok(Some(admission))
     }
 
@@ -144,7 +141,7 @@ impl FenceGate {
         if mark.is_none() {
             File::open(checked_line::directory_of(&self.target()))?.sync_all()?;
         }
-        file.write_all_at(checked_line::encode(KIND, &format!("{fence:020}")).as_bytes(), 0)?;
+        os::write_at(file, checked_line::encode(KIND, &format!("{fence:020}")).as_bytes(), 0)?;
         file.sync_data()
     }
 
@@ -158,7 +155,7 @@ impl FenceGate {
                 Err(Error::invalid("the path of the gate is empty; give a file's"))
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(self.failed(&error)),
+            Err(error) => Err(self.failed(error)),
         }
     }
 
@@ -170,7 +167,7 @@ impl FenceGate {
     }
 
     fn read(&self, file: &File) -> Result<Option<u64>> {
-        let bytes = checked_line::read(file).map_err(|error| self.failed(&error))?;
+        let bytes = checked_line::read(file).map_err(|error| self.failed(error))?;
         let mark = checked_line::decode(KIND, &bytes).and_then(|body| match body {
             NO_MARK => Ok(None),
             _ if body.len() == NO_MARK.len() => body.parse().map(Some).map_err(|_| Flaw::Damaged),
@@ -189,7 +186,7 @@ impl FenceGate {
         Error::new(ErrorKind::Io, format!("the gate file {:?} {why}", self.path))
     }
 
-    fn failed(&self, error: &io::Error) -> Error {
+    fn failed(&self, error: io::Error) -> Error {
         use io::ErrorKind::{NotFound, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
         let (kind, remedy) = match error.kind() {
             PermissionDenied | ReadOnlyFilesystem => {
@@ -200,6 +197,7 @@ impl FenceGate {
             _ => (ErrorKind::Io, "check the path and the disk"),
         };
         Error::new(kind, format!("cannot use the gate file {:?}: {error}; {remedy}", self.path))
+            .with_source(error)
     }
 }
 

@@ -18,8 +18,8 @@ pub struct TicketInfo {
     details: Details,
 }
 
-pub(crate) fn describe(records: Vec<StoredTicket>) -> Vec<TicketInfo> {
-    let entries: Vec<_> = records.iter().map(|record| record.entry.clone()).collect();
+pub(crate) fn describe(tickets: Vec<StoredTicket>) -> Vec<TicketInfo> {
+    let entries: Vec<_> = tickets.iter().map(|ticket| ticket.entry.clone()).collect();
     let holders = rule::holders(&entries);
     let describe = |(position, StoredTicket { entry, fence, data, created }): (usize, StoredTicket)| {
         let details = data::details(&data);
@@ -30,7 +30,7 @@ pub(crate) fn describe(records: Vec<StoredTicket>) -> Vec<TicketInfo> {
             details: Details { since: details.since.or(created), ..details },
         }
     };
-    records.into_iter().enumerate().map(describe).collect()
+    tickets.into_iter().enumerate().map(describe).collect()
 }
 
 impl TicketInfo {

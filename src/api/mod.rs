@@ -6,3 +6,4 @@ pub(crate) mod client;
 pub(crate) mod fence;
 pub(crate) mod info;
 pub(crate) mod locks;
+pub mod testing;

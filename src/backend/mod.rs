@@ -3,6 +3,7 @@
 mod address;
 #[cfg(feature = "etcd")]
 mod etcd;
+#[cfg(target_os = "linux")]
 mod local;
 pub(crate) mod memory;
 #[cfg(feature = "zookeeper")]
@@ -12,18 +13,24 @@ use std::sync::Arc;
 
 pub(crate) use self::address::Address;
 use crate::model::error::Result;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, background};
 use crate::store::Backend;
 
-/// Checks what can be checked without waiting (directories, password and certificate files), on the
-/// caller's thread.
-pub(crate) fn select(address: Address, runtime: Arc<dyn Runtime>) -> Result<Arc<dyn Backend>> {
-    match address {
-        Address::Local(directory) => local::backend(directory, runtime),
-        Address::Memory(name) => Ok(memory::backend(&name, runtime)),
+/// The back end for an address, and the runtime for its tasks. It checks what can be checked without waiting
+/// (directories, password and certificate files), on the caller's thread.
+pub(crate) fn select(address: Address) -> Result<(Arc<dyn Runtime>, Arc<dyn Backend>)> {
+    let backend = match address {
+        #[cfg(target_os = "linux")]
+        Address::Local(directory) => return local::backend(directory),
+        #[cfg(not(target_os = "linux"))]
+        Address::Local(_) => {
+            return Err(crate::model::error::Error::invalid("a local directory needs Linux"));
+        }
+        Address::Memory(name) => memory::backend(&name, background()?),
         #[cfg(feature = "zookeeper")]
-        Address::ZooKeeper(cluster, options) => zookeeper::backend(*cluster, options, runtime),
+        Address::ZooKeeper(cluster, options) => zookeeper::backend(*cluster, options, background()?)?,
         #[cfg(feature = "etcd")]
-        Address::Etcd(cluster, options) => etcd::backend(*cluster, options, runtime),
-    }
+        Address::Etcd(cluster, options) => etcd::backend(*cluster, options, background()?)?,
+    };
+    Ok((background()?, backend))
 }

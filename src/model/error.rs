@@ -10,7 +10,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why an operation failed, or why a hold ended.
 ///
 /// Match on [`kind`](Self::kind). The text names the cause, never contains a password, and may change
-/// between releases.
+/// between releases. Where an error of the operating system or of a connection lies behind it, that is its
+/// [`source`](std::error::Error::source).
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
@@ -55,18 +56,15 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
-    #[allow(dead_code)]
     pub(crate) fn with_source(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self { source: Some(Arc::new(AssertUnwindSafe(Box::new(source)))), ..self }
     }
 
     /// Marks a failure to open a session as worth waiting out: a server is there, but full or electing.
-    #[allow(dead_code)]
     pub(crate) fn passing(self) -> Self {
         Self { is_passing: true, ..self }
     }
 
-    #[allow(dead_code)]
     pub(crate) fn is_passing(&self) -> bool {
         self.is_passing
     }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use super::request::{End, Request};
 use super::sessions::Sessions;
-use super::siblings::Line;
-use super::ticket_task::{End, Request};
+use super::siblings::Siblings;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::rule::{self, Verdict};
 use crate::model::ticket::{self, Entry, Mode, Until};
@@ -27,7 +27,7 @@ pub(super) struct Waiter<'a> {
     pub(super) session: &'a dyn Session,
     pub(super) request: &'a Request,
     pub(super) own: &'a dyn OwnTicket,
-    pub(super) line: &'a Line,
+    pub(super) siblings: &'a Siblings,
     /// Set once another ticket is seen to be in the way.
     pub(super) held_up: &'a AtomicBool,
 }
@@ -54,15 +54,17 @@ impl Waiter<'_> {
                 }
                 Verdict::Mismatch(other) => self.refuse_if_standing(other).await?,
                 Verdict::Wait(tickets, until) => {
+                    let (ticket, behind) = (&*self.own.entry().id, &*tickets[tickets.len() - 1].id);
                     tracing::debug!(
-                        "waiting for {name:?} behind the ticket {}",
-                        tickets[tickets.len() - 1].id
+                        name = name.as_str(),
+                        ticket,
+                        "waiting for {name:?} behind the ticket {behind}"
                     );
                     self.held_up.store(true, Ordering::Relaxed);
                     pace.keep(tickets, self.sessions.runtime.now()).await;
                     let wake = self.wait(tickets, until, self.deadline(ahead)).await?;
                     if wake == Wake::Cleared && !matches!(mode, Mode::Slots(_)) {
-                        self.line.note_cleared(&tickets[0]);
+                        self.siblings.note_cleared(&tickets[0]);
                         return self.verify().await;
                     }
                 }
@@ -78,13 +80,14 @@ impl Waiter<'_> {
             position.is_some_and(|position| rule::is_settled_by(&tail[..position], self.request.mode))
         };
         match view {
-            View::Whole(listing) => return Ok((self.line.remember(listing), true)),
+            View::Whole(listing) => return Ok((self.siblings.remember(listing), true)),
             // Siblings must not be given it: its first ticket would seem to be the queue's.
             View::Tail(tail) if settles(&tail) => return Ok((tail.into(), false)),
             View::Tail(_) | View::Unread => {}
         }
         self.follow_siblings().await;
-        match self.line.last_listing().filter(|queue| ticket::position(queue, self.own.entry()).is_some()) {
+        match self.siblings.last_listing().filter(|queue| ticket::position(queue, self.own.entry()).is_some())
+        {
             Some(queue) => Ok((queue, false)),
             None => Ok((self.read().await?, true)),
         }
@@ -94,20 +97,20 @@ impl Waiter<'_> {
     /// deadline there is: only the service can tell whether the lock is busy.
     async fn follow_siblings(&self) {
         let mode = self.request.mode;
-        while let Some(sibling) = self.line.waiting_ahead_of(self.own.entry()) {
+        while let Some(sibling) = self.siblings.waiting_ahead_of(self.own.entry()) {
             if matches!(mode, Mode::Slots(_)) && sibling.entry.mode != mode {
                 // Our slot count has not been checked against the queue's, and an error should not wait.
                 break;
             }
             self.held_up.fetch_or(sibling.blocks(mode), Ordering::Relaxed);
-            if self.before(self.request.deadline, sibling.done_waiting()).await.is_none() {
+            if self.before(self.request.terms.deadline, sibling.done_waiting()).await.is_none() {
                 break;
             }
         }
     }
 
     async fn read(&self) -> Result<Arc<[Entry]>, End> {
-        let queue = self.line.read(self.session, &self.request.name).await?;
+        let queue = self.siblings.read(self.session, &self.request.name).await?;
         self.sessions.note_answer();
         Ok(queue)
     }
@@ -120,11 +123,13 @@ impl Waiter<'_> {
         let name = &self.request.name;
         let sibling = match (tickets, until) {
             ([only], Until::Gone)
-                if self.line.is_cleared(only) && !matches!(self.request.mode, Mode::Slots(_)) =>
+                if self.siblings.is_cleared(only) && !matches!(self.request.mode, Mode::Slots(_)) =>
             {
                 return Ok(Wake::Cleared);
             }
-            ([only], Until::Gone) if !matches!(self.request.mode, Mode::Slots(_)) => self.line.sibling(only),
+            ([only], Until::Gone) if !matches!(self.request.mode, Mode::Slots(_)) => {
+                self.siblings.sibling(only)
+            }
             _ => None,
         };
         let wake = async {
@@ -137,8 +142,8 @@ impl Waiter<'_> {
             return Ok(wake?);
         }
         // Busy is said only of tickets that really stand: not a dead owner's, nor a guard just dropped here.
-        let mut ours = tickets.iter().filter_map(|entry| self.line.sibling(entry));
-        if let Some(leaving) = ours.find(|sibling| sibling.place.is_leaving()) {
+        let mut ours = tickets.iter().filter_map(|entry| self.siblings.sibling(entry));
+        if let Some(leaving) = ours.find(|sibling| sibling.state.is_leaving()) {
             return Ok(match (leaving.left().await, &sibling) {
                 (wake, Some(_)) => wake,
                 (_, None) => self.session.wait(name, tickets, until).await?,
@@ -150,15 +155,15 @@ impl Waiter<'_> {
         if standing.len() < tickets.len() || claimed {
             Ok(Wake::Changed)
         } else {
-            Err(self.request.busy().into())
+            Err(self.request.terms.busy(name).into())
         }
     }
 
     fn deadline(&self, ahead: &[Entry]) -> Option<Moment> {
-        let patient = self.request.is_try && rule::has_room(ahead, self.request.mode);
+        let patient = self.request.terms.is_try && rule::has_room(ahead, self.request.mode);
         // Past the connect timeout, a `try` would be taken for one that the service has not answered.
         let patience = CLAIM_PATIENCE.min(self.sessions.settings.connect_timeout);
-        self.request.deadline.map(|deadline| if patient { deadline + patience } else { deadline })
+        self.request.terms.deadline.map(|deadline| if patient { deadline + patience } else { deadline })
     }
 
     /// Gives `work` until `deadline`, and does not start it after that.
@@ -172,7 +177,7 @@ impl Waiter<'_> {
 
     async fn refuse_if_standing(&self, other: &Entry) -> Result<(), End> {
         let name = &self.request.name;
-        let leaving = self.line.sibling(other).is_some_and(|sibling| sibling.place.is_leaving());
+        let leaving = self.siblings.sibling(other).is_some_and(|sibling| sibling.state.is_leaving());
         if leaving {
             self.session.wait(name, std::slice::from_ref(other), Until::Gone).await?;
             return Ok(());

@@ -1,32 +1,39 @@
-//! A client's sessions: one for each TTL in use, opened on demand and replaced when it ends.
+//! A client's sessions: as few as will do for each TTL in use, opened on demand and replaced when they end.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::siblings::Lines;
+use super::siblings::SiblingsByName;
 use crate::model::data::Owner;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::watched::{Watched, lock};
-use crate::runtime::{CleanUp, Moment, Runtime};
+use crate::runtime::{AtExit, CleanUp, Moment, Runtime, tell_at_exit};
 use crate::store::{Backend, Session};
 
 /// How long past a deadline the service may take to answer before it counts as unreachable.
 pub(crate) const SETTLE: Duration = Duration::from_millis(400);
 /// Between one session's end and the next, so that a server that keeps dropping them is not hammered.
 pub(crate) const REOPEN_PAUSE: Duration = Duration::from_millis(50);
+/// With this many requests under way, one that is late although the service answers is late because of them.
+const CROWD: usize = 64;
 
 pub(crate) struct Sessions {
     pub(crate) runtime: Arc<dyn Runtime>,
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) settings: Settings,
-    seats: Mutex<BTreeMap<Duration, Arc<Seat>>>,
+    groups: Mutex<BTreeMap<Duration, Arc<Group>>>,
     /// When the service last answered a request about a ticket.
     heard: Mutex<Moment>,
     closed: Watched<bool>,
+    /// The sessions whose end the service has yet to confirm.
+    closing: Mutex<Vec<Arc<SessionHandle>>>,
+    pub(super) opened: Notify,
+    this: Weak<Self>,
     /// How many tickets' tasks are running.
     pub(super) tasks: Watched<usize>,
 }
@@ -37,24 +44,38 @@ pub(crate) struct Settings {
     pub(crate) owner: Owner,
 }
 
+/// The sessions of one TTL. There is more than one only while the first has no room.
 #[derive(Default)]
-struct Seat {
+struct Group {
     opening: tokio::sync::Mutex<()>,
-    link: Mutex<Option<Arc<Link>>>,
+    handles: Mutex<Vec<Arc<SessionHandle>>>,
+    /// When an attempt last failed for a [passing](Error::passing) cause, and how.
+    passing: Mutex<Option<(Moment, Error)>>,
 }
 
 /// A session and our tickets on it. The session is closed when the last user lets go.
-pub(crate) struct Link {
+pub(crate) struct SessionHandle {
     pub(crate) session: Arc<dyn Session>,
-    pub(super) lines: Lines,
+    pub(super) siblings: SiblingsByName,
     runtime: Arc<dyn Runtime>,
     close_patience: Mutex<Option<Duration>>,
 }
 
 impl Sessions {
     pub(crate) fn new(runtime: Arc<dyn Runtime>, backend: Arc<dyn Backend>, settings: Settings) -> Arc<Self> {
-        let (seats, heard, closed, tasks) = Default::default();
-        Arc::new(Self { runtime, backend, settings, seats, heard, closed, tasks })
+        let (groups, heard, closed, closing, opened, tasks) = Default::default();
+        Arc::new_cyclic(|this| Self {
+            runtime,
+            backend,
+            settings,
+            groups,
+            heard,
+            closed,
+            closing,
+            opened,
+            this: this.clone(),
+            tasks,
+        })
     }
 
     pub(crate) fn check_open(&self) -> Result<()> {
@@ -75,52 +96,87 @@ impl Sessions {
         self.runtime.now() - *lock(&self.heard)
     }
 
-    /// The live session with this TTL, opened within `patience` if there is none.
-    pub(crate) async fn link(&self, ttl: Duration, patience: Duration) -> Result<Arc<Link>> {
-        self.check_open()?;
-        let seat = self.seat(ttl);
-        if let Some(link) = seat.live() {
-            return Ok(link);
-        }
-        let deadline = self.runtime.now() + patience;
-        let open = async {
-            let _turn = timeout(patience, seat.opening.lock()).await.map_err(|_| self.backend.stalled())?;
-            if let Some(link) = seat.live() {
-                return Ok(link);
-            }
-            let session = self.backend.open(ttl, deadline - self.runtime.now()).await?;
-            match session.lease().ttl() {
-                Some(granted) => {
-                    tracing::debug!("connected to {} with a TTL of {granted:?}", self.backend.address())
-                }
-                None => tracing::debug!("using {}", self.backend.address()),
-            }
-            let close_patience = Mutex::new(Some(self.settings.connect_timeout));
-            let link = Arc::new(Link {
-                session,
-                lines: Lines::default(),
-                runtime: self.runtime.clone(),
-                close_patience,
-            });
-            *lock(&seat.link) = Some(link.clone());
-            Ok(link)
-        };
-        tokio::select! {
-            biased;
-            why = self.closed() => Err(why),
-            link = Box::pin(open) => link,
-        }
+    pub(super) fn is_crowded(&self) -> bool {
+        self.tasks.read(|tasks| *tasks >= CROWD)
     }
 
-    fn seat(&self, ttl: Duration) -> Arc<Seat> {
-        let mut seats = lock(&self.seats);
-        if !seats.contains_key(&ttl) {
+    /// A live session for a new ticket, opened within `patience` if there is none.
+    pub(super) async fn with_room(&self, ttl: Duration, patience: Duration) -> Result<Arc<SessionHandle>> {
+        self.find_or_open(ttl, patience, |session| session.has_room()).await
+    }
+
+    /// A live session for a question.
+    pub(crate) async fn any(&self, patience: Duration) -> Result<Arc<SessionHandle>> {
+        self.find_or_open(self.settings.ttl, patience, |_| true).await
+    }
+
+    async fn find_or_open(
+        &self,
+        ttl: Duration,
+        patience: Duration,
+        suits: fn(&dyn Session) -> bool,
+    ) -> Result<Arc<SessionHandle>> {
+        self.check_open()?;
+        let group = self.group(ttl);
+        if let Some(handle) = group.find(suits) {
+            return Ok(handle);
+        }
+        let began = self.runtime.now();
+        let open = async {
+            // A little longer than whoever is opening may take, so as to learn how that went.
+            let opening = timeout(patience.saturating_add(SETTLE / 5), group.opening.lock());
+            let _opening = opening.await.map_err(|_| self.backend.stalled())?;
+            if let Some(handle) = group.find(suits) {
+                return Ok(handle);
+            }
+            let session = self.backend.open(ttl, began + patience - self.runtime.now()).await;
+            let session = session.inspect_err(|error| {
+                if error.is_passing() {
+                    *lock(&group.passing) = Some((self.runtime.now(), error.clone()));
+                }
+            })?;
+            let (address, granted) = (self.backend.address(), session.lease().ttl());
+            let (siblings, runtime) = (SiblingsByName::default(), self.runtime.clone());
+            let close_patience = Mutex::new(Some(self.settings.connect_timeout));
+            let handle = Arc::new(SessionHandle { session, siblings, runtime, close_patience });
+            lock(&group.handles).push(handle.clone());
+            self.opened.notify_waiters();
+            granted.inspect(|_| tell_at_exit(self.this.clone()));
+            match granted {
+                Some(ttl) => tracing::debug!(address, ?ttl, "connected to {address} with a TTL of {ttl:?}"),
+                None => tracing::debug!(address, "using {address}"),
+            }
+            Ok(handle)
+        };
+        let opened: Result<_> = tokio::select! {
+            biased;
+            why = self.closed() => Err(why),
+            handle = Box::pin(open) => handle,
+        };
+        // Those who waited for another's attempt had no time left to find the cause themselves.
+        opened.map_err(|error| match lock(&group.passing).clone() {
+            Some((at, cause)) if at >= began && error.kind() == ErrorKind::Unreachable => cause,
+            _ => error,
+        })
+    }
+
+    fn group(&self, ttl: Duration) -> Arc<Group> {
+        let mut groups = lock(&self.groups);
+        if !groups.contains_key(&ttl) {
             // A caller that computes its TTLs must not pile up sessions.
-            seats.retain(|&ttl, seat| {
-                ttl == self.settings.ttl || Arc::strong_count(seat) > 1 || seat.is_used()
+            groups.retain(|&ttl, group| {
+                ttl == self.settings.ttl
+                    || Arc::strong_count(group) > 1
+                    || lock(&group.handles).iter().any(is_used)
             });
         }
-        seats.entry(ttl).or_default().clone()
+        groups.entry(ttl).or_default().clone()
+    }
+
+    /// Ends a session, which is closed once its tickets' tasks have let go of it. Its waiters join again.
+    pub(super) fn discard(&self, handle: &SessionHandle, why: Error) {
+        handle.session.lease().end(Error::new(ErrorKind::Lost, why.to_string()));
+        lock(&self.groups).values().for_each(|group| lock(&group.handles).retain(|handle| handle.is_live()));
     }
 
     /// Puts a question to the service from any executor, within the connect timeout.
@@ -134,8 +190,8 @@ impl Sessions {
         let work = async move {
             let deadline = this.runtime.now() + this.settings.connect_timeout;
             loop {
-                let link = this.link(this.settings.ttl, deadline - this.runtime.now()).await?;
-                let answer = question(link.session.clone());
+                let handle = this.any(deadline - this.runtime.now()).await?;
+                let answer = question(handle.session.clone());
                 match timeout((deadline - this.runtime.now()).max(SETTLE), answer).await {
                     Ok(Err(error))
                         if error.kind() == ErrorKind::Lost
@@ -152,17 +208,31 @@ impl Sessions {
         self.runtime.run(work).await
     }
 
-    /// Ends every session. Guards are lost before any ticket goes.
+    pub(super) fn live(&self) -> Vec<Arc<SessionHandle>> {
+        lock(&self.groups).values().flat_map(|group| group.live()).collect()
+    }
+
+    /// Has every holder look at its lease now.
+    pub(crate) fn review_holds(&self) {
+        self.live()
+            .iter()
+            .flat_map(|handle| handle.siblings.states())
+            .for_each(|state| state.ask_for_review());
+    }
+
+    /// Ends every session. Guards are lost before any ticket goes. A later call goes on waiting.
     pub(crate) async fn close(self: &Arc<Self>) -> Result<()> {
         let this = self.clone();
         let work = async move {
             this.closed.set(true);
-            let seats = std::mem::take(&mut *lock(&this.seats));
-            let links: Vec<_> = seats.values().filter_map(|seat| seat.live()).collect();
-            links.iter().for_each(|link| link.session.lease().end(closed()));
+            lock(&this.closing).extend(this.live());
+            lock(&this.groups).clear();
+            let closing = lock(&this.closing).clone();
+            closing.iter().for_each(|handle| handle.session.lease().end(closed()));
             let finish = async {
-                try_join_all(links.iter().map(|link| link.close())).await?;
+                try_join_all(closing.iter().map(|handle| handle.close())).await?;
                 this.tasks.when(|tasks| *tasks == 0).await;
+                lock(&this.closing).clear();
                 Ok(())
             };
             timeout(this.settings.connect_timeout, finish).await.map_err(|_| this.backend.stalled())?
@@ -171,17 +241,50 @@ impl Sessions {
     }
 }
 
-impl Seat {
-    fn live(&self) -> Option<Arc<Link>> {
-        lock(&self.link).clone().filter(|link| link.session.lease().ending().is_none())
-    }
-
-    fn is_used(&self) -> bool {
-        lock(&self.link).as_ref().is_some_and(|link| Arc::strong_count(link) > 1)
+/// A session stays for its TTL if another thread may still be at work under one of its guards.
+impl AtExit for Sessions {
+    fn at_exit(self: Arc<Self>, is_last_thread: bool) {
+        let clean_up = CleanUp::begin();
+        self.runtime.clone().spawn(Box::pin(async move {
+            let mut live = self.live();
+            live.retain(|handle| {
+                is_last_thread || !handle.siblings.states().iter().any(|state| state.may_hold())
+            });
+            live.iter().for_each(|handle| handle.session.lease().end(closed()));
+            let _ = try_join_all(live.iter().map(|handle| handle.close())).await;
+            drop(clean_up);
+        }));
     }
 }
 
-impl Link {
+impl Group {
+    fn live(&self) -> Vec<Arc<SessionHandle>> {
+        lock(&self.handles).iter().filter(|handle| handle.is_live()).cloned().collect()
+    }
+
+    /// The first live session that suits. Those that have ended are forgotten, and so are idle ones after it.
+    fn find(&self, suits: fn(&dyn Session) -> bool) -> Option<Arc<SessionHandle>> {
+        let mut found = None;
+        lock(&self.handles).retain(|handle| {
+            let is_kept = handle.is_live() && (found.is_none() || is_used(handle));
+            if is_kept && found.is_none() && suits(&*handle.session) {
+                found = Some(handle.clone());
+            }
+            is_kept
+        });
+        found
+    }
+}
+
+fn is_used(handle: &Arc<SessionHandle>) -> bool {
+    Arc::strong_count(handle) > 1
+}
+
+impl SessionHandle {
+    fn is_live(&self) -> bool {
+        self.session.lease().ending().is_none()
+    }
+
     async fn close(&self) -> Result<()> {
         // If this is cancelled, the drop tries again.
         let closed = self.session.close().await;
@@ -190,7 +293,7 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for SessionHandle {
     fn drop(&mut self) {
         let session = self.session.clone();
         if self.runtime.is_inherited() {
@@ -199,10 +302,10 @@ impl Drop for Link {
         }
         let Some(patience) = lock(&self.close_patience).take() else { return };
         session.lease().end(closed());
-        let chore = CleanUp::begin();
+        let clean_up = CleanUp::begin();
         self.runtime.spawn(Box::pin(async move {
             let _ = timeout(patience, session.close()).await;
-            drop(chore);
+            drop(clean_up);
         }));
     }
 }

@@ -1,57 +1,109 @@
-//! What a ticket's task and its owner share.
+//! A ticket's state machine. [`State::after`] has every transition, and docs/design.md draws them.
 //!
-//! The task offers a grant and the owner claims it. Offer, claim and withdrawal happen under one lock, so
-//! the task always knows whether someone holds, and a hold is marked lost before its ticket goes.
+//! The ticket's task and its owner both feed it events, under one lock. So the task always knows whether
+//! someone holds, and a hold is marked as lost before its ticket goes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
 use crate::model::ticket::Entry;
 use crate::runtime::watched::Watched;
-use crate::runtime::{CleanUp, Moment, Runtime, after_turn, at_once};
-use crate::store::Evidence;
-use crate::store::lease::{Epoch, Lease};
-
-/// Timers stop while the machine is suspended and a lease does not, so a holder looks this often.
-const LONGEST_NAP: Duration = Duration::from_secs(1);
-
-pub(crate) struct Place {
-    pub(crate) runtime: Arc<dyn Runtime>,
-    pub(crate) name: Name,
-    state: Watched<State>,
-}
+use crate::runtime::{CleanUp, Moment, Runtime};
+use crate::store::lease::{Epoch, LONGEST_NAP, Lease};
+use crate::store::{Evidence, Session};
 
 #[derive(Default)]
-struct State {
-    /// The latest ticket. Joining again replaces it.
-    ticket: Option<Entry>,
-    stage: Stage,
-    offers: u64,
-    revoked: bool,
-    abandoned: bool,
-    withdrawn: bool,
-    /// Whether the owner has changed something that the task must review.
-    prodded: bool,
-    /// Why the wait failed, or the hold was lost. The first reason stays.
-    failure: Option<Error>,
-    released: Option<Result<()>>,
-    finished: bool,
-    chore: Option<CleanUp>,
-}
-
-#[derive(Default)]
-enum Stage {
+pub(super) enum State {
+    /// It has no place in the queue, and is to get one.
     #[default]
+    Joining,
     Waiting,
+    /// It is at the front with a fresh lease, and the owner may accept.
     Offered(Grant),
+    /// The owner was not ready, so it is to go to the back.
     Declined,
-    Held {
-        grant: Grant,
-        epoch: Epoch,
-        until: Option<Moment>,
-    },
+    Held(Hold),
+    /// The ticket stays until its guard is dropped, so that the next holder waits for this one to stop.
+    Lost(Hold, Error),
+    /// It is over for the owner, for this reason. The task deletes the ticket and makes no other.
+    Leaving(Option<Hold>, Error),
+    Done(Option<Hold>, Error),
+}
+
+pub(super) enum Event {
+    Joined,
+    Offer(Grant),
+    /// The offer no longer holds good.
+    Retract,
+    Decline,
+    Accept(Hold),
+    /// The lease or `max_hold` has run out.
+    Lose(Error),
+    /// The service has shown that the ticket still stands, in this stretch of its lease.
+    Regain(Epoch),
+    /// The task is about to delete the ticket. A holder is told this.
+    Withdraw(Error),
+    /// The wait has failed.
+    Fail(Error),
+    /// The owner has dropped its handle.
+    GiveUp,
+    /// The task has ended. An owner that has been told nothing else is told this.
+    Finish(Error),
+}
+
+impl State {
+    /// An event that does not apply changes nothing: it has lost a race with the other side.
+    fn after(self, event: Event) -> Self {
+        use Event::*;
+        use State::*;
+        match (self, event) {
+            (Joining, Joined) => Waiting,
+            (Waiting, Offer(grant)) => Offered(grant),
+            (Offered(_), Retract) => Waiting,
+            (Offered(_), Decline) => Declined,
+            (Offered(_), Accept(hold)) => Held(hold),
+            (Held(hold), Lose(why)) => Lost(hold, why),
+            (Held(hold) | Lost(hold, _), Regain(epoch)) => Held(Hold { epoch, ..hold }),
+
+            (Waiting | Offered(_) | Declined, Withdraw(_)) => Joining,
+            (Joining | Waiting | Declined, Fail(why)) => Leaving(None, why),
+            (Joining | Waiting | Offered(_) | Declined, GiveUp) => Leaving(None, given_up()),
+            (Held(hold), GiveUp) => Leaving(Some(hold), given_up()),
+            (Held(hold), Withdraw(why)) => Leaving(Some(hold), why),
+            (Lost(hold, why), Withdraw(_) | GiveUp) => Leaving(Some(hold), why),
+
+            (Joining, Finish(why)) => Done(None, why),
+            (Leaving(hold, why), Finish(_)) => Done(hold, why),
+            (state, _) => state,
+        }
+    }
+
+    /// Why the wait failed, or the hold ended.
+    pub(super) fn failure(&self) -> Option<&Error> {
+        match self {
+            Self::Lost(_, why) | Self::Leaving(_, why) | Self::Done(_, why) => Some(why),
+            _ => None,
+        }
+    }
+
+    /// The hold, if there is or was one.
+    pub(super) fn hold(&self) -> Option<&Hold> {
+        match self {
+            Self::Held(hold) | Self::Lost(hold, _) => Some(hold),
+            Self::Leaving(hold, _) | Self::Done(hold, _) => hold.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The hold, while its owner has it.
+    pub(super) fn kept_hold(&mut self) -> Option<&mut Hold> {
+        match self {
+            Self::Held(hold) | Self::Lost(hold, _) => Some(hold),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -60,290 +112,209 @@ pub(crate) struct Grant {
     pub(crate) fence: u64,
     pub(crate) lease: Arc<Lease>,
     pub(crate) evidence: Option<Evidence>,
+    pub(super) session: Weak<dyn Session>,
 }
 
-/// Names one offer, so that the answer to an old one cannot apply to the next.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Offer(u64);
+pub(super) struct Hold {
+    pub(super) lease: Arc<Lease>,
+    pub(super) epoch: Epoch,
+    pub(super) since: Moment,
+    /// When each `max_hold` ends. The entries of a reentrant lock can have one each.
+    pub(super) limits: Vec<Moment>,
+    pub(super) is_revoked: bool,
+}
+
+impl Hold {
+    fn limit(&self) -> Option<Moment> {
+        self.limits.iter().copied().min()
+    }
+
+    pub(super) fn check_limit(&self, now: Moment) -> Result<()> {
+        let is_overdue = self.limit().is_some_and(|limit| now >= limit);
+        if is_overdue { Err(lost("it was held for longer than max_hold")) } else { Ok(()) }
+    }
+}
+
+/// What a ticket's task and its owner share.
+pub(crate) struct TicketState {
+    pub(crate) runtime: Arc<dyn Runtime>,
+    pub(crate) name: Name,
+    pub(super) shared: Watched<Shared>,
+}
+
+#[derive(Default)]
+pub(super) struct Shared {
+    pub(super) state: State,
+    /// The latest ticket. Joining again replaces it.
+    pub(super) ticket: Option<Entry>,
+    pub(super) offers: u64,
+    /// Set by an owner that has changed what [`TicketState::review`] would say.
+    pub(super) needs_review: bool,
+    /// How the deletion went. It is reported early when it is overdue.
+    pub(super) released: Option<Result<()>>,
+    pub(super) clean_up: Option<CleanUp>,
+}
+
+impl Shared {
+    pub(super) fn apply(&mut self, event: Event) {
+        self.state = std::mem::take(&mut self.state).after(event);
+    }
+
+    /// The time left to the hold. This reads the clock, and a loss that it finds stays.
+    pub(super) fn check_hold(&mut self, now: Moment) -> Result<Duration> {
+        let State::Held(hold) = &self.state else {
+            return self.state.failure().cloned().map_or(Ok(Duration::MAX), Err);
+        };
+        let left = hold.check_limit(now).and_then(|()| hold.lease.left(hold.epoch).map_err(lost));
+        left.inspect_err(|why| self.apply(Event::Lose(why.clone())))
+    }
+}
 
 /// What the task must do about its offer or hold.
 pub(super) enum Review {
     Sleep(Option<Duration>),
-    /// The lease grew too short for a grant.
-    OfferAgain,
+    Offer,
     StepBack,
     Overdue,
 }
 
-impl State {
-    fn is_held(&self) -> bool {
-        matches!(self.stage, Stage::Held { .. })
-    }
-
-    fn is_answered(&self) -> bool {
-        matches!(self.stage, Stage::Offered(_)) || self.failure.is_some()
-    }
-
-    fn is_unwanted(&self) -> bool {
-        self.abandoned || (self.failure.is_some() && !self.is_held())
-    }
-
-    /// The time left to the hold. This reads the clock, and a loss that it finds stays.
-    fn check_hold(&mut self, now: Moment) -> Result<Duration> {
-        if let Some(why) = &self.failure {
-            return Err(why.clone());
-        }
-        let Stage::Held { grant, epoch, until } = &self.stage else { return Ok(Duration::MAX) };
-        let left = match until {
-            Some(until) if now >= *until => Err(lost("it was held for longer than max_hold")),
-            _ => grant.lease.left(*epoch).map_err(|why| lost(&why.to_string())),
-        };
-        left.inspect_err(|why| self.failure = Some(why.clone()))
-    }
-}
-
-pub(super) fn lost(why: &str) -> Error {
+pub(super) fn lost(why: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Lost, format!("the lock was lost: {why}"))
 }
 
+/// For a ticket that is over and has no better reason to give.
+pub(super) fn given_up() -> Error {
+    Error::new(ErrorKind::Closed, "the ticket was given up")
+}
+
 /// The task's side.
-impl Place {
-    pub(super) fn new(runtime: Arc<dyn Runtime>, name: Name) -> Arc<Self> {
-        Arc::new(Self { runtime, name, state: Watched::default() })
+impl TicketState {
+    /// Changes what is shared. Whichever side finds a hold lost logs that, once its holder has been woken.
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut Shared) -> R) -> R {
+        let (result, loss) = self.shared.update(|shared| {
+            let since = if let State::Held(hold) = &shared.state { Some(hold.since) } else { None };
+            let result = change(shared);
+            let cause = shared.state.failure().filter(|why| why.kind() == ErrorKind::Lost);
+            (result, since.zip(cause).map(|(since, why)| (since, why.clone(), shared.ticket.clone())))
+        });
+        if let Some((since, cause, Some(ticket))) = loss {
+            let (name, ticket, hold) = (self.name.as_str(), &*ticket.id, self.runtime.now() - since);
+            tracing::warn!(target: "fairlock::lost", name, ticket, ?hold, %cause, "{:?}: {cause}", self.name);
+        }
+        result
     }
 
-    pub(super) fn stand(&self, entry: &Entry) {
-        self.state.update(|state| (state.ticket, state.withdrawn) = (Some(entry.clone()), false));
-    }
-
-    pub(super) fn offer(&self, grant: Grant) {
-        self.state.update(|state| {
-            state.stage = Stage::Offered(grant);
-            state.offers += 1;
+    pub(super) fn joined(&self, entry: &Entry) {
+        self.update(|shared| {
+            shared.ticket = Some(entry.clone());
+            shared.apply(Event::Joined);
         });
     }
 
-    pub(super) fn review(&self, claim_by: Option<Moment>) -> Review {
-        self.state.update(|state| {
+    pub(super) fn has_joined(&self) -> bool {
+        self.shared.read(|shared| shared.ticket.is_some())
+    }
+
+    pub(super) fn offer(&self, grant: Grant) {
+        self.update(|shared| {
+            shared.offers += 1;
+            shared.apply(Event::Offer(grant));
+        });
+    }
+
+    pub(super) fn review(&self, accept_by: Option<Moment>) -> Review {
+        self.update(|shared| {
             let now = self.runtime.now();
-            state.prodded = false;
-            let left = state.check_hold(now).ok();
-            let (review, due, grant) = match &state.stage {
-                Stage::Waiting => return Review::OfferAgain,
-                Stage::Declined => return Review::StepBack,
-                Stage::Held { until, .. } if until.is_some_and(|until| now >= until) => {
-                    return Review::Overdue;
+            let left = shared.check_hold(now).ok();
+            shared.needs_review = false;
+            if let State::Offered(grant) = &shared.state {
+                if accept_by.is_some_and(|by| now >= by) {
+                    shared.apply(Event::Decline);
+                } else if grant.lease.fresh_epoch().is_none() {
+                    shared.apply(Event::Retract);
                 }
-                Stage::Held { until, grant, .. } => (None, *until, grant),
-                Stage::Offered(grant) if claim_by.is_some_and(|by| now >= by) => {
-                    (Some(Review::StepBack), None, grant)
-                }
-                Stage::Offered(grant) if grant.lease.fresh_epoch().is_none() => {
-                    (Some(Review::OfferAgain), None, grant)
-                }
-                Stage::Offered(grant) => (None, claim_by, grant),
-            };
-            if let Some(review) = review {
-                state.stage = Stage::Waiting;
-                return review;
             }
-            // A claim does not wake the task, so an offer's nap must end before any hold that it starts could.
-            let nap = grant.lease.ttl().zip(left).map(|(ttl, left)| {
-                let left = if state.is_held() { left } else { ttl / 8 };
-                left.min(LONGEST_NAP)
-            });
+            let (nap, due) = match &shared.state {
+                State::Waiting => return Review::Offer,
+                State::Declined => return Review::StepBack,
+                // Accepting does not wake the task, so this nap must end before any hold that begins could.
+                State::Offered(grant) => (grant.lease.ttl().map(|ttl| ttl / 8), accept_by),
+                State::Lost(hold, _) if hold.check_limit(now).is_err() => return Review::Overdue,
+                State::Held(hold) | State::Lost(hold, _) => (hold.lease.ttl().and(left), hold.limit()),
+                State::Joining | State::Leaving(..) | State::Done(..) => (None, None),
+            };
+            let nap = nap.map(|nap| nap.min(LONGEST_NAP));
             Review::Sleep(nap.into_iter().chain(due.map(|due| due - now)).min())
         })
     }
 
-    pub(super) async fn prodded(&self) {
-        self.state.when(|state| state.prodded).await;
+    pub(super) fn ask_for_review(&self) {
+        self.update(|shared| shared.needs_review = true);
+    }
+
+    /// Whether its owner holds, or could begin to without the task's help.
+    pub(super) fn may_hold(&self) -> bool {
+        self.shared
+            .read(|shared| matches!(shared.state, State::Offered(_) | State::Held(_) | State::Lost(..)))
+    }
+
+    pub(super) async fn review_needed(&self) {
+        self.shared.when(|shared| shared.needs_review).await;
     }
 
     /// Passes a revocation to the holder. Returns false if there is none, and then there will be none.
     pub(super) fn revoke(&self) -> bool {
-        self.state.update(|state| {
-            if !state.is_held() {
-                state.stage = Stage::Waiting;
-            }
-            state.revoked = state.is_held();
-            state.revoked
+        self.update(|shared| {
+            shared.apply(Event::Retract);
+            shared.state.kept_hold().into_iter().for_each(|hold| hold.is_revoked = true);
+            shared.state.hold().is_some()
         })
     }
 
-    /// Takes back any offer, or marks a hold that its owner still wants as lost. Returns whether it held.
-    pub(super) fn withdraw(&self, why: &str) -> bool {
-        self.state.update(|state| {
-            state.withdrawn = true;
-            if !state.is_held() {
-                state.stage = Stage::Waiting;
-            } else if !state.abandoned {
-                state.failure.get_or_insert_with(|| lost(why));
-            }
-            state.is_held()
+    /// Takes back any offer, or marks a hold that its owner still wants as lost. Returns when any hold began.
+    pub(super) fn withdraw(&self, why: Error) -> Option<Moment> {
+        self.update(|shared| {
+            shared.apply(Event::Withdraw(why));
+            shared.state.hold().map(|hold| hold.since)
         })
     }
 
     /// Fails the wait, unless it has just succeeded. Returns whether it is over.
     pub(super) fn fail(&self, why: Error) -> bool {
-        self.state.update(|state| {
-            let waiting = matches!(state.stage, Stage::Waiting | Stage::Declined);
-            if waiting {
-                state.failure.get_or_insert(why);
-            }
-            waiting
+        self.update(|shared| {
+            shared.apply(Event::Fail(why));
+            shared.state.failure().is_some()
         })
     }
 
     pub(super) fn report_release(&self, result: Result<()>) {
-        self.state.update(|state| {
-            state.released.get_or_insert(result);
+        self.update(|shared| {
+            shared.released.get_or_insert(result);
         });
     }
 
-    /// The task's last word. `why` reaches only an owner that has been told nothing else.
     pub(super) fn finish(&self, why: Error) {
-        self.state.update(|state| {
-            state.released.get_or_insert_with(|| Err(why.clone()));
-            state.failure.get_or_insert(why);
-            state.finished = true;
-            state.chore = None;
+        self.shared.update(|shared| {
+            shared.released.get_or_insert_with(|| Err(why.clone()));
+            shared.apply(Event::Withdraw(why.clone()));
+            shared.apply(Event::Finish(why));
+            shared.clean_up = None;
         });
     }
 
-    /// Whether the latest ticket's release has begun, or is about to.
+    /// Whether the latest ticket's deletion has begun, or is about to.
     pub(super) fn is_leaving(&self) -> bool {
-        self.state.read(|state| state.withdrawn || state.is_unwanted())
+        self.shared
+            .read(|shared| matches!(shared.state, State::Joining | State::Leaving(..) | State::Done(..)))
     }
 
     pub(super) async fn unwanted(&self) {
-        self.state.when(State::is_unwanted).await;
+        self.shared.when(|shared| matches!(shared.state, State::Leaving(..))).await;
     }
 
     pub(super) async fn ungranted(&self) {
-        self.state.when(|state| matches!(state.stage, Stage::Waiting | Stage::Declined)).await;
-    }
-}
-
-/// The owner's side. In a forked child each of these fails without touching the shared state.
-impl Place {
-    pub(crate) fn ticket(&self) -> Result<Option<Entry>> {
-        self.runtime.check_process()?;
-        self.state.read(|state| state.failure.clone().map_or_else(|| Ok(state.ticket.clone()), Err))
-    }
-
-    pub(crate) async fn joined(&self) -> Result<Entry> {
-        after_turn(self.state.when(|state| state.ticket.is_some() || state.failure.is_some())).await;
-        // A ticket that failed at once reports that when it is awaited.
-        self.state
-            .read(|state| state.ticket.clone().ok_or_else(|| state.failure.clone().unwrap_or_else(ended)))
-    }
-
-    /// Whether [`offered`](Self::offered) would return at once.
-    pub(crate) fn is_answered(&self) -> bool {
-        self.state.read(State::is_answered)
-    }
-
-    pub(crate) async fn offered(&self) -> Result<Offer> {
-        after_turn(self.state.when(State::is_answered)).await;
-        self.state.read(|state| state.failure.clone().map_or(Ok(Offer(state.offers)), Err))
-    }
-
-    pub(crate) fn decline(&self, offer: Offer) {
-        self.state.update(|state| {
-            if matches!(state.stage, Stage::Offered(_)) && Offer(state.offers) == offer {
-                state.stage = Stage::Declined;
-                state.prodded = true;
-            }
-        });
-    }
-
-    /// Starts the hold, if the offer stands and the lease is live now.
-    pub(crate) fn claim(&self, offer: Offer) -> Option<Grant> {
-        self.state.update(|state| {
-            let Stage::Offered(grant) = &state.stage else { return None };
-            if Offer(state.offers) != offer || state.failure.is_some() {
-                return None;
-            }
-            let grant = grant.clone();
-            let Some(epoch) = grant.lease.fresh_epoch() else {
-                state.stage = Stage::Waiting;
-                state.prodded = true;
-                return None;
-            };
-            state.stage = Stage::Held { grant: grant.clone(), epoch, until: None };
-            Some(grant)
-        })
-    }
-
-    pub(crate) fn limit_hold(&self, longest: Duration) {
-        let limit = self.runtime.now() + longest;
-        self.state.update(|state| {
-            if let Stage::Held { until, .. } = &mut state.stage {
-                *until = Some(until.map_or(limit, |until| until.min(limit)));
-                state.prodded = true;
-            }
-        });
-    }
-
-    /// The time left on the hold's lease, or why the hold is lost.
-    pub(crate) fn check_hold(&self) -> Result<Duration> {
-        self.runtime.check_process()?;
-        self.state.update(|state| state.check_hold(self.runtime.now()))
-    }
-
-    /// Whether the hold's lease is unbroken, so that any loss has another cause.
-    pub(crate) fn has_lease(&self) -> bool {
-        self.state.read(|state| match &state.stage {
-            Stage::Held { grant, epoch, .. } => grant.lease.left(*epoch).is_ok(),
-            _ => false,
-        })
-    }
-
-    pub(crate) async fn lost(&self) -> Error {
-        loop {
-            if let Err(why) = self.check_hold() {
-                return why;
-            }
-            at_once(self.state.when(|state| state.failure.is_some())).await;
-        }
-    }
-
-    pub(crate) fn is_revoked(&self) -> bool {
-        !self.runtime.is_inherited() && self.state.read(|state| state.revoked)
-    }
-
-    pub(crate) async fn revoked(&self) {
-        if self.runtime.is_inherited() {
-            return std::future::pending().await;
-        }
-        after_turn(self.state.when(|state| state.revoked)).await;
-    }
-
-    /// Sleeps until the ticket is deleted, or that is overdue. Call it once the [`Stake`] is dropped.
-    pub(crate) async fn released(&self) -> Result<()> {
-        self.runtime.check_process()?;
-        after_turn(self.state.when(|state| state.released.is_some())).await;
-        self.state.read(|state| state.released.clone()).unwrap_or(Ok(()))
-    }
-}
-
-/// For a ticket that is over and has no better reason to give.
-pub(super) fn ended() -> Error {
-    Error::new(ErrorKind::Closed, "the ticket was given up")
-}
-
-/// The owner's interest in a place. Dropping it gives the ticket up.
-pub(crate) struct Stake(pub(crate) Arc<Place>);
-
-impl Drop for Stake {
-    fn drop(&mut self) {
-        if self.0.runtime.is_inherited() {
-            return std::mem::forget(self.0.clone());
-        }
-        self.0.state.update(|state| {
-            state.abandoned = true;
-            state.chore = (!state.finished).then(CleanUp::begin);
-        });
+        self.shared
+            .when(|shared| matches!(shared.state, State::Joining | State::Waiting | State::Declined))
+            .await;
     }
 }

@@ -1,79 +1,34 @@
-//! The life of a request for a lock: join, wait, hold, release, and join again when that is called for.
+//! The task that drives a ticket through its [states](super::ticket_state::State).
 //!
-//! Every ticket that is made is released here, on every path. The owner may be told of a failure sooner,
+//! Every ticket that is made is deleted here, on every path. The owner may be told of a failure sooner,
 //! so that a timeout holds on a frozen server, but the task goes on until the ticket is gone.
 
+use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
 use super::acquire::Waiter;
-use super::sessions::{Link, REOPEN_PAUSE, SETTLE, Sessions};
-use super::siblings::Member;
-use super::ticket_state::{self, Grant, Place, Review, Stake};
+use super::request::{self, End, Request};
+use super::sessions::{REOPEN_PAUSE, SETTLE, SessionHandle, Sessions};
+use super::siblings::Registration;
+use super::ticket_handle::TicketHandle;
+use super::ticket_state::{Grant, Review, TicketState, given_up, lost};
 use crate::model::data;
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::name::Name;
 use crate::model::ticket::{Entry, Mode};
 use crate::runtime::{self, Moment};
 use crate::store::{Join, Joined, Notice, OwnTicket, View};
 
 const REMOVED: &str = "its ticket was removed";
 
-pub(crate) struct Request {
-    pub(crate) name: Name,
-    pub(crate) mode: Mode,
-    pub(crate) label: Option<Arc<str>>,
-    pub(crate) ttl: Duration,
-    /// When to stop waiting for other tickets.
-    pub(crate) deadline: Option<Moment>,
-    pub(crate) is_try: bool,
-    pub(crate) claim_within: Option<Duration>,
-}
-
-impl Request {
-    pub(super) fn busy(&self) -> Error {
-        busy(&self.name, self.is_try)
-    }
-}
-
-pub(crate) fn busy(name: &Name, is_try: bool) -> Error {
-    let message =
-        if is_try { format!("{name:?} is busy") } else { format!("timed out waiting for {name:?}") };
-    Error::new(ErrorKind::Busy, message)
-}
-
-pub(crate) fn unready(name: &Name) -> Error {
-    Error::new(ErrorKind::Busy, format!("gave up on {name:?}: its turn came, but it was not ready in time"))
-}
-
-pub(crate) fn removed(name: &Name) -> Error {
-    Error::new(ErrorKind::Revoked, format!("the ticket for {name:?} was removed while it waited"))
-}
-
-/// How long a request stays out of the queue after it has stepped back `times` times before.
-pub(crate) fn back_off(times: u32) -> Duration {
-    Duration::from_millis(50 << times.min(5)).min(Duration::from_secs(1))
-}
-
-/// Why a ticket is about to be released.
-pub(super) enum End {
-    Unwanted,
-    SteppedBack,
-    Removed,
-    Failed(Error),
-}
-
-impl From<Error> for End {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
-/// What follows once it has been.
+/// What follows once a ticket has been deleted.
 enum Next {
     Stop(Error),
     Rejoin,
@@ -86,61 +41,74 @@ impl From<Error> for Next {
     }
 }
 
-pub(crate) fn start(sessions: &Arc<Sessions>, request: Request) -> Result<Stake> {
+pub(crate) fn start(sessions: &Arc<Sessions>, request: Request) -> Result<TicketHandle> {
     sessions.check_open()?;
-    let place = Place::new(sessions.runtime.clone(), request.name.clone());
+    let (runtime, name) = (sessions.runtime.clone(), request.name.clone());
+    let state = Arc::new(TicketState { runtime, name, shared: Default::default() });
     sessions.tasks.update(|tasks| *tasks += 1);
-    let life = Life { sessions: sessions.clone(), request, place: place.clone(), held_up: false.into() };
+    let task = Task { sessions: sessions.clone(), request, state: state.clone(), held_up: false.into() };
     sessions.runtime.spawn(Box::pin(async move {
         tokio::select! {
             biased;
-            why = life.take_turns() => life.place.finish(why),
-            () = life.enforce_deadline() => {}
+            why = task.run() => task.state.finish(why),
+            () = task.enforce_deadline() => {}
         }
     }));
-    Ok(Stake(place))
+    Ok(TicketHandle::new(state))
 }
 
-struct Life {
+struct Task {
     sessions: Arc<Sessions>,
     request: Request,
-    place: Arc<Place>,
+    state: Arc<TicketState>,
     /// Whether anything but the service has kept the request waiting. Only then may it be called busy.
     held_up: AtomicBool,
 }
 
-impl Drop for Life {
+impl Drop for Task {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.place.finish(runtime::crashed());
+            self.state.finish(runtime::crashed());
         }
         self.sessions.tasks.update(|tasks| *tasks -= 1);
     }
 }
 
-impl Life {
-    async fn take_turns(&self) -> Error {
-        let (name, mut steps_back, mut has_joined) = (&self.request.name, 0, false);
+impl Task {
+    /// Takes one ticket after another, until one is held or the request fails.
+    async fn run(&self) -> Error {
+        let (name, mut steps_back) = (&self.request.name, 0);
         loop {
-            let (pause, too_late) = match self.take_turn(&mut has_joined).await {
+            let next = match self.while_wanted(Box::pin(self.connect())).await {
+                // After a panic here, only the end of the session is sure to remove what it has made.
+                Ok(session) => {
+                    AssertUnwindSafe(self.use_ticket(&session)).catch_unwind().await.unwrap_or_else(|_| {
+                        self.sessions.discard(&session, runtime::crashed());
+                        Next::Stop(runtime::crashed())
+                    })
+                }
+                Err(error) => error.into(),
+            };
+            let (pause, too_late) = match next {
                 Next::Stop(why) => return why,
                 Next::Rejoin => {
                     self.held_up.store(false, Ordering::Relaxed);
                     (REOPEN_PAUSE, self.sessions.backend.stalled())
                 }
                 Next::StepBack => {
-                    tracing::debug!("not ready for {name:?}; going to the back of the queue");
+                    tracing::debug!(
+                        name = name.as_str(),
+                        "not ready for {name:?}; going to the back of the queue"
+                    );
                     steps_back += 1;
-                    (back_off(steps_back - 1), unready(name))
+                    (request::back_off(steps_back - 1), request::unready(name))
                 }
             };
             // A `try` that met an old, dead session has not been answered yet.
-            let left = self.time_left().filter(|_| has_joined || !self.request.is_try);
-            tokio::select! {
-                biased;
-                () = self.place.unwanted() => return ticket_state::ended(),
-                why = self.sessions.closed() => return why,
-                () = sleep(left.map_or(pause, |left| left.min(pause))) => {}
+            let left = self.time_left().filter(|_| self.state.has_joined() || !self.request.terms.is_try);
+            let rest = timeout(left.map_or(pause, |left| left.min(pause)), self.sessions.closed());
+            if let Err(why) = self.while_wanted(rest.map(|closed| closed.map_or(Ok(()), Err))).await {
+                return why;
             }
             if left.is_some_and(|left| left <= pause) {
                 return too_late;
@@ -149,63 +117,87 @@ impl Life {
     }
 
     /// One ticket, from its making to its deletion.
-    async fn take_turn(&self, has_joined: &mut bool) -> Next {
-        let link = tokio::select! {
-            biased;
-            () = self.place.unwanted() => return Next::Stop(ticket_state::ended()),
-            link = Box::pin(self.connect(*has_joined)) => match link {
-                Ok(link) => link,
-                Err(error) => return error.into(),
-            },
-        };
-        let mut member = link.lines.arrive(&self.request.name);
-        self.held_up.fetch_or(member.line.ends_with_rival(self.request.mode), Ordering::Relaxed);
-        let Joined { ticket, view } = match Box::pin(self.enqueue(&link, &member, *has_joined)).await {
+    async fn use_ticket(&self, session: &SessionHandle) -> Next {
+        let mut registration = session.siblings.register(&self.request.name);
+        self.held_up.fetch_or(registration.siblings.end_with_rival(self.request.mode), Ordering::Relaxed);
+        let Joined { ticket, view } = match Box::pin(self.join(session, &registration)).await {
             Ok(joined) => joined,
             Err(error) => return error.into(),
         };
-        *has_joined = true;
-        member.stand(ticket.entry(), &self.place);
-        self.place.stand(ticket.entry());
-        tracing::debug!("took the ticket {} for {:?}", ticket.entry().id, self.request.name);
-        // Bad news about our own ticket comes first, so it always beats the wake-up that follows it.
-        let end = tokio::select! {
-            biased;
-            () = self.place.unwanted() => End::Unwanted,
-            why = link.session.lease().ended() => End::Failed(why),
-            end = self.heed_notices(&*ticket) => end,
-            Err(end) = self.serve(&link, &*ticket, &mut member, view) => end,
+        self.state.joined(ticket.entry());
+        registration.stand(ticket.entry(), &self.state);
+        let stand = async {
+            let (name, id) = (&self.request.name, &*ticket.entry().id);
+            tracing::debug!(name = name.as_str(), ticket = id, "took the ticket {id} for {name:?}");
+            // Bad news about our own ticket comes first, so it always beats the wake-up that follows it.
+            tokio::select! {
+                biased;
+                () = self.state.unwanted() => End::Unwanted,
+                why = session.session.lease().ended() => End::Failed(why),
+                end = self.heed_notices(&*ticket) => end,
+                Err(end) = self.wait_and_hold(session, &*ticket, &mut registration, view) => end,
+            }
         };
-        Box::pin(self.release(&link, &*ticket, member, end)).await
+        let end = AssertUnwindSafe(stand).catch_unwind().await.unwrap_or_else(|_| runtime::crashed().into());
+        Box::pin(self.leave(session, &*ticket, registration, end)).await
     }
 
-    /// The first session must come within the connect timeout. A waiter that has lost one keeps trying.
-    async fn connect(&self, has_joined: bool) -> Result<Arc<Link>> {
+    async fn while_wanted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            () = self.state.unwanted() => Err(given_up()),
+            done = work => done,
+        }
+    }
+
+    /// A dead address fails within the connect timeout. A waiter keeps trying if it has had a session, or
+    /// if a server is there but cannot take it yet.
+    async fn connect(&self) -> Result<Arc<SessionHandle>> {
+        let (name, terms) = (self.request.name.as_str(), &self.request.terms);
         loop {
             let usual = self.sessions.settings.connect_timeout;
-            let left = self.time_left().filter(|_| !self.request.is_try);
+            let left = self.time_left().filter(|_| !terms.is_try);
             let patience = left.map_or(usual, |left| left.max(SETTLE * 3 / 4).min(usual));
-            match self.sessions.link(self.request.ttl, patience).await {
-                Err(error) if has_joined && error.kind() == ErrorKind::Unreachable && !self.is_late() => {
-                    tracing::warn!("{error}; still trying");
+            match self.sessions.with_room(terms.ttl, patience).await {
+                Err(cause)
+                    if (cause.is_passing()
+                        || self.state.has_joined() && cause.kind() == ErrorKind::Unreachable)
+                        && self.time_left() != Some(Duration::ZERO) =>
+                {
+                    tracing::warn!(name, %cause, "{cause}; still trying");
                     sleep(REOPEN_PAUSE).await;
                 }
-                link => return link,
+                session => return session,
             }
         }
     }
 
-    async fn enqueue(&self, link: &Link, member: &Member<'_>, has_joined: bool) -> Result<Joined> {
-        let Request { name, mode, label, .. } = &self.request;
-        let data = data::encode(*mode, &self.sessions.settings.owner, label.as_deref());
-        let join = Join { name, mode: *mode, data, list: member.is_only_waiter(), is_sent: false.into() };
-        let mut joining = link.session.enqueue(&join);
+    async fn join(&self, session: &SessionHandle, registration: &Registration<'_>) -> Result<Joined> {
+        let Request { name, mode, terms } = &self.request;
+        if !terms.is_try && terms.deadline.is_some_and(|deadline| self.now() - deadline > SETTLE * 3 / 4) {
+            // Nothing but other requests can have kept this one from being sent for so long.
+            return Err(request::overloaded(name));
+        }
+        let data = data::encode(*mode, &self.sessions.settings.owner, terms.label.as_deref());
+        let join =
+            Join { name, mode: *mode, data, list: registration.is_only_waiter(), is_sent: false.into() };
+        let (mut enqueue, mut unwanted) =
+            (session.session.enqueue(&join), pin!(self.state.unwanted().fuse()));
+        let mut is_unwanted = false;
+        let mut joining = poll_fn(|context| {
+            is_unwanted |= unwanted.as_mut().poll(context).is_ready();
+            let may_cancel = || is_unwanted && !join.is_sent.load(Ordering::Relaxed);
+            match if may_cancel() { Poll::Pending } else { enqueue.as_mut().poll(context) } {
+                Poll::Pending if may_cancel() => Poll::Ready(Err(given_up())),
+                joined => joined,
+            }
+        });
         let patience = self.sessions.settings.connect_timeout;
         loop {
             match timeout(patience, &mut joining).await {
                 Ok(joined) => return joined.inspect(|_| self.sessions.note_answer()),
-                Err(_) if !has_joined && self.sessions.silent_for() >= patience => {
-                    self.place.fail(self.sessions.backend.stalled());
+                Err(_) if !self.state.has_joined() && self.sessions.silent_for() >= patience => {
+                    self.state.fail(self.sessions.backend.stalled());
                 }
                 Err(_) => {}
             }
@@ -214,7 +206,7 @@ impl Life {
 
     async fn heed_notices(&self, ticket: &dyn OwnTicket) -> End {
         while ticket.notice().await == Notice::Revoked {
-            if !self.place.revoke() {
+            if !self.state.revoke() {
                 let message = format!("the ticket for {:?} was revoked while it waited", self.request.name);
                 return Error::new(ErrorKind::Revoked, message).into();
             }
@@ -223,128 +215,141 @@ impl Life {
     }
 
     /// Waits for the front, offers the grant, and watches over the hold. It can only end with a reason.
-    async fn serve(
+    async fn wait_and_hold(
         &self,
-        link: &Link,
+        SessionHandle { session, .. }: &SessionHandle,
         own: &dyn OwnTicket,
-        member: &mut Member<'_>,
+        registration: &mut Registration<'_>,
         view: View,
     ) -> Result<std::convert::Infallible, End> {
-        let (session, request) = (&*link.session, &self.request);
-        let (sessions, held_up) = (&self.sessions, &self.held_up);
-        let waiter = Waiter { sessions, session, request, own, line: &member.line, held_up };
-        let slot = waiter.reach_front(view).await?;
-        member.reach_front();
-        let lease = session.lease();
-        let entry = Entry { slot, ..own.entry().clone() };
-        let grant = Grant { entry, fence: own.fence(), lease: lease.clone(), evidence: own.evidence() };
+        let Self { sessions, request, held_up, state } = self;
+        let waiter =
+            Waiter { sessions, session: &**session, request, own, siblings: &registration.siblings, held_up };
+        let entry = Entry { slot: waiter.reach_front(view).await?, ..own.entry().clone() };
+        registration.reach_front();
+        let (lease, session) = (session.lease().clone(), Arc::downgrade(session));
+        let grant = Grant { entry, fence: own.fence(), lease, evidence: own.evidence(), session };
+        let mut accept_by = None;
         loop {
-            lease.fresh().await;
-            self.place.offer(grant.clone());
-            let claim_by = request.claim_within.map(|time| self.sessions.runtime.now() + time);
-            loop {
-                match self.place.review(claim_by) {
-                    Review::Sleep(None) => self.place.prodded().await,
-                    Review::Sleep(Some(nap)) => drop(timeout(nap, self.place.prodded()).await),
-                    Review::OfferAgain => break,
-                    Review::StepBack => {
-                        held_up.store(true, Ordering::Relaxed);
-                        return Err(End::SteppedBack);
-                    }
-                    Review::Overdue => return Err(End::Unwanted),
+            match state.review(accept_by) {
+                Review::Offer => {
+                    grant.lease.fresh().await;
+                    state.offer(grant.clone());
+                    accept_by = request.terms.claim_within.map(|time| self.now() + time);
                 }
+                Review::Sleep(None) => state.review_needed().await,
+                Review::Sleep(Some(nap)) => drop(timeout(nap, state.review_needed()).await),
+                Review::StepBack => {
+                    held_up.store(true, Ordering::Relaxed);
+                    return Err(End::SteppedBack);
+                }
+                Review::Overdue => return Err(End::Unwanted),
             }
         }
     }
 
-    async fn release(&self, link: &Link, ticket: &dyn OwnTicket, member: Member<'_>, end: End) -> Next {
-        let name = &self.request.name;
-        let held = match (&end, &link.session.lease().ending()) {
-            (End::Failed(why), _) | (_, Some(why)) => self.place.withdraw(&why.to_string()),
-            _ => self.place.withdraw(REMOVED),
-        };
+    async fn leave(
+        &self,
+        SessionHandle { session, .. }: &SessionHandle,
+        own: &dyn OwnTicket,
+        registration: Registration<'_>,
+        end: End,
+    ) -> Next {
+        let (name, ticket) = (self.request.name.as_str(), &*own.entry().id);
+        let held_since = self.state.withdraw(match (&end, &session.lease().ending()) {
+            (End::Failed(why), _) | (_, Some(why)) => lost(why),
+            _ => lost(REMOVED),
+        });
+        let hold = held_since.map(|since| self.now() - since);
         if matches!(end, End::Removed) {
             // Nothing is in the way of a ticket that is gone: only the service can delay its error.
             self.held_up.store(false, Ordering::Relaxed);
         }
-        let clears = member.at_front
+        let clears = registration.at_front
             && self.request.mode == Mode::Exclusive
             && matches!(end, End::Unwanted | End::SteppedBack);
         if clears {
-            member.clear();
+            registration.clear();
         }
-        let mut deleting = pin!(ticket.release(clears && !member.is_followed_by_sibling()));
-        let patience = if held { self.sessions.settings.connect_timeout } else { SETTLE };
+        let mut deleting = pin!(own.release(clears && !registration.is_followed_by_sibling()));
+        let patience = if hold.is_some() { self.sessions.settings.connect_timeout } else { SETTLE };
         let deleted = match timeout(patience, &mut deleting).await {
             Ok(deleted) => deleted,
             Err(_) => {
                 match &end {
-                    End::Unwanted => self.place.report_release(Err(self.unconfirmed())),
-                    End::Removed if held => self.place.report_release(Err(ticket_state::lost(REMOVED))),
-                    End::Failed(why) if why.kind() != ErrorKind::Lost => drop(self.place.fail(why.clone())),
+                    End::Unwanted => self.state.report_release(Err(self.unconfirmed())),
+                    End::Removed if hold.is_some() => self.state.report_release(Err(lost(REMOVED))),
+                    End::Failed(why) if why.kind() != ErrorKind::Lost => drop(self.state.fail(why.clone())),
                     _ => {}
                 }
                 deleting.await
             }
         };
-        drop(member);
-        let ending = link.session.lease().ending();
+        drop(registration);
+        let ending = session.lease().ending();
         match &deleted {
             Ok(_) => self.sessions.note_answer(),
-            Err(error) if ending.is_none() => {
-                tracing::warn!("could not delete our ticket for {name:?}: {error}")
+            Err(cause) if ending.is_none() => {
+                tracing::warn!(name, ticket, %cause, "could not delete our ticket for {name:?}: {cause}")
             }
             Err(_) => {}
         }
-        if held || matches!(end, End::Unwanted) {
-            self.place.report_release(match deleted {
+        if hold.is_some() || matches!(end, End::Unwanted) {
+            if let (Some(hold), Ok(true)) = (hold, &deleted) {
+                tracing::debug!(name, ticket, ?hold, "released {:?}", self.request.name);
+            }
+            self.state.report_release(match deleted {
                 // The owner's thread may have found its hold unbroken just before the notice came.
                 Ok(true) if !matches!(end, End::Removed) => Ok(()),
-                Ok(_) => Err(ticket_state::lost(REMOVED)),
+                Ok(_) => Err(lost(REMOVED)),
                 Err(_) if ending.is_some() => Err(self.unconfirmed()),
                 Err(error) => Err(error),
             });
-            return Next::Stop(ticket_state::ended());
+            return Next::Stop(given_up());
         }
-        let next = match (end, ending) {
-            (End::Failed(why), _) | (End::Removed, Some(why)) => why.into(),
-            (End::Removed, None) => Next::Stop(removed(name)),
+        match (end, ending) {
+            (End::Failed(cause), _) | (End::Removed, Some(cause)) => {
+                if cause.kind() == ErrorKind::Lost {
+                    let news = format!("the session expired while waiting for {:?}", self.request.name);
+                    tracing::warn!(name, ticket, %cause, "{news}; joining the queue again at the back");
+                }
+                cause.into()
+            }
+            (End::Removed, None) => Next::Stop(request::removed(&self.request.name)),
             _ => Next::StepBack,
-        };
-        if matches!(next, Next::Rejoin) {
-            tracing::warn!(
-                "the session expired while waiting for {name:?}; joining the queue again at the back"
-            );
         }
-        next
     }
 
     /// Keeps the timeout when the service does not answer in time for the acquire loop to keep it.
     async fn enforce_deadline(&self) {
-        if let Some(left) = self.time_left() {
-            let mut extra =
-                if self.request.is_try { self.sessions.settings.connect_timeout } else { Duration::ZERO };
-            sleep(left).await;
+        let Request { name, terms, .. } = &self.request;
+        if let Some(deadline) = terms.deadline {
+            // A `try` gets its connect timeout once, not again for each offer that is taken back.
+            let mut due =
+                if terms.is_try { deadline + self.sessions.settings.connect_timeout } else { deadline };
             loop {
-                self.place.ungranted().await;
-                // A `try` gets its connect timeout once, not again for each offer that is taken back.
-                sleep(std::mem::take(&mut extra).saturating_add(SETTLE)).await;
-                let is_busy = self.held_up.load(Ordering::Relaxed) && self.sessions.silent_for() < SETTLE;
-                let why = if is_busy { self.request.busy() } else { self.sessions.backend.stalled() };
-                if self.place.fail(why) {
+                sleep(due + SETTLE - self.now()).await;
+                let why = match (self.sessions.silent_for() < SETTLE, self.held_up.load(Ordering::Relaxed)) {
+                    (true, true) => terms.busy(name),
+                    (true, false) if self.sessions.is_crowded() => request::overloaded(name),
+                    _ => self.sessions.backend.stalled(),
+                };
+                if self.state.fail(why) {
                     break;
                 }
+                self.state.ungranted().await;
+                due = self.now();
             }
         }
         std::future::pending().await
     }
 
-    fn time_left(&self) -> Option<Duration> {
-        self.request.deadline.map(|deadline| deadline - self.sessions.runtime.now())
+    fn now(&self) -> Moment {
+        self.sessions.runtime.now()
     }
 
-    fn is_late(&self) -> bool {
-        self.time_left() == Some(Duration::ZERO)
+    fn time_left(&self) -> Option<Duration> {
+        self.request.terms.deadline.map(|deadline| deadline - self.now())
     }
 
     fn unconfirmed(&self) -> Error {

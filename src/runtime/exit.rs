@@ -1,36 +1,56 @@
 //! Clean-up that the end of the process waits for.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, Once};
+use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::Duration;
 
-use crate::runtime::os;
-use crate::runtime::watched::lock;
+use super::watched::lock;
+use super::{events, os};
 
 /// How long the end of the process waits for releases that are still under way.
 const EXIT_PATIENCE: Duration = Duration::from_millis(500);
 
-static CHORES: os::PerProcess<Chores> = os::PerProcess::new();
+static PENDING: os::PerProcess<Pending> = os::PerProcess::new();
 
 #[derive(Default)]
-struct Chores {
+struct Pending {
     count: Mutex<usize>,
     done: Condvar,
     /// Spares every release a system call to wake nobody.
     exiting: AtomicBool,
+    parting: Mutex<Vec<Weak<dyn AtExit>>>,
+}
+
+pub(crate) trait AtExit: Send + Sync {
+    /// Starts a [`CleanUp`]. `is_last_thread` says that no other thread of the program can be at work.
+    fn at_exit(self: Arc<Self>, is_last_thread: bool);
+}
+
+/// Has `party` told of a normal exit, if it is still there.
+pub(crate) fn tell_at_exit(party: Weak<dyn AtExit>) {
+    let mut parting = lock(&pending().parting);
+    parting.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&party));
+    parting.push(party);
+}
+
+fn pending() -> &'static Pending {
+    // A `Once` could be inherited half done, and never finish.
+    static IS_HOOKED: AtomicBool = AtomicBool::new(false);
+    if !IS_HOOKED.swap(true, Ordering::Relaxed) {
+        os::at_exit(finish);
+    }
+    PENDING.get()
 }
 
 /// Clean-up that a normal exit briefly waits for, so that a guard dropped at the end of `main` frees the
 /// lock at once and not when its lease runs out.
-pub(crate) struct CleanUp(&'static Chores);
+pub(crate) struct CleanUp(&'static Pending);
 
 impl CleanUp {
     pub(crate) fn begin() -> Self {
-        static HOOK: Once = Once::new();
-        HOOK.call_once(|| os::at_exit(finish_chores));
-        let chores = CHORES.get();
-        *lock(&chores.count) += 1;
-        Self(chores)
+        let pending = pending();
+        *lock(&pending.count) += 1;
+        Self(pending)
     }
 }
 
@@ -43,8 +63,12 @@ impl Drop for CleanUp {
     }
 }
 
-extern "C" fn finish_chores() {
-    let Chores { count, done, exiting } = CHORES.get();
+extern "C" fn finish() {
+    let Pending { count, done, exiting, parting } = PENDING.get();
+    let parties = Vec::from_iter(lock(parting).iter().filter_map(Weak::upgrade));
+    let is_last_thread = !parties.is_empty() && os::is_last_thread();
+    parties.into_iter().for_each(|party| party.at_exit(is_last_thread));
     exiting.store(true, Ordering::SeqCst);
     drop(done.wait_timeout_while(lock(count), EXIT_PATIENCE, |count| *count > 0));
+    events::catch_up();
 }

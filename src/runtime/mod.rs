@@ -1,10 +1,14 @@
 //! Where the library's own tasks run, and the clock that leases are measured on.
 //!
-//! The tasks of all a process's clients run one at a time, on a background thread or now and then on a
-//! caller's. Tokio's timers and sockets may be used only inside tasks given to [`Runtime::spawn`]; a future that
-//! a caller polls must work on any executor.
+//! The tasks of one runtime run one at a time. The services and `mem://` share a runtime, and each local
+//! directory has its own. Tokio's timers and sockets may be used only inside tasks given to
+//! [`Runtime::spawn`]; a future that a caller polls must work on any executor.
 
+mod caller;
+pub(crate) mod events;
 mod exit;
+#[cfg(target_os = "linux")]
+pub(crate) mod lending;
 pub(crate) mod os;
 mod thread;
 pub(crate) mod watched;
@@ -18,8 +22,9 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, select};
 use tokio::sync::oneshot;
 
-pub(crate) use self::exit::CleanUp;
-pub(crate) use self::thread::{after_turn, at_once, background};
+pub(crate) use self::caller::{after_turn, at_once};
+pub(crate) use self::exit::{AtExit, CleanUp, tell_at_exit};
+pub(crate) use self::thread::{background, off_thread};
 use crate::model::error::{Error, ErrorKind, Result};
 
 /// A reading of a monotonic clock that keeps counting while the machine is suspended.
@@ -52,6 +57,11 @@ pub(crate) trait Runtime: Send + Sync {
     /// Calls `wake`. The tasks that it starts or wakes may be run on this thread before this returns.
     fn lend_thread(&self, wake: &mut dyn FnMut()) {
         wake();
+    }
+
+    /// Where callers' timers run, if this runtime's tasks can block.
+    fn timekeeper(&self) -> Option<Arc<dyn Runtime>> {
+        None
     }
 
     /// Whether this is a forked child, where the runtime's thread does not exist and its locks may be stuck.
@@ -95,11 +105,12 @@ impl dyn Runtime {
 
     /// Sleeps on any executor.
     pub(crate) async fn sleep(&self, time: Duration) -> Result<()> {
-        self.run(async move {
+        self.check_process()?;
+        let nap = async move {
             tokio::time::sleep(time).await;
             Ok(())
-        })
-        .await
+        };
+        self.timekeeper().as_deref().unwrap_or(self).run(nap).await
     }
 
     /// Gives `work` until `deadline`, on any executor. Work that is ready at once always completes.

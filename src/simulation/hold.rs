@@ -62,6 +62,7 @@ pub(super) async fn hold(world: &World, request: usize, held: Held, work: impl F
     let held = Arc::into_inner(held).unwrap();
     world.log(format_args!("r{request} lets go of {tickets:?}"));
     world.ledger().holds.retain(|hold| hold.request != request);
+    tickets.iter().for_each(|&ticket| world.ledger().ticket_mut(ticket).lift_limit(request, world.now()));
     if world.one_in(3) {
         world.saw(Event::Dropped);
     } else if let Some(result) = or_cancel(world, held.release()).await {

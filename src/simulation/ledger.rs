@@ -86,8 +86,8 @@ pub(super) struct TicketFacts {
     pub(super) has_claimed: bool,
     pub(super) was_granted: bool,
     pub(super) was_revoked: bool,
-    /// The earliest end that a `max_hold` has set.
-    pub(super) hold_ends: Option<Millis>,
+    /// The ends that a `max_hold` has set, each with its request.
+    pub(super) limits: Vec<(usize, Millis)>,
     /// Whether its owner has begun to delete it.
     pub(super) is_released: bool,
     pub(super) gone: Option<Gone>,
@@ -146,7 +146,7 @@ impl Ledger {
             has_claimed: false,
             was_granted: false,
             was_revoked: false,
-            hold_ends: None,
+            limits: Vec::new(),
             is_released: false,
             gone: None,
             is_known_gone: false,
@@ -213,6 +213,15 @@ impl Health {
 }
 
 impl TicketFacts {
+    pub(super) fn hold_ends(&self) -> Option<Millis> {
+        self.limits.iter().map(|&(_, end)| end).min()
+    }
+
+    /// A re-entry's limit goes with its guard, unless it has passed.
+    pub(super) fn lift_limit(&mut self, request: usize, now: Millis) {
+        self.limits.retain(|&(setter, end)| setter != request || Some(setter) == self.request || end <= now);
+    }
+
     pub(super) fn was_forced(&self) -> bool {
         self.gone.is_some_and(|gone| gone.how == Departure::Forced)
     }

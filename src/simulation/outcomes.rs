@@ -109,7 +109,7 @@ impl World {
             let since = now.saturating_sub(self.promptly());
             moment < since && ledger.processes[request.process].is_calm_since(since)
         };
-        let is_overdue = ticket.hold_ends.is_some_and(|end| now >= end);
+        let is_overdue = ticket.hold_ends().is_some_and(|end| now >= end);
         if guard.is_lost() {
             let has_cause = is_overdue || self.may_be_lost(&ledger, ticket);
             self.require(has_cause, "no false loss", format_args!("#{number} was lost for no reason"));
@@ -119,7 +119,7 @@ impl World {
             let is_unaware = ticket.is_known_gone || ticket.gone.is_some_and(|gone| is_long_past(gone.at));
             self.require(!is_unaware, "told promptly", format_args!("#{number} is valid long after it went"));
         }
-        let is_stuck = ticket.hold_ends.is_some_and(is_long_past) && !ticket.is_released;
+        let is_stuck = ticket.hold_ends().is_some_and(is_long_past) && !ticket.is_released;
         self.require(!is_stuck, "max_hold", format_args!("#{number} was kept past its limit"));
         if guard.is_revoked() {
             self.require(ticket.was_revoked, "error kind", format_args!("nobody revoked #{number}"));

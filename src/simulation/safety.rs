@@ -23,9 +23,8 @@ impl World {
             if !std::mem::replace(&mut ledger.ticket_mut(ticket).was_granted, true) {
                 self.check_fence(&mut ledger, guard);
             }
-            let limit = ledger.requests[request].max_hold.map(|limit| self.now() + limit);
-            let ends = &mut ledger.ticket_mut(ticket).hold_ends;
-            *ends = limit.into_iter().chain(*ends).min();
+            let limit = ledger.requests[request].max_hold.map(|limit| (request, self.now() + limit));
+            ledger.ticket_mut(ticket).limits.extend(limit);
             ledger.holds.push(hold);
         }
     }

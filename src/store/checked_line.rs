@@ -1,10 +1,10 @@
 //! Small files that are whole or known to be damaged: one line with a kind, a version and a checksum.
 //!
-//! A record is `KIND VERSION BODY CHECKSUM\n`. Each kind has a fixed length far below a disk sector, so
+//! A line is `KIND VERSION BODY CHECKSUM\n`. Each kind has a fixed length far below a disk sector, so
 //! rewriting it in place is a single write that a crash cannot tear.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -12,7 +12,7 @@ use crate::runtime::os;
 
 const VERSION: u32 = 1;
 
-/// Why some bytes are not a record that this version can use.
+/// Why some bytes are not a line that this version can use.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Flaw {
     Damaged,
@@ -31,7 +31,7 @@ pub(crate) fn encode(kind: &str, body: &str) -> String {
     format!("{text} {:016x}\n", checksum(text.as_bytes()))
 }
 
-/// The body of a record of this kind.
+/// The body of a line of this kind.
 pub(crate) fn decode<'a>(kind: &str, bytes: &'a [u8]) -> Result<&'a str, Flaw> {
     let parts = || {
         let (text, sum) = str::from_utf8(bytes).ok()?.strip_suffix('\n')?.rsplit_once(' ')?;
@@ -45,7 +45,7 @@ pub(crate) fn decode<'a>(kind: &str, bytes: &'a [u8]) -> Result<&'a str, Flaw> {
     }
 }
 
-/// As much of the start of a file as a record of any version can fill.
+/// As much of the start of a file as a line of any version can fill.
 pub(crate) fn read(file: &File) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; 512];
     let length = file.read_at(&mut bytes, 0)?;
@@ -55,7 +55,7 @@ pub(crate) fn read(file: &File) -> io::Result<Vec<u8>> {
 
 /// Makes a file that nobody can see before `prepare` has finished with it. It never replaces one.
 pub(crate) fn create(path: &Path, text: &str, prepare: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
-    let fill = |mut file: &File| file.write_all(text.as_bytes()).and_then(|()| prepare(file));
+    let fill = |file: &File| os::write_at(file, text.as_bytes(), 0).and_then(|()| prepare(file));
     let directory = directory_of(path);
     let linked = os::create_unnamed(directory).and_then(|file| {
         fill(&file)?;

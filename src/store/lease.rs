@@ -6,6 +6,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::select;
+use tokio::time::timeout;
+
 use crate::model::error::{Error, ErrorKind};
 use crate::runtime::watched::Watched;
 use crate::runtime::{Moment, Runtime};
@@ -14,6 +17,8 @@ use crate::runtime::{Moment, Runtime};
 const MARGIN_DIVISOR: u32 = 10;
 /// A grant needs this share of the TTL left, so that a holder in trouble has time to stop in good order.
 const FRESH_DIVISOR: u32 = 4;
+/// Timers stop while the machine is suspended and a lease does not, so whoever relies on one looks this often.
+pub(crate) const LONGEST_NAP: Duration = Duration::from_secs(1);
 
 pub(crate) struct Lease {
     runtime: Arc<dyn Runtime>,
@@ -36,7 +41,6 @@ pub(crate) struct Epoch(u64);
 
 impl Lease {
     /// A lease of the TTL that the service granted, which began to run no earlier than `since`.
-    #[cfg_attr(not(any(feature = "zookeeper", feature = "etcd")), allow(dead_code))]
     pub(crate) fn timed(runtime: Arc<dyn Runtime>, ttl: Duration, since: Moment) -> Arc<Self> {
         Self::new(runtime, Some(ttl), since + (ttl - ttl / MARGIN_DIVISOR))
     }
@@ -56,7 +60,6 @@ impl Lease {
     }
 
     /// Records proof that the service keeps the session for a whole TTL from `since`, or longer.
-    #[cfg_attr(not(any(feature = "zookeeper", feature = "etcd")), allow(dead_code))]
     pub(crate) fn renew(&self, since: Moment) {
         let Some(ttl) = self.ttl else { return };
         self.term.update(|term| {
@@ -70,9 +73,36 @@ impl Lease {
     }
 
     /// Records whether the session has a connection now. It informs users, and proves nothing.
-    #[allow(dead_code)]
     pub(crate) fn note_connection(&self, is_up: bool) {
         self.is_connected.set(is_up);
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.is_connected.read(|is_up| *is_up)
+    }
+
+    /// Sleeps until the session has ended, or [`is_connected`](Self::is_connected) is no longer `was_up`.
+    pub(crate) async fn connection_changed(&self, was_up: bool) {
+        let changed = self.is_connected.when(if was_up { |is_up| !is_up } else { |is_up| *is_up });
+        select(changed, self.ending.when(Option::is_some)).await;
+    }
+
+    /// Has an endless lease lapse, or run again, as if its service were away or back.
+    pub(crate) fn pretend(&self, is_up: bool) {
+        self.term.update(|term| {
+            term.until = Moment(if is_up { Duration::MAX } else { Duration::ZERO });
+            (term.lapses, term.renewed) = (term.lapses + u64::from(!is_up), is_up);
+        });
+        self.note_connection(is_up);
+    }
+
+    /// Sleeps until the lease has run out.
+    pub(crate) async fn lapsed(&self) {
+        let left = || self.term.read(|term| term.until - self.runtime.now());
+        while !left().is_zero() {
+            let nap = if self.ttl.is_some() { left().min(LONGEST_NAP) } else { Duration::MAX };
+            let _ = timeout(nap, self.term.when(|term| term.until == Moment::default())).await;
+        }
     }
 
     /// Ends the session for good. With the kind [`ErrorKind::Lost`] its waiters join again on a new
@@ -84,7 +114,6 @@ impl Lease {
     }
 
     /// Ends the session as one that the service has expired, and returns [`ending`](Self::ending).
-    #[cfg_attr(not(any(feature = "zookeeper", feature = "etcd")), allow(dead_code))]
     pub(crate) fn expire(&self) -> Error {
         self.end(expired());
         self.ending().unwrap_or_else(expired)

@@ -10,6 +10,7 @@
 pub(crate) mod checked_line;
 pub(crate) mod lease;
 
+use std::any::Any;
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
@@ -24,7 +25,7 @@ use crate::model::rule;
 use crate::model::ticket::{Entry, Mode, Until};
 
 #[async_trait]
-pub(crate) trait Backend: Send + Sync {
+pub(crate) trait Backend: Any + Send + Sync {
     /// The resolved address, without any password.
     fn address(&self) -> &str;
 
@@ -46,9 +47,13 @@ pub(crate) trait Session: Send + Sync {
     fn lease(&self) -> &Arc<Lease>;
 
     /// Whether the session takes more tickets. If not, they go to a further session.
-    #[allow(dead_code)]
     fn has_room(&self) -> bool {
         true
+    }
+
+    /// Whether the store at the address has been made. With `create` it is made now.
+    async fn has_store(&self, _create: bool) -> Result<bool> {
+        Ok(true)
     }
 
     /// Makes exactly one ticket at the back of the queue, whatever replies are lost, and leaves none when it

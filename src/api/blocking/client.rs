@@ -1,17 +1,17 @@
 //! The blocking client.
 
-use super::{Acquire, Election, Guards, Mutex, ReentrantMutex, RwLock, Semaphore, block_on};
+use std::path::Path;
+
+use super::{Acquire, ClientBuilder, Election, Guards, Mutex, ReentrantMutex, RwLock, Semaphore, block_on};
 use crate::api::info::TicketInfo;
 use crate::model::error::Result;
+use crate::queue::connection::ConnectionState;
 
 /// The locks at one address. See [`crate::Client`].
 ///
-/// For other settings, convert a client from [`ClientBuilder::build`](crate::ClientBuilder::build):
-///
 /// ```
 /// # use std::time::Duration;
-/// let builder = fairlock::Client::builder("mem://settings").ttl(Duration::from_secs(30));
-/// let client = fairlock::blocking::Client::from(builder.build()?);
+/// let client = fairlock::blocking::Client::builder("mem://settings").ttl(Duration::from_secs(30)).connect()?;
 /// # client.close()?;
 /// # Ok::<(), fairlock::Error>(())
 /// ```
@@ -21,6 +21,12 @@ pub struct Client(crate::Client);
 impl From<crate::Client> for Client {
     fn from(client: crate::Client) -> Self {
         Self(client)
+    }
+}
+
+impl AsRef<crate::Client> for Client {
+    fn as_ref(&self) -> &crate::Client {
+        &self.0
     }
 }
 
@@ -35,9 +41,29 @@ impl Client {
         block_on(crate::Client::local()).map(Self)
     }
 
+    /// The locks in this directory. See [`crate::Client::directory`].
+    pub fn directory(path: impl AsRef<Path>) -> Result<Self> {
+        ClientBuilder::directory(path).connect()
+    }
+
+    /// Starts to set up a client for an [address](crate#addresses).
+    pub fn builder(address: &str) -> ClientBuilder {
+        crate::Client::builder(address).into()
+    }
+
     /// The resolved address, without any password.
     pub fn address(&self) -> &str {
         self.0.address()
+    }
+
+    /// How the client stands with its service now.
+    pub fn connection_state(&self) -> ConnectionState {
+        self.0.connection_state()
+    }
+
+    /// Waits until the state is another than `from`, and returns it.
+    pub fn connection_changed(&self, from: ConnectionState) -> ConnectionState {
+        block_on(self.0.connection_changed(from))
     }
 
     /// The lock `name`, for one holder at a time.
@@ -73,6 +99,11 @@ impl Client {
     /// All of these locks if all are free. See [`crate::Client::try_lock_all`].
     pub fn try_lock_all(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Acquire<Guards> {
         Acquire::wrap(self.0.try_lock_all(names), Guards::new)
+    }
+
+    /// Whether there is a store at the address. See [`crate::Client::has_store`].
+    pub fn has_store(&self) -> Result<bool> {
+        block_on(self.0.has_store())
     }
 
     /// The tickets of a lock in order: its holders, then its waiters.

@@ -19,13 +19,18 @@ impl Guard {
 
     /// Blocks until the hold is lost, or for at most `time`: a sleep for a holder's loop.
     pub fn lost_within(&self, time: Duration) -> Option<Error> {
-        let runtime = &self.0.place().runtime;
+        let runtime = self.0.runtime();
         block_on(runtime.within(Some(runtime.now() + time), self.0.lost()))
     }
 
     /// Blocks until someone asks the holder to leave.
     pub fn revoked(&self) {
         block_on(self.0.revoked());
+    }
+
+    /// A new guard, if the ticket never ceased to stand. See [`crate::Guard::regain`].
+    pub fn regain(&self, within: Duration) -> Result<Self> {
+        block_on(self.0.regain(within)).map(Self)
     }
 
     /// Releases the lock, and confirms that the hold was unbroken. See [`crate::Guard::release`].
@@ -60,6 +65,16 @@ impl Guards {
     /// Blocks until any of the holds is revoked.
     pub fn revoked(&self) {
         block_on(self.0.revoked());
+    }
+
+    /// New guards for all of the locks, or for none. See [`crate::Guard::regain`].
+    pub fn regain(&self, within: Duration) -> Result<Self> {
+        block_on(self.0.regain(within)).map(Self)
+    }
+
+    /// The blocking guard of each lock, in the order of their names, to wait on or release by itself.
+    pub fn into_guards(self) -> Vec<Guard> {
+        self.0.into_iter().map(Guard).collect()
     }
 
     /// Releases every lock. See [`crate::Guards::release`].

@@ -14,12 +14,14 @@
 //! ```
 
 mod acquire;
+mod builder;
 mod client;
 mod fence;
 mod guards;
 mod locks;
 
 pub use acquire::{Acquire, Ticket};
+pub use builder::ClientBuilder;
 pub use client::Client;
 pub use fence::FenceGate;
 pub use guards::{Guard, Guards, Leadership};

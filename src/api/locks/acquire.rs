@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::request::{Plan, Target};
+use super::attempt::{Options, Target};
 use super::{Guard, Guards, Ticket};
 use crate::model::error::Result;
 use crate::queue::sessions::Sessions;
@@ -28,7 +28,7 @@ use crate::queue::sessions::Sessions;
 /// ```
 #[must_use = "a request does nothing until it is awaited"]
 pub struct Acquire<T = Guard> {
-    plan: Plan,
+    options: Options,
     /// Makes the result from one guard for each target, in the order of their names.
     finish: fn(Vec<Guard>) -> T,
 }
@@ -41,13 +41,13 @@ impl<T> Acquire<T> {
     /// can take 0.4 s more, or 0.8 s for several locks. Zero means *try*: take the lock only if nothing
     /// conflicts, and give the service the client's connect timeout to say so.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.plan.timeout = Some(timeout);
+        self.options.timeout = Some(timeout);
         self
     }
 
     /// Stores up to 4 KiB of text with the ticket, for anyone who looks at the queue.
     pub fn label(mut self, label: impl Into<String>) -> Self {
-        self.plan.label = Some(label.into().into());
+        self.options.label = Some(label.into().into());
         self
     }
 
@@ -55,14 +55,14 @@ impl<T> Acquire<T> {
     ///
     /// Each distinct TTL has a session. The service may grant another TTL; see [`Guard::ttl`].
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.plan.ttl = Some(ttl);
+        self.options.ttl = Some(ttl);
         self
     }
 
     /// Ends the hold after `limit`, even if the holder is stuck: [`Guard::lost`] fires, and then the lock
     /// passes on.
     pub fn max_hold(mut self, limit: Duration) -> Self {
-        self.plan.max_hold = Some(limit);
+        self.options.max_hold = Some(limit);
         self
     }
 
@@ -75,7 +75,7 @@ impl<T> Acquire<T> {
     where
         F: Future<Output = bool> + Send + 'static,
     {
-        self.plan.ready = Some(Box::new(move || Box::pin(check())));
+        self.options.ready = Some(Box::new(move || Box::pin(check())));
         self
     }
 
@@ -83,28 +83,28 @@ impl<T> Acquire<T> {
     ///
     /// This is for a task that stalls. A process that is stopped as a whole is left to its lease.
     pub fn claim_within(mut self, limit: Duration) -> Self {
-        self.plan.claim_within = Some(limit);
+        self.options.claim_within = Some(limit);
         self
     }
 
     pub(crate) fn map_guards<U>(self, finish: fn(Vec<Guard>) -> U) -> Acquire<U> {
-        Acquire { plan: self.plan, finish }
+        Acquire { options: self.options, finish }
     }
 }
 
 impl Acquire<Guard> {
     pub(crate) fn new(sessions: &Arc<Sessions>, target: Option<Target>) -> Self {
-        Self { plan: Plan::new(sessions.clone(), target), finish: |mut guards| guards.swap_remove(0) }
+        Self { options: Options::new(sessions.clone(), target), finish: |mut guards| guards.swap_remove(0) }
     }
 
     /// Takes a place in the queue now, to be awaited later. Any timeout counts from this call.
     pub async fn enqueue(self) -> Result<Ticket> {
-        self.plan.enqueue().await
+        self.options.enqueue().await
     }
 
     /// Takes these locks too, exclusively, as [`Client::lock_all`](crate::Client::lock_all) does.
     pub fn also(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Acquire<Guards> {
-        names.into_iter().for_each(|name| self.plan.add_exclusive(name.as_ref()));
+        names.into_iter().for_each(|name| self.options.add_exclusive(name.as_ref()));
         self.map_guards(Guards::new)
     }
 }
@@ -114,12 +114,12 @@ impl<T: 'static> IntoFuture for Acquire<T> {
     type IntoFuture = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.plan.wait(self.finish))
+        Box::pin(self.options.wait(self.finish))
     }
 }
 
 impl<T> fmt::Debug for Acquire<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Acquire").field("locks", &self.plan.targets).finish_non_exhaustive()
+        f.debug_struct("Acquire").field("locks", &self.options.targets).finish_non_exhaustive()
     }
 }

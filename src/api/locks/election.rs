@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio::time::{sleep, timeout};
 
 use super::{Acquire, Guard, Target};
 use crate::api::client::Client;
@@ -86,30 +87,37 @@ async fn next_leader(
     seen: Option<Option<String>>,
 ) -> Result<Option<TicketInfo>> {
     loop {
-        let link = sessions.link(sessions.settings.ttl, sessions.settings.connect_timeout).await?;
+        let handle = sessions.any(sessions.settings.connect_timeout).await?;
+        let (lease, patience) = (handle.session.lease(), sessions.settings.connect_timeout);
+        let silence = async {
+            if timeout(patience, lease.fresh()).await.is_ok() {
+                lease.lapsed().await;
+            }
+        };
         let change = async {
             loop {
-                let mut records = link.session.inspect(&name).await?;
-                records.truncate(1);
-                let front = records.first().map(|record| record.entry.clone());
+                let mut tickets = handle.session.inspect(&name).await?;
+                tickets.truncate(1);
+                let front = tickets.first().map(|ticket| ticket.entry.clone());
                 if seen.as_ref().map(Option::as_deref) != Some(front.as_ref().map(|entry| &*entry.id)) {
-                    return Ok(info::describe(records).pop());
+                    return Ok(info::describe(tickets).pop());
                 }
                 match front {
-                    Some(front) => drop(link.session.wait(&name, &[front], Until::Gone).await?),
-                    None => link.session.wait_for_any(&name).await?,
+                    Some(front) => drop(handle.session.wait(&name, &[front], Until::Gone).await?),
+                    None => handle.session.wait_for_any(&name).await?,
                 }
             }
         };
         let changed: Result<_> = tokio::select! {
             biased;
-            why = link.session.lease().ended() => Err(why),
+            why = lease.ended() => Err(why),
             changed = change => changed,
+            () = silence => Err(sessions.backend.stalled()),
         };
         if !matches!(&changed, Err(error) if error.kind() == ErrorKind::Lost) {
             return changed;
         }
-        tokio::time::sleep(REOPEN_PAUSE).await;
+        sleep(REOPEN_PAUSE).await;
     }
 }
 
@@ -135,9 +143,9 @@ impl Deref for Leadership {
 
 /// The changes of an [`Election`]'s leader, with `None` for no leader. It is also a `futures` stream.
 ///
-/// A leader that comes and goes between two reads is skipped. After an
-/// [`Unreachable`](ErrorKind::Unreachable) error it starts again with the present leader; any other error
-/// ends it.
+/// A leader that comes and goes between two reads is skipped. When the service has been silent for so long that a
+/// holder would be lost, there is an [`Unreachable`](ErrorKind::Unreachable) error, after which it starts again
+/// with the present leader. Any other error ends it.
 pub struct Observer(Mutex<BoxStream<'static, Result<Option<TicketInfo>>>>);
 
 impl Observer {

@@ -2,12 +2,17 @@
 
 use std::fmt;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
+
+use super::reentry::Reentry;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::queue::sessions::SETTLE;
-use crate::queue::ticket_state::{Grant, Place, Stake};
+use crate::queue::ticket_handle::{Limit, TicketHandle};
+use crate::queue::ticket_state::Grant;
+use crate::runtime::Runtime;
 
 /// Proof of holding a lock, for as long as it is not [lost](Self::lost).
 ///
@@ -27,45 +32,63 @@ use crate::queue::ticket_state::{Grant, Place, Stake};
 /// # Ok(()) }
 /// ```
 #[must_use = "dropping a guard releases the lock"]
-pub struct Guard(Arc<Hold>);
+pub struct Guard {
+    hold: Arc<Holding>,
+    entered: Entered,
+}
+
+enum Entered {
+    First,
+    Again(Option<Limit>),
+}
 
 /// Shared by the guards of a reentrant handle, so the reference count is the count of entries.
-pub(crate) struct Hold {
-    stake: Stake,
+pub(crate) struct Holding {
+    handle: TicketHandle,
     grant: Grant,
+    reentry: Option<Arc<Reentry>>,
 }
 
 impl Guard {
-    pub(super) fn new(stake: Stake, grant: Grant) -> Self {
-        tracing::debug!("holding {:?} with the fence {}", stake.0.name, grant.fence);
-        Self(Arc::new(Hold { stake, grant }))
+    pub(super) fn new(handle: TicketHandle, grant: Grant, reentry: Option<Arc<Reentry>>) -> Self {
+        let hold = Arc::new(Holding { handle, grant, reentry });
+        hold.reentry.iter().for_each(|reentry| reentry.share(&hold));
+        Self { hold, entered: Entered::First }
     }
 
-    pub(super) fn reenter(hold: Arc<Hold>) -> Result<Self> {
-        hold.stake.0.check_hold().map(|_| Self(hold))
+    pub(super) fn reenter(hold: Arc<Holding>) -> Result<Self> {
+        hold.handle.check_hold().map(|_| Self { hold, entered: Entered::Again(None) })
     }
 
-    pub(super) fn downgrade(&self) -> Weak<Hold> {
-        Arc::downgrade(&self.0)
+    /// The first entry's `max_hold` is that of the whole hold. A re-entry's goes with its guard.
+    pub(super) fn limit(&mut self, longest: Duration) {
+        match &mut self.entered {
+            Entered::First => drop(self.hold.handle.limit_hold(longest)),
+            Entered::Again(limit) => *limit = Some(self.hold.handle.limit_for_now(longest)),
+        }
     }
 
-    pub(crate) fn place(&self) -> &Arc<Place> {
-        &self.0.stake.0
+    pub(super) fn handle(&self) -> &TicketHandle {
+        &self.hold.handle
+    }
+
+    pub(crate) fn runtime(&self) -> &Arc<dyn Runtime> {
+        &self.handle().state.runtime
     }
 
     /// The lock's name.
     pub fn name(&self) -> &str {
-        self.place().name.as_str()
+        self.handle().state.name.as_str()
     }
 
     /// The ticket's id, as [`Client::queue`](crate::Client::queue) shows it.
     pub fn id(&self) -> &str {
-        &self.0.grant.entry.id
+        &self.hold.grant.entry.id
     }
 
     /// The ticket's number in its queue. Numbers may start again when a queue empties: it is no fence.
     pub fn sequence(&self) -> u64 {
-        self.0.grant.entry.sequence
+        self.hold.grant.entry.sequence
     }
 
     /// A number to send with each write, so that the resource can refuse a holder that has been overtaken.
@@ -73,17 +96,17 @@ impl Guard {
     /// An exclusive grant's fence is above that of every earlier grant of the same name at the same
     /// address. See [`FenceGate`](crate::FenceGate).
     pub fn fence(&self) -> u64 {
-        self.0.grant.fence
+        self.hold.grant.fence
     }
 
     /// For a [`Semaphore`](crate::Semaphore), the slot in `0..n` that no other holder has.
     pub fn slot(&self) -> Option<u32> {
-        self.0.grant.entry.slot
+        self.hold.grant.entry.slot
     }
 
     /// The TTL that the service granted. A local directory and memory have none.
     pub fn ttl(&self) -> Option<Duration> {
-        self.0.grant.lease.ttl()
+        self.hold.grant.lease.ttl()
     }
 
     /// How long until the hold is lost if the service says nothing more, or `None` without a lease.
@@ -91,7 +114,7 @@ impl Guard {
     /// On a healthy link this stays above a third of the TTL. Work that needs time to stop can begin
     /// stopping when it runs low. It is zero once the hold is lost.
     pub fn lease_left(&self) -> Option<Duration> {
-        self.ttl().map(|_| self.place().check_hold().unwrap_or_default())
+        self.ttl().map(|_| self.handle().check_hold().unwrap_or_default())
     }
 
     /// For a local directory, a descriptor that keeps the ticket standing if this process dies.
@@ -100,18 +123,19 @@ impl Guard {
     /// closed. It keeps this client's other tickets of the same name too, and a release still ends each at
     /// once. It is closed on `exec`; do not read, write or lock it. Other addresses give `None`.
     pub fn keep_alive(&self) -> Result<Option<OwnedFd>> {
-        self.place().runtime.check_process()?;
-        let Some(evidence) = &self.0.grant.evidence else { return Ok(None) };
+        self.runtime().check_process()?;
+        let Some(evidence) = &self.hold.grant.evidence else { return Ok(None) };
         // The file is closed only after the hold has been marked as lost.
-        let Some(file) = evidence.upgrade() else { return self.place().check_hold().map(|_| None) };
+        let Some(file) = evidence.upgrade() else { return self.handle().check_hold().map(|_| None) };
         file.as_fd().try_clone_to_owned().map(Some).map_err(|error| {
             Error::new(ErrorKind::Io, format!("cannot copy the descriptor of {:?}: {error}", self.name()))
+                .with_source(error)
         })
     }
 
     /// Whether the hold is lost. This reads the clock, so it is right straight after a pause or a suspend.
     pub fn is_lost(&self) -> bool {
-        self.place().check_hold().is_err()
+        self.handle().check_hold().is_err()
     }
 
     /// Resolves, with the reason, when the hold is lost. It stays lost.
@@ -119,17 +143,73 @@ impl Guard {
     /// When the service falls silent, that is before it can pass the lock on. When the ticket is removed
     /// by force, it is as soon as the service tells us. Cancel safe.
     pub async fn lost(&self) -> Error {
-        self.place().lost().await
+        self.handle().lost().await
     }
 
     /// Whether someone has asked the holder to leave.
     pub fn is_revoked(&self) -> bool {
-        self.place().is_revoked()
+        self.handle().is_revoked()
     }
 
     /// Resolves when someone asks the holder to leave. The lock is still held. Cancel safe.
     pub async fn revoked(&self) {
-        self.place().revoked().await;
+        self.handle().revoked().await;
+    }
+
+    /// Gives a new guard for the same grant, if the service shows within `within` that this guard's ticket
+    /// never ceased to stand. Nobody else can then have held the lock.
+    ///
+    /// This is for work that can be paused: stop it when the guard is [lost](Self::lost), or better when
+    /// [`lease_left`](Self::lease_left) runs low, and go on under the new guard. That one has the ticket, with
+    /// the same fence and any `max_hold`. This one is lost from then on, and dropping it does nothing.
+    ///
+    /// The error is [`Lost`](crate::ErrorKind::Lost), and this guard then keeps whatever is left. Cancel safe.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # async fn step() {}
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> fairlock::Result<()> {
+    /// # let client = fairlock::Client::connect("mem://regain").await?;
+    /// let mut guard = client.mutex("import")?.lock().await?;
+    /// for _ in 0..3 {
+    ///     if guard.is_lost() {
+    ///         guard = guard.regain(Duration::from_secs(60)).await?;
+    ///     }
+    ///     step().await;
+    /// }
+    /// # guard.release().await }
+    /// ```
+    pub async fn regain(&self, within: Duration) -> Result<Self> {
+        Self::regain_all(std::slice::from_ref(self), within).await.map(|mut guards| guards.swap_remove(0))
+    }
+
+    /// No ticket passes on before all are confirmed, so that a failure leaves each with its old guard.
+    pub(super) async fn regain_all(guards: &[Self], within: Duration) -> Result<Vec<Self>> {
+        let Some(runtime) = guards.first().map(Self::runtime) else { return Ok(Vec::new()) };
+        let confirm_all = async {
+            loop {
+                let epochs =
+                    try_join_all(guards.iter().map(|guard| guard.handle().confirm(&guard.hold.grant)))
+                        .await?;
+                if guards
+                    .iter()
+                    .zip(&epochs)
+                    .all(|(guard, &epoch)| guard.hold.grant.lease.fresh_epoch() == Some(epoch))
+                {
+                    return Ok::<_, Error>(epochs);
+                }
+            }
+        };
+        let epochs = runtime.within(Some(runtime.now() + within), confirm_all).await.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Lost,
+                format!("the lock was lost: the service did not confirm it within {within:?}"),
+            )
+        })??;
+        let replace = |(Self { hold, .. }, epoch): (&Self, _)| {
+            Ok(Self::new(hold.handle.replace(epoch)?, hold.grant.clone(), hold.reentry.clone()))
+        };
+        guards.iter().zip(epochs).map(replace).collect()
     }
 
     /// Releases the lock, and confirms that the hold was unbroken.
@@ -138,17 +218,17 @@ impl Guard {
     /// [`Unreachable`](crate::ErrorKind::Unreachable) if it was but the service has not confirmed the
     /// release within the connect timeout. Whatever happens, and if this is cancelled, the release goes on.
     pub async fn release(self) -> Result<()> {
-        let place = self.place().clone();
-        let unbroken = place.check_hold().map(drop);
-        let was_last = place.runtime.assist(|| Arc::into_inner(self.0).is_some());
-        if !was_last || place.runtime.is_inherited() {
+        let (state, unbroken) = (self.handle().state.clone(), self.handle().check_hold().map(drop));
+        let runtime = &state.runtime;
+        drop(self.entered);
+        if !runtime.assist(|| Arc::into_inner(self.hold).is_some_and(|hold| hold.handle.has_ticket())) {
             return unbroken;
         }
         if unbroken.is_err() {
-            place.runtime.within(Some(place.runtime.now() + SETTLE), place.released()).await;
+            runtime.within(Some(runtime.now() + SETTLE), state.released()).await;
             return unbroken;
         }
-        place.released().await.inspect(|()| tracing::debug!("released {:?}", place.name))
+        state.released().await
     }
 }
 

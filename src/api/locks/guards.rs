@@ -1,13 +1,15 @@
 //! Several locks held as one.
 
+use std::time::Duration;
+
 use futures_util::future::{join_all, select_all};
 
 use super::Guard;
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
 
 /// The guards of [`Client::lock_all`](crate::Client::lock_all), in the order of their names.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 #[must_use = "dropping the guards releases the locks"]
 pub struct Guards(Vec<Guard>);
 
@@ -23,7 +25,7 @@ impl Guards {
     /// The guard of one of the locks, by any spelling of its name.
     pub fn get(&self, name: &str) -> Option<&Guard> {
         let name = Name::parse(name).ok()?;
-        self.iter().find(|guard| guard.name() == name.as_str())
+        self.0.binary_search_by(|guard| guard.name().cmp(name.as_str())).ok().map(|index| &self.0[index])
     }
 
     /// Each guard.
@@ -51,10 +53,15 @@ impl Guards {
         first(self.iter().map(Guard::revoked)).await;
     }
 
+    /// New guards for all of the locks, or for none, as in [`Guard::regain`].
+    pub async fn regain(&self, within: Duration) -> Result<Self> {
+        Guard::regain_all(&self.0, within).await.map(Self)
+    }
+
     /// Releases every lock as [`Guard::release`] does. A broken hold is reported before any other error.
     pub async fn release(self) -> Result<()> {
         let errors = join_all(self.into_iter().map(Guard::release)).await.into_iter().filter_map(Result::err);
-        errors.min_by_key(|error| error.kind() != crate::ErrorKind::Lost).map_or(Ok(()), Err)
+        errors.min_by_key(|error| error.kind() != ErrorKind::Lost).map_or(Ok(()), Err)
     }
 }
 

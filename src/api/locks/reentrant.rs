@@ -14,7 +14,8 @@ use crate::model::ticket::Mode;
 ///
 /// Re-entry is a local count: it asks nothing of the service, keeps the fence, label and TTL of the first
 /// entry, and fails as [`Lost`](crate::ErrorKind::Lost) once the hold is. While the handle waits for the
-/// lock, its other requests wait for that one to be awaited or dropped.
+/// lock, its other requests wait for that one to be awaited or dropped. A re-entry's
+/// [`max_hold`](Acquire::max_hold) ends the whole hold, but only if that entry's guard lasts so long.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> fairlock::Result<()> {
@@ -33,7 +34,7 @@ pub struct ReentrantMutex {
 
 impl ReentrantMutex {
     pub(crate) fn new(client: Client, name: Name) -> Self {
-        Self { client, target: Target { name, mode: Mode::Exclusive, owner: Some(Default::default()) } }
+        Self { client, target: Target { name, mode: Mode::Exclusive, reentry: Some(Default::default()) } }
     }
 
     /// The lock's name, without a slash at either end.

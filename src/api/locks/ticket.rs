@@ -9,7 +9,7 @@ use super::Guard;
 use crate::model::error::Result;
 use crate::model::ticket::{self, Entry};
 use crate::queue::sessions::Sessions;
-use crate::queue::ticket_state::Place;
+use crate::queue::ticket_state::TicketState;
 use crate::runtime::watched::lock;
 use crate::runtime::{Runtime, Wait};
 
@@ -40,28 +40,33 @@ use crate::runtime::{Runtime, Wait};
 #[must_use = "dropping a ticket leaves the queue"]
 pub struct Ticket {
     sessions: Arc<Sessions>,
-    place: Arc<Place>,
+    state: Arc<TicketState>,
     first: Entry,
     /// The mutex only makes the ticket `Sync`.
     grant: Mutex<Wait<Guard>>,
 }
 
 impl Ticket {
-    pub(super) fn new(sessions: Arc<Sessions>, place: Arc<Place>, first: Entry, grant: Wait<Guard>) -> Self {
-        Self { sessions, place, first, grant: Mutex::new(grant) }
+    pub(super) fn new(
+        sessions: Arc<Sessions>,
+        state: Arc<TicketState>,
+        first: Entry,
+        grant: Wait<Guard>,
+    ) -> Self {
+        Self { sessions, state, first, grant: Mutex::new(grant) }
     }
 
     pub(crate) fn runtime(&self) -> &Arc<dyn Runtime> {
-        &self.place.runtime
+        &self.state.runtime
     }
 
     fn entry(&self) -> Entry {
-        self.place.ticket().ok().flatten().unwrap_or_else(|| self.first.clone())
+        self.state.ticket().ok().flatten().unwrap_or_else(|| self.first.clone())
     }
 
     /// The lock's name.
     pub fn name(&self) -> &str {
-        self.place.name.as_str()
+        self.state.name.as_str()
     }
 
     /// The id that [`Client::queue`](crate::Client::queue) shows. It changes if the ticket has to join the
@@ -77,13 +82,13 @@ impl Ticket {
 
     /// How many tickets are ahead of this one now, holders included.
     pub async fn position(&self) -> Result<usize> {
-        let name = self.place.name.clone();
+        let name = self.state.name.clone();
         let list = self.sessions.ask(move |session| {
             let name = name.clone();
             async move { session.list(&name).await }
         });
         let queue = list.await?;
-        Ok(self.place.ticket()?.and_then(|own| ticket::position(&queue, &own)).unwrap_or(queue.len()))
+        Ok(self.state.ticket()?.and_then(|own| ticket::position(&queue, &own)).unwrap_or(queue.len()))
     }
 }
 

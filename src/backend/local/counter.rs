@@ -6,38 +6,36 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
-use super::bell::Bell;
 use super::descriptor::Descriptor;
-use super::directory::persist;
-use super::format;
+use super::directory::{Directory, persist};
+use super::format::{self, COUNTER};
 use super::latch::Latch;
+use crate::runtime::os;
 use crate::store::checked_line::{self, Flaw};
 
-pub(super) const FILE: &str = "counter";
 const KIND: &str = "fairlock-counter";
 
 /// Refuses a store of a later version, and gives a new one its counter.
-pub(super) fn check(bell: &Bell) -> io::Result<()> {
-    if value(&*open(bell)?)?.is_none() {
-        raise(bell, 0)?;
+pub(super) fn check(directory: &Directory) -> io::Result<()> {
+    if value(&*open(directory)?)?.is_none() {
+        raise(directory, 0)?;
     }
     Ok(())
 }
 
-pub(super) fn read(bell: &Bell) -> io::Result<u64> {
-    Ok(value(&*open(bell)?)?.unwrap_or(0))
+pub(super) fn read(directory: &Directory) -> io::Result<u64> {
+    Ok(value(&*open(directory)?)?.unwrap_or(0))
 }
 
 /// Makes the counter at least `number`. Returns false if someone else is raising it.
-pub(super) fn raise(bell: &Bell, number: u64) -> io::Result<bool> {
-    let file = open(bell)?;
+pub(super) fn raise(directory: &Directory, number: u64) -> io::Result<bool> {
+    let file = open(directory)?;
     let Some(_latch) = Latch::try_take(&file)? else { return Ok(false) };
     let old = value(&file)?;
     if old < Some(number) {
         let text = checked_line::encode(KIND, &format!("{number:020}"));
-        file.write_all_at(text.as_bytes(), 0)?;
+        os::write_at(&file, text.as_bytes(), 0)?;
         if old.is_none() {
             file.set_len(text.len() as u64)?;
         }
@@ -45,8 +43,8 @@ pub(super) fn raise(bell: &Bell, number: u64) -> io::Result<bool> {
     Ok(true)
 }
 
-fn open(bell: &Bell) -> io::Result<Descriptor> {
-    persist(|| Descriptor::open(|| bell.directory.open_file(FILE)), || bell.create_file(FILE))
+fn open(directory: &Directory) -> io::Result<Descriptor> {
+    persist(true, || Descriptor::open(|| directory.open_file(COUNTER)), || directory.create_file(COUNTER))
 }
 
 fn value(file: &File) -> io::Result<Option<u64>> {

@@ -1,7 +1,7 @@
 //! Descriptors that a forked child does not keep, so that it cannot keep a dead parent's tickets alive.
 //!
-//! Each is opened and closed under the lock that `fork` takes first, so a child sees every open one in the
-//! register. A child that is spawned without the fork handlers loses them at `exec`.
+//! Each is in a register, whose lock `fork` takes first, before any lock is set on it. Opening and closing can
+//! hang, so they are done outside that lock. A child that is spawned without the fork handlers loses them at `exec`.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -10,12 +10,14 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
+use crate::runtime::os;
 use crate::runtime::watched::lock;
 
 static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+static FORKS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     /// The forking thread's hold on [`OPEN`]. It has no destructor, so it works while a thread ends too.
@@ -28,20 +30,25 @@ pub(super) struct Descriptor {
 }
 
 impl Descriptor {
-    pub(super) fn open(open: impl FnOnce() -> io::Result<File>) -> io::Result<Self> {
-        // Only the runtime's tasks get here, one at a time. A `Once` could be inherited half done, and never finish.
+    pub(super) fn open(open: impl Fn() -> io::Result<File>) -> io::Result<Self> {
+        // A `Once` could be inherited half done, and never finish.
         static HOOKED: AtomicBool = AtomicBool::new(false);
-        if !HOOKED.load(Ordering::Relaxed) {
+        if !HOOKED.load(Ordering::Acquire) {
             // SAFETY: the handlers are plain functions, which live as long as the process.
             match unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) } {
-                0 => HOOKED.store(true, Ordering::Relaxed),
+                0 => HOOKED.store(true, Ordering::Release),
                 code => return Err(io::Error::from_raw_os_error(code)),
             }
         }
-        let mut register = lock(&OPEN);
-        let file = open()?;
-        register.insert(file.as_raw_fd());
-        Ok(Self { file: Some(file), pid: std::process::id() })
+        loop {
+            let (forks, file) = (FORKS.load(Ordering::SeqCst), open()?);
+            let mut register = lock(&OPEN);
+            // Otherwise a child may have a copy that it knows nothing of.
+            if FORKS.load(Ordering::SeqCst) == forks {
+                register.insert(file.as_raw_fd());
+                return Ok(Self { file: Some(file), pid: os::pid() });
+            }
+        }
     }
 }
 
@@ -61,22 +68,21 @@ impl AsRawFd for Descriptor {
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
-        if self.pid != std::process::id() {
+        if self.pid != os::pid() {
             // It was closed at the fork, and the number may be another file's by now.
             return std::mem::forget(self.file.take());
         }
-        let mut register = lock(&OPEN);
-        register.remove(&self.as_raw_fd());
-        self.file = None;
+        lock(&OPEN).remove(&self.as_raw_fd());
     }
 }
 
-// A child forked just as the handlers were installed installs them again, so each may run twice.
+// The handlers may be installed more than once, so each may run again.
 extern "C" fn before_fork() {
     FORKING.set(FORKING.take().or_else(|| Some(ManuallyDrop::new(lock(&OPEN)))));
 }
 
 extern "C" fn in_parent() {
+    FORKS.fetch_add(1, Ordering::SeqCst);
     drop(FORKING.take().map(ManuallyDrop::into_inner));
 }
 

@@ -9,15 +9,17 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::{Access, AtFlags, CWD, Dir, Mode, OFlags};
 use rustix::process::geteuid;
 
-use super::{counter, os};
-use crate::model::error::{Error, ErrorKind, Result};
+use super::error::{damage, explain};
+use super::format::{self, COUNTER, DRAFT_SUFFIX, OWNERS};
+use crate::model::error::Result;
+use crate::runtime::os::linux;
 
 const STORE: &str = "fairlock.d";
-const ELSEWHERE: &str = "give another directory as the address";
 
 /// An address: a directory that may be removed and made again.
 pub(super) struct Root {
@@ -25,9 +27,13 @@ pub(super) struct Root {
     is_default: bool,
 }
 
-/// One store. Once it is removed, nothing more can be made in it.
+/// One store, as one owner has opened it. Once it is removed, nothing more can be made in it.
 pub(super) struct Directory {
     pub(super) path: PathBuf,
+    pub(super) owner: u64,
+    /// Set while there may be an idle queue file that we failed to remove.
+    pub(super) is_untidy: AtomicBool,
+    is_spared: AtomicBool,
     file: File,
     /// Whether no other user can come across a file before its mode is set.
     is_private: bool,
@@ -48,14 +54,13 @@ impl Root {
                 is_default: true,
             });
         };
-        let resolved = persist(|| fs::canonicalize(&path), || fs::create_dir_all(&path));
-        Ok(Self { path: resolved.map_err(|error| explain(&path, &error))?, is_default: false })
+        Ok(Self { path: resolve(&path).map_err(|error| explain(&path, &error))?, is_default: false })
     }
 
-    /// Opens the store, and makes what is missing of the way to it.
-    pub(super) fn open(&self) -> io::Result<Directory> {
-        let root = self.open_root()?;
-        if let Some(kind) = os::network_file_system(&root)? {
+    /// Opens the store as a new owner. With `create`, makes what is missing of the way to it.
+    pub(super) fn open(&self, create: bool) -> io::Result<Directory> {
+        let root = self.open_root(create)?;
+        if let Some(kind) = linux::network_file_system(&root)? {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidInput,
                 format!(
@@ -66,43 +71,50 @@ impl Root {
         }
         rustix::fs::accessat(CWD, &self.path, Access::WRITE_OK | Access::EXEC_OK, AtFlags::EACCESS)?;
         let parent = root.metadata()?;
-        let file =
-            persist(|| open_directory(&root, STORE), || make_store(&root, &parent)).map_err(|error| {
-                match error.raw_os_error() {
-                    Some(libc::ELOOP | libc::ENOTDIR) => {
-                        damage(format!("has a {STORE} that is no directory; remove it"))
-                    }
-                    _ => error,
+        let file = persist(create, || open_directory(&root, STORE), || make_store(&root, &parent)).map_err(
+            |error| match error.raw_os_error() {
+                Some(libc::ELOOP | libc::ENOTDIR) => {
+                    damage(format!("has a {STORE} that is no directory; remove it"))
                 }
-            })?;
+                _ => error,
+            },
+        )?;
         let store = file.metadata()?;
         let wanted = (store_mode(&parent), parent.uid(), parent.gid());
         if (store.mode() & 0o777, store.uid(), store.gid()) != wanted
-            && rustix::fs::statat(&file, counter::FILE, AtFlags::SYMLINK_NOFOLLOW).is_ok()
+            && rustix::fs::statat(&file, COUNTER, AtFlags::SYMLINK_NOFOLLOW).is_ok()
         {
             // The address has changed hands or modes. Only the store's owner can follow, so this may fail.
             // Without a counter it could be some other directory of ours, moved here to be opened up.
             let _ = share(&file, &parent);
         }
         let is_private = store_mode(&parent) == 0o700 && parent.uid() == geteuid().as_raw();
-        Ok(Directory { path: self.path.join(STORE), file, is_private })
+        let (owner, (is_untidy, is_spared)) =
+            (uuid::Uuid::new_v4().as_u64_pair().1 % OWNERS, Default::default());
+        let directory =
+            Directory { path: self.path.join(STORE), owner, is_untidy, is_spared, file, is_private };
+        directory.keep_from_cleaners();
+        Ok(directory)
     }
 
-    fn open_root(&self) -> io::Result<File> {
+    fn open_root(&self, create: bool) -> io::Result<File> {
         if !self.is_default {
             let open = || open_at(CWD, &self.path, OFlags::DIRECTORY);
-            return persist(open, || fs::create_dir_all(&self.path));
+            return persist(create, open, || fs::create_dir_all(&self.path));
         }
         // Anyone can put something at this path first.
         let refuse = |what: &str| {
-            io::Error::new(io::ErrorKind::PermissionDenied, format!("{what}; remove it, or {ELSEWHERE}"))
+            io::Error::new(
+                io::ErrorKind::PermissionDenied,
+                format!("{what}; remove it, or give another directory as the address"),
+            )
         };
         let make = || DirBuilder::new().mode(0o700).recursive(true).create(&self.path);
-        let root = persist(|| open_directory(CWD, &self.path), make).map_err(|error| {
-            match error.raw_os_error() {
-                Some(libc::ELOOP | libc::ENOTDIR) => refuse("is a link or a file, not a directory"),
-                _ => error,
-            }
+        let root = persist(create, || open_directory(CWD, &self.path), make).map_err(|error| match error
+            .raw_os_error()
+        {
+            Some(libc::ELOOP | libc::ENOTDIR) => refuse("is a link or a file, not a directory"),
+            _ => error,
         })?;
         match root.metadata()? {
             found if found.uid() != geteuid().as_raw() => {
@@ -114,15 +126,31 @@ impl Root {
     }
 }
 
-/// Opens something that others may be making and removing at the same time.
+/// The path without links that `path` has, or will have once it is made.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    match (fs::canonicalize(path), path.parent()) {
+        (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound && path != Path::new(".") => {
+            let mut path_so_far = resolve(if parent == Path::new("") { Path::new(".") } else { parent })?;
+            match path.file_name() {
+                Some(name) => path_so_far.push(name),
+                None => drop(path_so_far.pop()),
+            }
+            Ok(fs::canonicalize(&path_so_far).unwrap_or(path_so_far))
+        }
+        (resolved, _) => resolved,
+    }
+}
+
+/// Opens something that others may be making and removing at the same time. With `create`, so do we.
 pub(super) fn persist<T>(
+    create: bool,
     open: impl Fn() -> io::Result<T>,
     make: impl Fn() -> io::Result<()>,
 ) -> io::Result<T> {
     use io::ErrorKind::{AlreadyExists, NotFound};
     for _ in 0..100 {
         match open() {
-            Err(error) if error.kind() == NotFound => match make() {
+            Err(error) if create && error.kind() == NotFound => match make() {
                 Err(error) if !matches!(error.kind(), AlreadyExists | NotFound) => return Err(error),
                 _ => {}
             },
@@ -170,6 +198,13 @@ fn make_store(root: &File, parent: &Metadata) -> io::Result<()> {
 }
 
 impl Directory {
+    /// `systemd-tmpfiles` ages nothing in a directory that it cannot lock. It may be at work here just now.
+    pub(super) fn keep_from_cleaners(&self) {
+        if !self.is_spared.load(Ordering::Relaxed) {
+            self.is_spared.store(self.file.try_lock_shared().is_ok(), Ordering::Relaxed);
+        }
+    }
+
     pub(super) fn open(&self, name: &str, flags: OFlags) -> io::Result<File> {
         open_at(&self.file, name, flags | OFlags::NOFOLLOW)
     }
@@ -186,11 +221,13 @@ impl Directory {
     }
 
     /// Makes an empty file that every user of the store can open, unless the name is taken.
-    pub(super) fn create_file(&self, name: &str, draft: &str) -> io::Result<()> {
-        let create = |name| open_to_all(&self.open(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?);
+    pub(super) fn create_file(&self, name: &str) -> io::Result<()> {
+        let create =
+            |name: &str| open_to_all(&self.open(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?);
         if self.is_private {
             return create(name);
         }
+        let draft = &format::owners_file(self.owner, DRAFT_SUFFIX);
         let linked = create(draft)
             .and_then(|()| Ok(rustix::fs::linkat(&self.file, draft, &self.file, name, AtFlags::empty())?));
         let _ = self.remove(draft);
@@ -198,7 +235,7 @@ impl Directory {
     }
 
     pub(super) fn create_pipe(&self, name: &str) -> io::Result<()> {
-        os::make_pipe(self.file.as_fd(), name)
+        Ok(rustix::fs::mkfifoat(&self.file, name, Mode::RUSR | Mode::WUSR)?)
     }
 
     pub(super) fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -220,41 +257,10 @@ pub(super) fn open_to_all(file: &File) -> io::Result<()> {
 
 /// Whether newcomers who follow `path` still find this open file.
 pub(super) fn is_still_at(path: &Path, file: &File, known: Identity) -> bool {
-    match os::identity_at(path) {
+    match linux::identity_at(path) {
         Ok(found) => found == known,
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => false,
         // We cannot look, which is not a removal.
         Err(_) => file.metadata().is_ok_and(|file| file.nlink() > 0),
-    }
-}
-
-/// An error whose text follows the path of the file that it is about.
-pub(super) fn damage(what: impl Into<String>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, what.into())
-}
-
-pub(super) fn explain(path: &Path, error: &io::Error) -> Error {
-    use io::ErrorKind::{
-        AlreadyExists, InvalidFilename, InvalidInput, NotADirectory, PermissionDenied, QuotaExceeded,
-        ReadOnlyFilesystem, StorageFull,
-    };
-    let (kind, remedy) = match (error.kind(), error.raw_os_error()) {
-        (PermissionDenied | ReadOnlyFilesystem, _) => {
-            (ErrorKind::Denied, "use a directory that this user can write")
-        }
-        (InvalidInput, None) | (AlreadyExists | InvalidFilename | NotADirectory, _) => {
-            (ErrorKind::InvalidInput, "the address must be a directory, or a path where one can be made")
-        }
-        (StorageFull | QuotaExceeded, _) => {
-            (ErrorKind::Io, "free some space, or use a directory on another disk")
-        }
-        (_, Some(libc::EMFILE | libc::ENFILE)) => {
-            (ErrorKind::Io, "each lock name in use takes a descriptor, so raise the limit (ulimit -n)")
-        }
-        _ => (ErrorKind::Io, "check the disk, or use another directory"),
-    };
-    match error.get_ref() {
-        Some(what) => Error::new(kind, format!("{path:?} {what}")),
-        None => Error::new(kind, format!("cannot use {path:?} for locks: {error}; {remedy}")),
     }
 }

@@ -6,12 +6,15 @@
 use std::io;
 use std::ops::Range;
 
-use super::directory::damage;
+use super::error::damage;
 use crate::model::name::Name;
 use crate::model::ticket::{Entry, MAX_SLOTS, Mode};
 use crate::store::checked_line::{self, Flaw};
 
-pub(super) const SUFFIX: &str = ".queue";
+pub(super) const COUNTER: &str = "counter";
+pub(super) const QUEUE_SUFFIX: &str = ".queue";
+pub(super) const PIPE_SUFFIX: &str = ".bell";
+pub(super) const DRAFT_SUFFIX: &str = ".draft";
 const KIND: &str = "fairlock-queue";
 
 /// Cells divide a page, so that KILL cannot cut the write of one short.
@@ -51,7 +54,7 @@ pub(super) const LATCH: Range<u64> = area(0);
 /// An owner locks its byte here for as long as it has a ticket in the file.
 pub(super) const PRESENCE: Range<u64> = area(1);
 
-/// An owner locks its byte here to be rung when this cell changes, or with `None` when any does.
+/// An owner locks its byte here to be woken when this cell changes, or with `None` when any does.
 pub(super) fn watchers(cell: Option<u32>) -> Range<u64> {
     area(cell.map_or(2, |cell| 3 + u64::from(cell)))
 }
@@ -76,7 +79,11 @@ pub(super) fn key(name: &Name) -> u128 {
 
 pub(super) fn file_name(name: &Name) -> String {
     let plain = name.as_str().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
-    format!("{}-{:032x}{SUFFIX}", plain.take(40).collect::<String>(), key(name))
+    format!("{}-{:032x}{QUEUE_SUFFIX}", plain.take(40).collect::<String>(), key(name))
+}
+
+pub(super) fn owners_file(owner: u64, suffix: &str) -> String {
+    format!("{owner:010x}{suffix}")
 }
 
 pub(super) fn damaged() -> io::Error {

@@ -4,27 +4,20 @@
 //! at any point leaves only a dead owner's cells, and every number is above that of every ticket that stands.
 
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::counter;
 use super::format::{self, Cell, DATA_BYTES, Header, MAX_CELLS, PRESENCE, State, Table};
-use super::os::{self, Hold};
-use super::queue::Queue;
-use super::ticket::Own;
+use super::own::Own;
+use super::queue_file::QueueFile;
 use crate::model::ticket::{Entry, Mode};
+use crate::runtime::os::{
+    self,
+    linux::{self, Hold},
+};
 use crate::runtime::watched::lock;
 use crate::store::View;
-
-/// What the last reading of the table found, so that a long queue is not read for every ticket.
-#[derive(Default)]
-pub(super) struct Spare {
-    /// Cells that were free, the lowest last.
-    free: Vec<u32>,
-    /// How many cells may be added at the end before the table is read again.
-    additions: u32,
-}
 
 pub(super) struct Made {
     pub(super) own: Arc<Own>,
@@ -32,14 +25,14 @@ pub(super) struct Made {
 }
 
 /// Where a ticket will go.
-struct Plan {
+struct Spot {
     header: Header,
     cells: Vec<u32>,
     /// The table before it, if that was read.
     before: Option<Vec<Cell>>,
 }
 
-impl Queue {
+impl QueueFile {
     /// Returns `None` if the file has left its path, as an idle one may at any time.
     pub(super) async fn join(&self, mode: Mode, data: &[u8], list: bool) -> io::Result<Option<Made>> {
         let parts: Vec<_> = if data.is_empty() { vec![data] } else { data.chunks(DATA_BYTES).collect() };
@@ -47,19 +40,19 @@ impl Queue {
             if self.is_detached() {
                 return Ok(None);
             }
-            let plan = match self.plan(parts.len(), list) {
+            let spot = match self.find_spot(parts.len(), list) {
                 // The store went, and the counter with it.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
                 Err(_) if !self.is_at_path() => return Ok(None),
-                plan => plan?,
+                spot => spot?,
             };
-            let own = self.write_ticket(&plan, mode, &parts)?;
+            let own = self.write_ticket(&spot, mode, &parts)?;
             // The listing grants with no further check, so it must be of the file that others find.
             if !self.is_at_path() {
                 self.vacate(&own, State::Left);
                 return Ok(None);
             }
-            Ok(Some((own, plan.before)))
+            Ok(Some((own, spot.before)))
         });
         let Some((own, before)) = made.await? else { return Ok(None) };
         let view = before.filter(|_| list).and_then(|cells| self.view(&cells, &own.entry).ok());
@@ -75,27 +68,28 @@ impl Queue {
         Ok(View::Whole(self.entries(cells)?.into_iter().chain([own.clone()]).collect()))
     }
 
-    fn plan(&self, needed: usize, list: bool) -> io::Result<Plan> {
-        if !list && let Some(plan) = self.plan_from_spare(needed)? {
-            return Ok(plan);
+    fn find_spot(&self, needed: usize, list: bool) -> io::Result<Spot> {
+        if !list && let Some(spot) = self.spot_from_spare(needed)? {
+            return Ok(spot);
         }
         match self.read_table() {
-            Ok(table) => self.plan_from_table(table, needed),
+            Ok(table) => self.spot_from_table(table, needed),
             Err(error) if format::is_damage(&error) && !self.is_used()? => {
                 // The file is new, or is what a power cut left. It gets a header before it has an owner, so
                 // that a file in use is always sound.
-                let last = counter::read(&self.bell)?.max(self.read_header().map_or(0, |header| header.last));
+                let last = counter::read(&self.owner.directory)?
+                    .max(self.read_header().map_or(0, |header| header.last));
                 let header = Header { last, cells: 0 };
-                self.file.write_all_at(header.encode(&self.name).as_bytes(), 0)?;
-                Ok(Plan { header, cells: (0..needed as u32).collect(), before: Some(Vec::new()) })
+                os::write_at(&self.file, header.encode(&self.name).as_bytes(), 0)?;
+                Ok(Spot { header, cells: (0..needed as u32).collect(), before: Some(Vec::new()) })
             }
             Err(error) => Err(error),
         }
     }
 
-    fn plan_from_spare(&self, needed: usize) -> io::Result<Option<Plan>> {
+    fn spot_from_spare(&self, needed: usize) -> io::Result<Option<Spot>> {
         let Ok(header) = self.read_header() else { return Ok(None) };
-        let spare = &mut lock(&self.local).spare;
+        let mut spare = lock(&self.local);
         let mut cells = Vec::new();
         while cells.len() < needed
             && let Some(index) = spare.free.pop()
@@ -112,10 +106,10 @@ impl Queue {
         }
         spare.additions -= missing;
         cells.extend(header.cells..header.cells + missing);
-        Ok(Some(Plan { header, cells, before: None }))
+        Ok(Some(Spot { header, cells, before: None }))
     }
 
-    fn plan_from_table(&self, table: Table, needed: usize) -> io::Result<Plan> {
+    fn spot_from_table(&self, table: Table, needed: usize) -> io::Result<Spot> {
         let Table { mut header, cells: mut before, .. } = table;
         let is_free = |cell: &&Cell| cell.state != State::Standing;
         let missing = (needed + 1).saturating_sub(before.iter().filter(is_free).count());
@@ -131,8 +125,9 @@ impl Queue {
         let free = before[..header.cells as usize].iter().filter(is_free).map(|cell| cell.index);
         let mut free: Vec<_> = free.filter(|&index| Some(index) != latest).rev().collect();
         let cells = std::iter::from_fn(|| free.pop()).chain(header.cells..).take(needed).collect();
-        lock(&self.local).spare = Spare { free, additions: header.cells / 8 };
-        Ok(Plan { header, cells, before: Some(before) })
+        let mut local = lock(&self.local);
+        (local.free, local.additions) = (free, header.cells / 8);
+        Ok(Spot { header, cells, before: Some(before) })
     }
 
     fn free_cells_of_the_dead(&self, cells: &mut [Cell]) -> io::Result<()> {
@@ -150,30 +145,30 @@ impl Queue {
         Ok(())
     }
 
-    fn write_ticket(&self, plan: &Plan, mode: Mode, parts: &[&[u8]]) -> io::Result<Arc<Own>> {
+    fn write_ticket(&self, spot: &Spot, mode: Mode, parts: &[&[u8]]) -> io::Result<Arc<Own>> {
         let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
-        let next = plan.header.last.checked_add(1).ok_or_else(format::damaged)?;
-        let cells = plan.cells.iter().fold(plan.header.cells, |cells, index| cells.max(index + 1));
+        let next = spot.header.last.checked_add(1).ok_or_else(format::damaged)?;
+        let cells = spot.cells.iter().fold(spot.header.cells, |cells, index| cells.max(index + 1));
         let header = Header { last: next.max(clock), cells };
         if cells > MAX_CELLS {
             return Err(io::Error::other("has no room for another ticket; wait until its queue is shorter"));
         }
-        let owner = self.bell.owner;
+        let owner = self.owner.id();
         if lock(&self.local).own.is_empty()
-            && !os::set_lock(&self.file, format::byte_of(owner, PRESENCE), Hold::Shared)?
+            && !linux::set_lock(&self.file, format::byte_of(owner, PRESENCE), Hold::Shared)?
         {
             return Err(io::Error::other("is locked by another program; stop that program"));
         }
-        let own = Own::new(format::entry(header.last, plan.cells[0], mode), owner, plan.cells.clone());
-        if let Some(displaced) = lock(&self.local).own.insert(plan.cells[0], own.clone()) {
+        let own = Own::new(format::entry(header.last, spot.cells[0], mode), owner, spot.cells.clone());
+        if let Some(displaced) = lock(&self.local).own.insert(spot.cells[0], own.clone()) {
             // Only a file that was changed by hand offers a cell that we are using.
             displaced.update(None);
         }
         let write = || {
-            for (part, (&index, data)) in plan.cells.iter().zip(parts).enumerate() {
+            for (part, (&index, data)) in spot.cells.iter().zip(parts).enumerate() {
                 self.write(index, 0, &Cell::encode(header.last, owner, mode, part as u16, data))?;
             }
-            self.file.write_all_at(header.encode(&self.name).as_bytes(), 0)
+            os::write_at(&self.file, header.encode(&self.name).as_bytes(), 0)
         };
         write().inspect_err(|_| self.vacate(&own, State::Left)).map(|()| own)
     }

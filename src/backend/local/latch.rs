@@ -7,7 +7,10 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::format::LATCH;
-use super::os::{self, Hold};
+use crate::runtime::os::{
+    self,
+    linux::{self, Hold},
+};
 
 /// A running holder lets go sooner than the shortest sleep would end.
 const SPIN: Duration = Duration::from_micros(200);
@@ -17,9 +20,8 @@ pub(super) struct Latch<'a>(&'a File);
 impl<'a> Latch<'a> {
     pub(super) fn try_take(file: &'a File) -> io::Result<Option<Self>> {
         // All these ranges overlap, and the length tells others whom they are waiting for.
-        let (range, start) =
-            (LATCH.start..LATCH.start + u64::from(crate::runtime::os::pid()), Instant::now());
-        while !os::set_lock(file, range.clone(), Hold::Exclusive)? {
+        let (range, start) = (LATCH.start..LATCH.start + u64::from(os::pid()), Instant::now());
+        while !linux::set_lock(file, range.clone(), Hold::Exclusive)? {
             if start.elapsed() > SPIN {
                 return Ok(None);
             }
@@ -30,13 +32,13 @@ impl<'a> Latch<'a> {
 
     /// The process that holds the latch, by its id in its own namespace.
     pub(super) fn holder(file: &File) -> Option<u64> {
-        os::find_lock(file, LATCH).ok().flatten().map(|range| range.end - range.start)
+        linux::find_lock(file, LATCH).ok().flatten().map(|range| range.end - range.start)
     }
 }
 
 impl Drop for Latch<'_> {
     fn drop(&mut self) {
-        let _ = os::set_lock(self.0, LATCH, Hold::None);
+        let _ = linux::set_lock(self.0, LATCH, Hold::None);
     }
 }
 

@@ -2,20 +2,22 @@
 //!
 //! A name in use is one file with a cell for each ticket ([`format`]). A kernel lock on that file is the
 //! only evidence that a ticket's owner lives, so there is no lease and a dead owner is passed at once.
-//! Nothing here blocks on another process: every client of this one would wait with it.
+//! Nothing here blocks on another process: every client of the directory in this one would wait with it.
 
-mod bell;
 mod counter;
 mod descriptor;
-mod desk;
 mod directory;
+mod error;
 mod format;
 mod join;
 mod latch;
-mod os;
-mod queue;
+mod leave;
+mod open_store;
+mod own;
+mod queue_file;
 mod sweep;
 mod ticket;
+mod wake_pipe;
 mod watch;
 
 use std::io;
@@ -25,15 +27,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::desk::Desk;
-use self::directory::{Root, damage, explain};
-use self::queue::Queue;
+use self::directory::Root;
+use self::error::{damage, explain};
+use self::open_store::OpenStore;
+use self::queue_file::QueueFile;
 use self::ticket::LocalTicket;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
 use crate::model::ticket::{Entry, Until};
-use crate::runtime::Runtime;
 use crate::runtime::watched::lock;
+use crate::runtime::{Runtime, lending};
 use crate::store::lease::Lease;
 use crate::store::{Backend, Join, Joined, Session, StoredTicket, Wake};
 
@@ -42,14 +45,10 @@ const EMPTY_POLL: Duration = Duration::from_millis(50);
 /// A file that is removed as we join it is made again, but not for ever.
 const JOIN_TRIES: usize = 1000;
 
-pub(super) fn backend(directory: Option<PathBuf>, runtime: Arc<dyn Runtime>) -> Result<Arc<dyn Backend>> {
+pub(super) fn backend(directory: Option<PathBuf>) -> Result<(Arc<dyn Runtime>, Arc<dyn Backend>)> {
     let root = Arc::new(Root::resolve(directory)?);
-    Ok(Arc::new(Local {
-        address: root.path.to_string_lossy().into_owned(),
-        root,
-        runtime,
-        sessions: Mutex::default(),
-    }))
+    let (address, runtime) = (root.path.to_string_lossy().into_owned(), lending::for_directory(&root.path)?);
+    Ok((runtime.clone(), Arc::new(Local { address, root, runtime, sessions: Mutex::default() })))
 }
 
 struct Local {
@@ -71,9 +70,8 @@ impl Backend for Local {
             root,
             lease: Lease::endless(runtime.clone()),
             runtime,
-            desk: Mutex::default(),
+            store: Mutex::default(),
         });
-        session.current_desk()?;
         let mut sessions = lock(&self.sessions);
         sessions.retain(|session| session.strong_count() > 0);
         sessions.push(Arc::downgrade(&session));
@@ -81,7 +79,7 @@ impl Backend for Local {
     }
 
     fn stalled(&self) -> Error {
-        let obstacle = |session: &Weak<LocalSession>| lock(&session.upgrade()?.desk).as_ref()?.obstacle();
+        let obstacle = |session: &Weak<LocalSession>| lock(&session.upgrade()?.store).as_ref()?.obstacle();
         let message = match lock(&self.sessions).iter().find_map(obstacle) {
             Some((pid, name)) => format!(
                 "process {pid} has stopped in the middle of changing the queue of {name:?} in {}; resume it or \
@@ -98,34 +96,34 @@ struct LocalSession {
     root: Arc<Root>,
     runtime: Arc<dyn Runtime>,
     lease: Arc<Lease>,
-    desk: Mutex<Option<Arc<Desk>>>,
+    store: Mutex<Option<Arc<OpenStore>>>,
 }
 
 impl LocalSession {
-    /// Our desk in the store that is at the address now.
-    fn current_desk(&self) -> Result<Arc<Desk>> {
+    /// The store that is at the address now.
+    fn current_store(&self, create: bool) -> Result<Option<Arc<OpenStore>>> {
         if let Some(why) = self.lease.ending() {
             return Err(why);
         }
-        let mut desk = lock(&self.desk);
-        match desk.as_ref().filter(|desk| desk.bell.is_hanging()) {
-            Some(desk) => Ok(desk.clone()),
-            None => Ok(desk.insert(Desk::open(&self.root, &*self.runtime, self.lease.clone())?).clone()),
+        let mut store = lock(&self.store);
+        if !store.as_ref().is_some_and(|store| store.owner.pipe.is_at_path()) {
+            *store = OpenStore::open(&self.root, create, &*self.runtime, self.lease.clone())?;
         }
+        Ok(store.clone())
     }
 
-    fn known(&self, name: &Name) -> Option<(Arc<Desk>, Arc<Queue>)> {
-        let desk = lock(&self.desk).clone()?;
-        desk.known(name).map(|queue| (desk, queue))
+    fn known(&self, name: &Name) -> Option<(Arc<OpenStore>, Arc<QueueFile>)> {
+        let store = lock(&self.store).clone()?;
+        store.known(name).map(|queue| (store, queue))
     }
 
-    fn open_queue(&self, name: &Name, create: bool) -> Result<Option<(Arc<Desk>, Arc<Queue>)>> {
-        let desk = self.current_desk()?;
-        Ok(desk.open_queue(name, create)?.map(|queue| (desk, queue)))
+    fn open_queue(&self, name: &Name, create: bool) -> Result<Option<(Arc<OpenStore>, Arc<QueueFile>)>> {
+        let Some(store) = self.current_store(create)? else { return Ok(None) };
+        Ok(store.open_queue(name, create)?.map(|queue| (store, queue)))
     }
 
     /// Does `work` on the file that is at the name's path now. With no such file the queue is empty.
-    async fn on_queue<T, F>(&self, name: &Name, work: impl FnOnce(Arc<Queue>) -> F) -> Result<Option<T>>
+    async fn on_queue<T, F>(&self, name: &Name, work: impl FnOnce(Arc<QueueFile>) -> F) -> Result<Option<T>>
     where
         F: Future<Output = io::Result<T>>,
     {
@@ -133,12 +131,12 @@ impl LocalSession {
             None => self.open_queue(name, false)?,
             known => known,
         };
-        let Some((_desk, queue)) = found else { return Ok(None) };
+        let Some((_store, queue)) = found else { return Ok(None) };
         self.bound(&queue, work(queue.clone())).await.map(Some)
     }
 
     /// Ends `work` with the session.
-    async fn bound<T>(&self, queue: &Queue, work: impl Future<Output = io::Result<T>>) -> Result<T> {
+    async fn bound<T>(&self, queue: &QueueFile, work: impl Future<Output = io::Result<T>>) -> Result<T> {
         if let Some(why) = self.lease.ending() {
             return Err(why);
         }
@@ -160,22 +158,27 @@ impl Session for LocalSession {
         &self.lease
     }
 
+    async fn has_store(&self, create: bool) -> Result<bool> {
+        Ok(self.current_store(create)?.is_some())
+    }
+
     async fn enqueue(&self, join: &Join<'_>) -> Result<Joined> {
-        let (name, mode, data, list) = (join.name, join.mode, join.data.clone(), join.list);
+        // A ticket is made in one step with no await after it, so this can be cancelled at any.
+        let Join { name, mode, data, list, .. } = join;
         for _ in 0..JOIN_TRIES {
             let found = match self.known(name) {
                 None => self.open_queue(name, true)?,
                 known => known,
             };
-            if let Some((desk, queue)) = found {
-                match self.bound(&queue, queue.join(mode, &data, list)).await {
+            if let Some((store, queue)) = found {
+                match self.bound(&queue, queue.join(*mode, data, *list)).await {
                     Ok(Some(made)) => {
-                        let ticket = Box::new(LocalTicket::new(desk, queue, made.own));
+                        let ticket = Box::new(LocalTicket::new(store, queue, made.own));
                         return Ok(Joined { ticket, view: made.view });
                     }
                     Ok(None) => {}
                     Err(error) => {
-                        desk.retire(&queue).await;
+                        store.retire(&queue).await;
                         return Err(error);
                     }
                 }
@@ -197,7 +200,7 @@ impl Session for LocalSession {
 
     async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake> {
         // No need to check the path: a grant does, and so does the patrol.
-        if let Some((_desk, queue)) = self.known(name) {
+        if let Some((_store, queue)) = self.known(name) {
             return self.bound(&queue, queue.wait(tickets, until)).await;
         }
         let wake = self.on_queue(name, |queue| async move { queue.wait(tickets, until).await });
@@ -216,8 +219,8 @@ impl Session for LocalSession {
     }
 
     async fn names(&self) -> Result<Vec<Name>> {
-        let desk = self.current_desk()?;
-        match sweep::sweep(&desk.bell).await {
+        let Some(store) = self.current_store(false)? else { return Ok(Vec::new()) };
+        match sweep::sweep(&store.owner.directory).await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             names => names.map_err(|error| explain(&self.root.path, &error)),
         }
@@ -232,7 +235,7 @@ impl Session for LocalSession {
     }
 
     async fn close(&self) -> Result<()> {
-        lock(&self.desk).take();
+        lock(&self.store).take();
         Ok(())
     }
 }

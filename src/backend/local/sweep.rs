@@ -1,4 +1,4 @@
-//! Removing what nobody uses: idle queue files, and the bells and drafts of the dead.
+//! Removing what nobody uses: idle queue files, and the pipes and drafts of the dead.
 //!
 //! A queue file is removed only under its latch, with nobody present, and after the counter has its last
 //! number. Whoever has opened it meanwhile finds under the latch that it has left its path.
@@ -9,31 +9,34 @@ use std::io::ErrorKind::{InvalidData, NotFound, PermissionDenied};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering;
 
-use super::bell::{self, Bell};
-use super::descriptor::Descriptor;
-use super::format::{self, HEADER_BYTES, Header, PRESENCE};
-use super::latch::Latch;
-use super::{counter, directory, os};
-use crate::model::name::Name;
+use rustix::fs::OFlags;
 
-/// How many files a look for dead bells takes in, so that starting in a large store stays quick.
+use super::counter;
+use super::descriptor::Descriptor;
+use super::directory::{self, Directory};
+use super::format::{self, DRAFT_SUFFIX, HEADER_BYTES, Header, PIPE_SUFFIX, PRESENCE, QUEUE_SUFFIX};
+use super::latch::Latch;
+use crate::model::name::Name;
+use crate::runtime::os::linux;
+
+/// How many files a look for dead pipes takes in, so that starting in a large store stays quick.
 const SAMPLE: usize = 64;
 /// How many files are dealt with before other tasks get a turn.
 const BATCH: usize = 32;
 
 /// Removes a queue file unless another owner is present. Returns false if a latch was in the way.
-pub(super) fn retire(bell: &Bell, file: &File, file_name: &str) -> io::Result<bool> {
+pub(super) fn retire(directory: &Directory, file: &File, file_name: &str) -> io::Result<bool> {
     let Some(_latch) = Latch::try_take(file)? else { return Ok(false) };
-    let (path, identity) = (bell.directory.path.join(file_name), directory::identity(&file.metadata()?));
-    if os::find_lock(file, PRESENCE)?.is_some() || !directory::is_still_at(&path, file, identity) {
+    let (path, identity) = (directory.path.join(file_name), directory::identity(&file.metadata()?));
+    if linux::find_lock(file, PRESENCE)?.is_some() || !directory::is_still_at(&path, file, identity) {
         return Ok(true);
     }
     match read_header(file) {
-        Ok((header, _)) if !counter::raise(bell, header.last)? => return Ok(false),
+        Ok((header, _)) if !counter::raise(directory, header.last)? => return Ok(false),
         Err(error) if !format::is_damage(&error) => return Err(error),
         _ => {}
     }
-    bell.directory.remove(file_name).map(|()| true)
+    directory.remove(file_name).map(|()| true)
 }
 
 fn read_header(file: &File) -> io::Result<(Header, String)> {
@@ -42,49 +45,54 @@ fn read_header(file: &File) -> io::Result<(Header, String)> {
     Header::decode(&bytes[..length]).map(|(header, name)| (header, name.into()))
 }
 
-/// Whoever dies with a ticket leaves a bell, so a store without a dead one needs no sweep. Each round
-/// samples other bells, and the first reads only the start of the directory.
-pub(super) fn is_due(bell: &Bell, round: usize) -> bool {
-    let Ok(files) = bell.directory.file_names() else { return false };
+/// Whoever dies with a ticket leaves a pipe, so a store without a dead one needs no sweep. Each round
+/// samples other pipes, and the first reads only the start of the directory.
+pub(super) fn is_due(directory: &Directory, round: usize) -> bool {
+    let Ok(files) = directory.file_names() else { return false };
     let files = files.map_while(Result::ok).take(if round == 0 { SAMPLE } else { usize::MAX });
-    let mut bells: Vec<_> = files.filter(|file| !file.ends_with(format::SUFFIX)).collect();
-    let start = round * SAMPLE % bells.len().max(1);
-    bells.rotate_left(start);
-    bell.untidy.load(Ordering::Relaxed) || bells.iter().take(SAMPLE).any(|file| is_litter(bell, file))
+    let mut pipes: Vec<_> = files.filter(|file| !file.ends_with(QUEUE_SUFFIX)).collect();
+    let start = round * SAMPLE % pipes.len().max(1);
+    pipes.rotate_left(start);
+    directory.is_untidy.load(Ordering::Relaxed)
+        || pipes.iter().take(SAMPLE).any(|file| is_litter(directory, file))
 }
 
-fn is_litter(bell: &Bell, file_name: &str) -> bool {
-    let owner = file_name.strip_suffix(bell::SUFFIX).or_else(|| file_name.strip_suffix(bell::DRAFT_SUFFIX));
+fn is_litter(directory: &Directory, file_name: &str) -> bool {
+    let owner = file_name.strip_suffix(PIPE_SUFFIX).or_else(|| file_name.strip_suffix(DRAFT_SUFFIX));
     let owner = owner.and_then(|owner| u64::from_str_radix(owner, 16).ok());
-    owner.is_some_and(|owner| owner != bell.owner && bell.is_silent(owner))
+    let is_dead = |owner| {
+        let opened = directory.open(&format::owners_file(owner, PIPE_SUFFIX), OFlags::WRONLY);
+        opened.is_err_and(|error| matches!(error.raw_os_error(), Some(libc::ENXIO | libc::ENOENT)))
+    };
+    owner.is_some_and(|owner| owner != directory.owner && is_dead(owner))
 }
 
 /// Sweeps the whole store, and returns the names that are in use.
-pub(super) async fn sweep(bell: &Bell) -> io::Result<Vec<Name>> {
-    let mut files = bell.directory.file_names()?.collect::<io::Result<Vec<_>>>()?;
+pub(super) async fn sweep(directory: &Directory) -> io::Result<Vec<Name>> {
+    let mut files = directory.file_names()?.collect::<io::Result<Vec<_>>>()?;
     // A short-lived process may not get to the end, so each starts somewhere else.
-    let start = bell.owner as usize % files.len().max(1);
+    let start = directory.owner as usize % files.len().max(1);
     files.rotate_left(start);
     // The dead are found first and removed last, so that a sweep cut short is begun again.
-    let litter: Vec<_> = files.iter().filter(|file| is_litter(bell, file)).collect();
+    let litter: Vec<_> = files.iter().filter(|file| is_litter(directory, file)).collect();
     let (mut names, mut tidy) = (Vec::new(), true);
-    for (done, file_name) in files.iter().filter(|file| file.ends_with(format::SUFFIX)).enumerate() {
+    for (done, file_name) in files.iter().filter(|file| file.ends_with(QUEUE_SUFFIX)).enumerate() {
         if done % BATCH == BATCH - 1 {
             crate::runtime::yield_now().await;
         }
-        let file = match Descriptor::open(|| bell.directory.open_file(file_name)) {
+        let file = match Descriptor::open(|| directory.open_file(file_name)) {
             Err(error) if matches!(error.kind(), NotFound | PermissionDenied | InvalidData) => continue,
             file => file?,
         };
-        if os::find_lock(&file, PRESENCE)?.is_none() {
-            tidy &= retire(bell, &file, file_name).unwrap_or(true);
+        if linux::find_lock(&file, PRESENCE)?.is_none() {
+            tidy &= retire(directory, &file, file_name).unwrap_or(true);
         } else if let Some((_, name)) = (0..3).find_map(|_| read_header(&file).ok()) {
             names.extend(Name::check(&name));
         }
     }
-    bell.untidy.store(!tidy, Ordering::Relaxed);
+    directory.is_untidy.store(!tidy, Ordering::Relaxed);
     for file_name in litter {
-        let _ = bell.directory.remove(file_name);
+        let _ = directory.remove(file_name);
     }
     Ok(names)
 }

@@ -1,104 +1,30 @@
-//! Our own tickets. Each writes only its own cells, which nobody reuses before it has left them.
+//! One of our own tickets, as the queue's rule uses it.
 
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 
-use super::desk::Desk;
-use super::directory::explain;
-use super::format::{self, Cell, PRESENCE, State};
-use super::os::{self, Hold};
-use super::queue::Queue;
+use super::error::explain;
+use super::format::{self, State};
+use super::open_store::OpenStore;
+use super::own::Own;
+use super::queue_file::QueueFile;
 use crate::model::error::Result;
 use crate::model::ticket::Entry;
-use crate::runtime::watched::{Watched, lock};
 use crate::store::{Evidence, Notice, OwnTicket};
 
-pub(super) struct Own {
-    pub(super) entry: Entry,
-    owner: u64,
-    /// The ticket's cell, then those of the rest of its data.
-    cells: Vec<u32>,
-    news: Watched<News>,
-}
-
-#[derive(Default)]
-struct News {
-    revoked: bool,
-    removed: bool,
-}
-
-impl Own {
-    pub(super) fn new(entry: Entry, owner: u64, cells: Vec<u32>) -> Arc<Self> {
-        Arc::new(Self { entry, owner, cells, news: Watched::default() })
-    }
-
-    fn is_in(&self, cell: &Cell) -> bool {
-        (cell.sequence, cell.owner) == (self.entry.sequence, self.owner)
-    }
-
-    /// Takes in what the ticket's cell holds now. Returns whether the ticket stands; once not, never again.
-    pub(super) fn update(&self, cell: Option<Cell>) -> bool {
-        let cell = cell.filter(|cell| self.is_in(cell) && cell.is_ticket());
-        self.news.update(|news| {
-            news.removed |= cell.is_none();
-            news.revoked |= cell.is_some_and(|cell| cell.revoked);
-            !news.removed
-        })
-    }
-}
-
-impl Queue {
-    fn stands(&self, own: &Own) -> io::Result<bool> {
-        let cell = self.read_cell(own.cells[0])?;
-        Ok(own.update(cell.filter(|_| self.is_at_path())))
-    }
-
-    /// Ends a ticket, and our presence with the last one.
-    pub(super) fn vacate(&self, own: &Arc<Own>, state: State) {
-        for (part, &index) in own.cells.iter().enumerate() {
-            let left = self.read_cell(index).and_then(|cell| match cell {
-                Some(cell) if own.is_in(&cell) => self.leave(index, state),
-                _ => Ok(()),
-            });
-            if left.is_err() {
-                self.bell.broken.set(true);
-            }
-            if part == 0 {
-                self.announce(index);
-            }
-        }
-        let mut local = lock(&self.local);
-        if local.own.get(&own.cells[0]).is_some_and(|known| Arc::ptr_eq(known, own)) {
-            local.own.remove(&own.cells[0]);
-        }
-        if local.own.is_empty() {
-            // Closing would not do: a child that is being spawned has the descriptor until it execs.
-            let _ = os::set_lock(&self.file, format::byte_of(own.owner, PRESENCE), Hold::None);
-        }
-    }
-}
-
-impl AsFd for Queue {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
-    }
-}
-
 pub(super) struct LocalTicket {
-    desk: Arc<Desk>,
-    queue: Arc<Queue>,
+    store: Arc<OpenStore>,
+    queue: Arc<QueueFile>,
     own: Arc<Own>,
     /// Whether a revocation has been reported.
     told: AtomicBool,
 }
 
 impl LocalTicket {
-    pub(super) fn new(desk: Arc<Desk>, queue: Arc<Queue>, own: Arc<Own>) -> Self {
-        Self { desk, queue, own, told: false.into() }
+    pub(super) fn new(store: Arc<OpenStore>, queue: Arc<QueueFile>, own: Arc<Own>) -> Self {
+        Self { store, queue, own, told: false.into() }
     }
 }
 
@@ -113,7 +39,7 @@ impl OwnTicket for LocalTicket {
     }
 
     fn evidence(&self) -> Option<Evidence> {
-        Some(Arc::<Queue>::downgrade(&self.queue))
+        Some(Arc::<QueueFile>::downgrade(&self.queue))
     }
 
     async fn notice(&self) -> Notice {
@@ -145,7 +71,7 @@ impl OwnTicket for LocalTicket {
         let stood = self.stands().await;
         let cleared = clears && matches!(stood, Ok(true));
         self.queue.vacate(&self.own, if cleared { State::Cleared } else { State::Left });
-        self.desk.retire(&self.queue).await;
+        self.store.retire(&self.queue).await;
         stood
     }
 }

@@ -4,7 +4,7 @@
 //! a cell, and it goes with its process. A watcher locks and then reads; a writer writes and then looks for
 //! locks. One of the two always sees the other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,75 +14,61 @@ use tokio::sync::Notify;
 
 use super::format::{self, OWNERS, State};
 use super::latch::Pauses;
-use super::os::{self, Hold};
-use super::queue::Queue;
+use super::queue_file::QueueFile;
 use crate::model::ticket::{Entry, Until};
+use crate::runtime::os::linux::{self, Hold};
 use crate::runtime::watched::lock;
 use crate::store::Wake;
 
-/// The most owners whose bells one waiter keeps open. It polls for the death of any more.
+/// The most owners whose pipes one waiter keeps open. It polls for the death of any more.
 const MOST_PEERS: usize = 128;
 
-/// Our watches on one file: by cell, or under `None` for all cells.
-#[derive(Default)]
-pub(super) struct Watches(BTreeMap<Option<u32>, Arc<Notify>>);
-
-impl Watches {
-    pub(super) fn wake(&self, cell: u32) {
-        [Some(cell), None].iter().filter_map(|cell| self.0.get(cell)).for_each(|rung| rung.notify_waiters());
-    }
-
-    pub(super) fn wake_all(&self) {
-        self.0.values().for_each(|rung| rung.notify_waiters());
-    }
-}
-
 struct Watch<'a> {
-    queue: &'a Queue,
+    queue: &'a QueueFile,
     cell: Option<u32>,
-    rung: Arc<Notify>,
+    woken: Arc<Notify>,
 }
 
 impl<'a> Watch<'a> {
-    fn set(queue: &'a Queue, cell: Option<u32>) -> io::Result<Self> {
-        let watch = Self { queue, cell, rung: lock(&queue.local).watches.0.entry(cell).or_default().clone() };
-        os::set_lock(&queue.file, watch.byte(), Hold::Shared)?;
+    fn set(queue: &'a QueueFile, cell: Option<u32>) -> io::Result<Self> {
+        let watch = Self { queue, cell, woken: lock(&queue.local).watches.entry(cell).or_default().clone() };
+        linux::set_lock(&queue.file, watch.byte(), Hold::Shared)?;
         Ok(watch)
     }
 
     fn byte(&self) -> Range<u64> {
-        format::byte_of(self.queue.bell.owner, format::watchers(self.cell))
+        format::byte_of(self.queue.owner.id(), format::watchers(self.cell))
     }
 }
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
         // The other reference is the map's.
-        if Arc::strong_count(&self.rung) == 2 {
-            lock(&self.queue.local).watches.0.remove(&self.cell);
-            let _ = os::set_lock(&self.queue.file, self.byte(), Hold::None);
+        if Arc::strong_count(&self.woken) == 2 {
+            lock(&self.queue.local).watches.remove(&self.cell);
+            let _ = linux::set_lock(&self.queue.file, self.byte(), Hold::None);
         }
     }
 }
 
-impl Queue {
+impl QueueFile {
     pub(super) async fn wait(&self, tickets: &[Entry], until: Until) -> io::Result<Wake> {
         let only = if let [only] = tickets { format::cell_of(only) } else { None };
         let watch = Watch::set(self, only)?;
         let (mut pauses, mut hung_up) = (Pauses::new(), false);
         loop {
-            let rung = watch.rung.notified();
+            let woken = watch.woken.notified();
             let mut owners = match self.owners_in_the_way(tickets, until)? {
                 Ok(owners) => owners,
                 Err(wake) => return Ok(wake),
             };
-            owners.remove(&self.bell.owner);
+            owners.remove(&self.owner.id());
             let peers: Vec<_> =
-                owners.iter().take(MOST_PEERS).flat_map(|&owner| self.bell.peer(owner)).collect();
+                owners.iter().take(MOST_PEERS).flat_map(|&owner| self.owner.pipe.peer(owner)).collect();
             let poll = hung_up || peers.len() < owners.len();
             tokio::select! {
                 biased;
-                () = rung => {}
+                () = woken => {}
                 () = pauses.sleep(), if poll => {}
                 _ = async { select_all(peers.iter().map(|peer| Box::pin(peer.hung_up()))).await },
                     if !hung_up && !peers.is_empty() => hung_up = true,
@@ -118,13 +104,13 @@ impl Queue {
 
     /// Wakes whoever watches a cell that has just been written.
     pub(super) fn announce(&self, cell: u32) {
-        lock(&self.local).watches.wake(cell);
+        lock(&self.local).wake(cell);
         // The kernel shows one lock at a time, in no order, so each find splits what is left to search.
         let mut ranges = vec![format::watchers(None), format::watchers(Some(cell))];
         while let Some(range) = ranges.pop() {
-            let Ok(Some(found)) = os::find_lock(&self.file, range.clone()) else { continue };
+            let Ok(Some(found)) = linux::find_lock(&self.file, range.clone()) else { continue };
             if found.end == found.start + 1 {
-                self.bell.ring(found.start % OWNERS, self.key, cell);
+                self.owner.pipe.wake(found.start % OWNERS, self.key, cell);
                 ranges.extend(
                     [range.start..found.start, found.end..range.end].into_iter().filter(|r| !r.is_empty()),
                 );

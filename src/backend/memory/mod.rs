@@ -4,7 +4,7 @@ mod store;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -17,7 +17,7 @@ use crate::model::name::Name;
 use crate::model::ticket::{Entry, Until};
 use crate::runtime::Runtime;
 use crate::runtime::os::PerProcess;
-use crate::runtime::watched::lock;
+use crate::runtime::watched::{Watched, lock};
 use crate::store::lease::Lease;
 use crate::store::{Backend, Join, Joined, Notice, OwnTicket, Session, StoredTicket, View, Wake};
 
@@ -26,13 +26,44 @@ static STORES: PerProcess<Mutex<BTreeMap<String, Arc<Store>>>> = PerProcess::new
 
 pub(super) fn backend(name: &str, runtime: Arc<dyn Runtime>) -> Arc<dyn Backend> {
     let store = lock(STORES.get()).entry(name.into()).or_default().clone();
-    Arc::new(Memory { address: format!("mem://{name}"), store, runtime })
+    Arc::new(Memory { address: format!("mem://{name}"), store, runtime, link: Watched::default() })
 }
 
-struct Memory {
+pub(crate) struct Memory {
     address: String,
     store: Arc<Store>,
     runtime: Arc<dyn Runtime>,
+    link: Watched<Link>,
+}
+
+/// What a test has done to one client.
+#[derive(Default)]
+struct Link {
+    is_cut: bool,
+    leases: Vec<Weak<Lease>>,
+}
+
+impl Memory {
+    pub(crate) fn connect(&self, is_up: bool) {
+        self.link.update(|link| link.is_cut = !is_up);
+        self.leases().iter().for_each(|lease| lease.pretend(is_up));
+    }
+
+    pub(crate) fn expire(&self) {
+        self.leases().iter().for_each(|lease| _ = lease.expire());
+    }
+
+    fn leases(&self) -> Vec<Arc<Lease>> {
+        self.link.read(|link| link.leases.iter().filter_map(Weak::upgrade).collect())
+    }
+}
+
+/// Waits while a test has the session cut off.
+async fn reach(lease: &Lease) -> Result<()> {
+    if !lease.is_connected() {
+        lease.connection_changed(false).await;
+    }
+    lease.ending().map_or(Ok(()), Err)
 }
 
 #[async_trait]
@@ -41,8 +72,17 @@ impl Backend for Memory {
         &self.address
     }
 
-    async fn open(&self, _ttl: Duration, _patience: Duration) -> Result<Arc<dyn Session>> {
-        Ok(Arc::new(MemorySession { store: self.store.clone(), lease: Lease::endless(self.runtime.clone()) }))
+    async fn open(&self, _ttl: Duration, patience: Duration) -> Result<Arc<dyn Session>> {
+        tokio::time::timeout(patience, self.link.when(|link| !link.is_cut))
+            .await
+            .map_err(|_| self.stalled())?;
+        let lease = Lease::endless(self.runtime.clone());
+        self.link.update(|link| {
+            link.leases.retain(|lease| lease.strong_count() > 0);
+            link.leases.push(Arc::downgrade(&lease));
+            lease.pretend(!link.is_cut);
+        });
+        Ok(Arc::new(MemorySession { store: self.store.clone(), lease }))
     }
 }
 
@@ -58,16 +98,20 @@ impl Session for MemorySession {
     }
 
     async fn enqueue(&self, join: &Join<'_>) -> Result<Joined> {
+        reach(&self.lease).await?;
         let (name, node) = (join.name, self.store.create(join.name, join.mode, join.data.clone()));
-        let ticket = MemoryTicket { store: self.store.clone(), name: name.clone(), node, told: false.into() };
+        let (store, lease) = (self.store.clone(), self.lease.clone());
+        let ticket = MemoryTicket { store, lease, name: name.clone(), node, told: false.into() };
         Ok(Joined { ticket: Box::new(ticket), view: View::Unread })
     }
 
     async fn list(&self, name: &Name) -> Result<Vec<Entry>> {
+        reach(&self.lease).await?;
         Ok(self.store.queue(name).iter().map(|node| node.entry.clone()).collect())
     }
 
     async fn reread(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<Entry>> {
+        reach(&self.lease).await?;
         Ok(tickets
             .iter()
             .filter_map(|ticket| self.store.get(name, ticket))
@@ -83,6 +127,7 @@ impl Session for MemorySession {
             Until::Claimed => node.content.when(|content| content.gone || content.slot.is_some()),
         });
         select_all(changes).await;
+        reach(&self.lease).await?;
         let cleared = matches!(nodes.as_slice(), [only] if only.content.read(|content| content.cleared));
         Ok(if cleared { Wake::Cleared } else { Wake::Changed })
     }
@@ -93,14 +138,17 @@ impl Session for MemorySession {
     }
 
     async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>> {
+        reach(&self.lease).await?;
         Ok(self.store.queue(name).iter().map(|node| node.record()).collect())
     }
 
     async fn names(&self) -> Result<Vec<Name>> {
+        reach(&self.lease).await?;
         Ok(self.store.names())
     }
 
     async fn revoke(&self, name: &Name, ticket: &Entry) -> Result<()> {
+        reach(&self.lease).await?;
         if let Some(node) = self.store.get(name, ticket) {
             node.write(data::revoked);
         }
@@ -108,6 +156,7 @@ impl Session for MemorySession {
     }
 
     async fn remove(&self, name: &Name, ticket: &Entry) -> Result<()> {
+        reach(&self.lease).await?;
         self.store.delete(name, ticket, false);
         Ok(())
     }
@@ -119,6 +168,7 @@ impl Session for MemorySession {
 
 struct MemoryTicket {
     store: Arc<Store>,
+    lease: Arc<Lease>,
     name: Name,
     node: Arc<Node>,
     /// Whether a revocation has been reported.
@@ -146,14 +196,18 @@ impl OwnTicket for MemoryTicket {
     }
 
     async fn stands(&self) -> Result<bool> {
+        reach(&self.lease).await?;
         Ok(!self.node.content.read(|content| content.gone))
     }
 
     async fn claim(&self, slot: u32) -> Result<bool> {
+        reach(&self.lease).await?;
         Ok(self.node.write(|old| data::claimed(old, slot)))
     }
 
     async fn release(&self, clears: bool) -> Result<bool> {
-        Ok(self.store.delete(&self.name, &self.node.entry, clears))
+        let reached = reach(&self.lease).await;
+        let stood = self.store.delete(&self.name, &self.node.entry, clears);
+        reached.map(|()| stood)
     }
 }

@@ -1,5 +1,6 @@
 //! The command line. Help, completions and the man page all come from this one definition.
 
+use std::io::{self, Write};
 use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
@@ -21,6 +22,11 @@ Addresses:
   /dir, ./dir, file:///dir   a directory, shared by all who can write it
   zk://h1,h2:2181/root       ZooKeeper; zks:// for TLS
   etcd://h1,h2:2379/root     etcd; etcds:// for TLS
+
+Passwords and certificates:
+  zk://USER@h/root?password_file=FILE   or password_env=NAME; the same for etcd
+  etcds://h/root?ca=FILE                trust this signer, or this very certificate
+  etcds://h/root?cert=FILE&key=FILE     show a client certificate; the same for zks://
 
 Durations:
   1.5 (seconds), 500ms, 30s, 5m, 1h30m
@@ -90,8 +96,13 @@ impl Cli {
                 let tip = "to run a command under a lock, use 'fairlock run [OPTIONS] NAME COMMAND'";
                 error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
             }
-            let _ = error.print();
-            Failure::silent(if error.use_stderr() { exit::BAD_INPUT } else { 0 })
+            match error.print().and_then(|()| io::stdout().flush()) {
+                _ if error.use_stderr() => Failure::silent(exit::BAD_INPUT),
+                Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                    Failure::io("write to standard output", error)
+                }
+                _ => Failure::silent(0),
+            }
         })
     }
 }
@@ -116,7 +127,35 @@ impl Connection {
             .connect_timeout(self.connect_timeout)
     }
 
-    pub fn client(&self) -> fairlock::Result<fairlock::blocking::Client> {
-        self.builder().build().map(Into::into)
+    /// Warns of an address that gives other locks than it seems to.
+    pub fn warn_of_slips(&self) {
+        let euid = rustix::process::geteuid().as_raw();
+        let sudoer =
+            std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse::<u32>().ok()).filter(|&uid| uid != euid);
+        match (&self.url, sudoer) {
+            (Some(url), _) if url.get(..4).is_some_and(|scheme| scheme.eq_ignore_ascii_case("mem:")) => {
+                tracing::warn!(
+                    "a mem:// lock lives in one process, and excludes nobody else; use a directory"
+                )
+            }
+            (None, Some(uid)) => tracing::warn!(
+                "under sudo the locks are in /var/tmp/fairlock-{euid}, and exclude none in /var/tmp/fairlock-{uid}; \
+                 choose with --url"
+            ),
+            _ => {}
+        }
+    }
+
+    /// A client for reading and revoking, which makes no store.
+    pub fn client(&self) -> fairlock::Result<Client> {
+        self.warn_of_slips();
+        let client = self.builder().build()?;
+        if self.url.is_some() && !pollster::block_on(client.has_store())? {
+            tracing::warn!(
+                "there is no such store: no lock was ever taken at {}; check the address",
+                client.address()
+            );
+        }
+        Ok(client)
     }
 }

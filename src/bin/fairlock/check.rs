@@ -28,7 +28,7 @@ pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
         let checked = nest::check_enclosing(connection.connect_timeout);
         return checked.unwrap_or_else(|| Err(Failure::new(exit::BAD_INPUT, outside))).map(|()| 0);
     };
-    if connection.client()?.is_current(name, fence)? {
+    if pollster::block_on(connection.client()?.is_current(name, fence))? {
         return Ok(0);
     }
     Err(Failure::new(exit::LOST, format!("the grant of {name:?} with the fence {fence} no longer holds")))

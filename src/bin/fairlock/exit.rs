@@ -1,13 +1,14 @@
 //! Exit codes, which scripts depend on, and the failures that lead to them.
 
-use std::ffi::OsStr;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use fairlock::ErrorKind;
+use serde::{Deserialize, Serialize};
 
 use crate::log;
+use crate::os::{process, signals};
 
 pub const BAD_INPUT: u8 = 64;
 pub const UNREACHABLE: u8 = 69;
@@ -36,22 +37,13 @@ impl Failure {
     }
 
     pub fn io(doing: &str, error: impl Into<io::Error>) -> Self {
-        Self::new(IO, format!("cannot {doing}: {}", error.into()))
-    }
-
-    pub fn cannot_run(program: &OsStr, error: &io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::NotFound if program.as_encoded_bytes().contains(&b' ') => Self::new(
-                NOT_FOUND,
-                format!(
-                    "cannot run {program:?}: command not found; if it is shell text, put `sh -c` before it"
-                ),
-            ),
-            io::ErrorKind::NotFound => {
-                Self::new(NOT_FOUND, format!("cannot run {program:?}: command not found"))
-            }
-            _ => Self::new(CANNOT_RUN, format!("cannot run {program:?}: {error}")),
-        }
+        let error = error.into();
+        let remedy = match error.kind() {
+            io::ErrorKind::WouldBlock => "; raise the limit on processes (ulimit -u)",
+            io::ErrorKind::OutOfMemory => "; raise the limit on memory (ulimit -v)",
+            _ => "",
+        };
+        Self::new(IO, format!("cannot {doing}: {error}{remedy}"))
     }
 
     /// Prints the message, and returns the code.
@@ -76,9 +68,34 @@ impl From<fairlock::Error> for Failure {
     }
 }
 
-/// A child's status as a shell would report it.
-pub fn code_of(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).map_or(IO, |code| code as u8)
+/// How a command that has run another ends.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(u8),
+    /// Death by INT, which is how a shell knows to stop its loop.
+    Interrupted,
+}
+
+impl Exit {
+    pub fn by_signal(signal: i32) -> Self {
+        if signal == libc::SIGINT { Self::Interrupted } else { Self::Code(128 + signal as u8) }
+    }
+
+    /// As a child ended.
+    pub fn like(status: ExitStatus) -> Self {
+        status.signal().map_or(Self::Code(status.code().map_or(IO, |code| code as u8)), Self::by_signal)
+    }
+
+    /// Ends the process at once. Whatever must be released has been.
+    pub fn now(self) -> ! {
+        process::exit_now(match self {
+            Self::Code(code) => code,
+            Self::Interrupted => {
+                signals::die_by(libc::SIGINT);
+                128 + libc::SIGINT as u8
+            }
+        })
+    }
 }
 
 /// Writes to standard output. A reader that has gone, as `head` does, ends the command quietly.

@@ -4,12 +4,17 @@ use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::time::Instant;
 
-use futures_util::future::{FutureExt, OptionFuture};
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::signal::unix;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, Pid, WaitOptions};
 
-use crate::exit::{self, Failure};
+use crate::exit::{Exit, Failure};
+use crate::os::caller::Caller;
+use crate::os::signals::{self, Caught, ENDING, Inbox, Mask, Origin};
+use crate::program;
+use crate::relay::{Recipient, Relay};
 
 /// Run a command only if its fence is not stale: the resource's side of a lock
 ///
@@ -32,54 +37,60 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub fn main(Args { file, fence, command }: &Args) -> Result<u8, Failure> {
+pub fn main(Args { file, fence, command }: &Args, caller: Caller) -> Result<u8, Failure> {
     let admission = fairlock::blocking::FenceGate::new(file).admit(*fence)?;
+    let failed = |error| Failure::io("start the command", error);
+    let inbox = Inbox::open(&Mask::of(signals::for_programs()).with([libc::SIGCHLD])).map_err(failed)?;
+    let mut relay = Relay::start().map_err(failed)?;
     // Unlike ours, this descriptor survives exec. The command may close it, so we keep ours too.
-    let _inherited =
-        rustix::io::dup(admission.as_fd()).map_err(|error| Failure::io("pass the gate on", error))?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build();
-    let (code, signalled) = runtime.map_err(|error| Failure::io("start", error))?.block_on(run(command))?;
-    if signalled {
-        // What the command started may still be writing. The gate opens when the last of them closes it.
-        std::mem::forget(admission);
+    let _inherited = rustix::io::dup(admission.as_fd()).map_err(|error| failed(error.into()))?;
+    caller.restore_streams();
+    let started = caller.command(command).spawn();
+    let ended = started.map(|child| attend(Pid::from_child(&child), &inbox, &mut relay));
+    relay.finish();
+    let (status, was_asked_to_end) = ended.map_err(|error| program::cannot_run(&command[0], &error))?;
+    // After a signal, what the command started may still be writing. The gate opens when the last of them closes it.
+    if !was_asked_to_end && status.signal().is_none() {
+        drop(admission);
     }
-    Ok(code)
+    Exit::like(status).now()
 }
 
-/// Returns the exit code, and whether a signal had a part in the end.
-async fn run(command: &[OsString]) -> Result<(u8, bool), Failure> {
-    let (mut term, mut hangup) = (catch(Signal::TERM)?, catch(Signal::HUP)?);
-    let spawned = tokio::process::Command::new(&command[0]).args(&command[1..]).spawn();
-    let mut child = spawned.map_err(|error| Failure::cannot_run(&command[0], &error))?;
-    let mut signalled = false;
+/// Passes signals on until the child has ended. Also returns whether one of them asked it to.
+fn attend(child: Pid, inbox: &Inbox, relay: &mut Relay) -> (ExitStatus, bool) {
+    let mut was_asked_to_end = false;
     loop {
-        let forwarded = tokio::select! {
-            biased;
-            Some(_) = OptionFuture::from(term.as_mut().map(|term| term.recv())) => Signal::TERM,
-            Some(_) = OptionFuture::from(hangup.as_mut().map(|hangup| hangup.recv())) => Signal::HUP,
-            status = child.wait() => {
-                let status = status.map_err(|error| Failure::io("wait for the command", error))?;
-                // A signal that came with the exit is seen only at the runtime's next turn.
-                tokio::task::yield_now().await;
-                signalled |= term.iter_mut().chain(&mut hangup).any(|caught| caught.recv().now_or_never().is_some());
-                return Ok((exit::code_of(status), signalled || status.signal().is_some()));
+        let mut ended = None;
+        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+            relay.follow(pid, status);
+            ended = ended.or((pid == child).then(|| ExitStatus::from_raw(status.as_raw())));
+        }
+        relay.listen();
+        let is_apart = signals::group_of(child) != signals::group_of(process::getpid());
+        let (mut owed, mut has_news) = (Vec::new(), false);
+        while let Some(Caught { signal, origin }) = inbox.next() {
+            was_asked_to_end |= ENDING.contains(&signal) && !signals::is_ignored(signal);
+            match origin {
+                _ if signal == libc::SIGCHLD => has_news = true,
+                Origin::Process(sender) => relay.note(signal, sender, Recipient::Front),
+                Origin::Terminal
+                    if !is_apart && !(signal == libc::SIGHUP && crate::os::process::leads_session()) => {}
+                _ => owed.push(signal),
             }
-        };
-        signalled = true;
-        if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
-            let _ = kill_process(pid, forwarded);
+        }
+        if let Some(status) = ended {
+            return (status, was_asked_to_end);
+        }
+        relay.front_has_reported();
+        owed.extend(relay.settled().iter().filter(|sent| sent.is_owed(is_apart)).map(|sent| sent.signal));
+        owed.into_iter().for_each(|signal| signals::forward(child, signal));
+        if !has_news {
+            let mut awaited = vec![PollFd::new(&inbox.0, PollFlags::IN)];
+            awaited.extend(relay.socket().map(|socket| PollFd::new(socket, PollFlags::IN)));
+            let nap = relay
+                .due()
+                .and_then(|due| Timespec::try_from(due.saturating_duration_since(Instant::now())).ok());
+            let _ = poll(&mut awaited, nap.as_ref());
         }
     }
-}
-
-/// A signal that our caller ignores, as under `nohup`, is left alone so that the command inherits that.
-fn catch(signal: Signal) -> Result<Option<unix::Signal>, Failure> {
-    // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills it in.
-    let ignored = unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal.as_raw(), std::ptr::null(), &mut action);
-        action.sa_sigaction == libc::SIG_IGN
-    };
-    let caught = (!ignored).then(|| unix::signal(signal.as_raw().into()));
-    caught.transpose().map_err(|error| Failure::io("catch signals", error))
 }

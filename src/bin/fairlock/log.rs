@@ -53,9 +53,10 @@ pub fn init(verbosity: Verbosity) {
 struct Stderr(LevelFilter);
 
 impl Subscriber for Stderr {
-    /// Other crates' events are left out: some of them show what is sent to log in.
+    /// Other crates' events are left out: some of them show what is sent to log in. Of a loss we tell ourselves.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && *metadata.level() <= self.0 && metadata.target().starts_with("fairlock")
+        let is_wanted = metadata.target().starts_with("fairlock") && metadata.target() != "fairlock::lost";
+        metadata.is_event() && *metadata.level() <= self.0 && is_wanted
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
@@ -65,10 +66,10 @@ impl Subscriber for Stderr {
     fn event(&self, event: &Event<'_>) {
         let mut line = String::new();
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            let _ = match field.name() {
-                "message" => write!(line, "{value:?}"),
-                name => write!(line, " {name}={value:?}"),
-            };
+            // The other fields repeat it, for programs.
+            if field.name() == "message" {
+                let _ = write!(line, "{value:?}");
+            }
         });
         say(&line);
     }

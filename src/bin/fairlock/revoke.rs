@@ -6,6 +6,7 @@ use fairlock::TicketInfo;
 use fairlock::blocking::Client;
 
 use crate::args::Connection;
+use crate::aside::{self, Listed};
 use crate::exit::{self, Failure};
 use crate::text;
 
@@ -38,7 +39,12 @@ pub struct Args {
 
 pub fn main(connection: &Connection, Args { name, ticket, force }: &Args) -> Result<u8, Failure> {
     let client = connection.client()?;
-    let id = ticket.as_deref().map(|ticket| find(&client, name, ticket)).transpose()?;
+    let found = ticket.as_deref().map(|ticket| find(&client, name, ticket)).transpose()?;
+    let client = Client::from(client);
+    if let Some(Listed { info, is_aside: true }) = &found {
+        return revoke_aside(&client, &aside::name_for(client.mutex(name)?.name()), info, *force);
+    }
+    let id = found.map(|found| found.info.id().to_owned());
     let tickets = if *force {
         client.force_revoke(name, id.as_deref())?
     } else {
@@ -49,31 +55,44 @@ pub fn main(connection: &Connection, Args { name, ticket, force }: &Args) -> Res
         tracing::warn!("nothing to revoke for {name:?} at {}: {what}", client.address());
     }
     for ticket in &tickets {
-        let who = describe(ticket);
+        let who = describe(ticket, ticket.is_holding());
         let done = match (*force, ticket.is_holding()) {
             (true, _) => format!("deleted {who}"),
             (false, true) if ticket.pid().is_some() => format!("asked {who} to leave"),
             (false, true) => format!("asked {who} to leave; it is another program's, and may not listen"),
             (false, false) if has_left(&client, name, ticket)? => format!("removed {who}"),
-            (false, false) => {
-                return Err(Failure::new(
-                    exit::BUSY,
-                    format!("{who} was asked to leave and has not; --force deletes it"),
-                ));
-            }
+            (false, false) => return Err(has_stayed(&who)),
         };
         exit::print(text::escape(&done) + "\n")?;
     }
     Ok(0)
 }
 
-/// The id of the ticket that has `wanted` as its id or number.
-fn find(client: &Client, name: &str, wanted: &str) -> Result<String, Failure> {
-    let queue = client.queue(name)?;
-    let by_id = queue.iter().find(|ticket| ticket.id() == wanted);
-    let by_number: Vec<_> = queue.iter().filter(|ticket| wanted.parse() == Ok(ticket.sequence())).collect();
+/// Deleting alone would not do: the run would take it for the end of its session, and come back.
+fn revoke_aside(client: &Client, name: &str, ticket: &TicketInfo, force: bool) -> Result<u8, Failure> {
+    let who = describe(ticket, false);
+    client.revoke(name, Some(ticket.id()))?;
+    if !has_left(client, name, ticket)? {
+        if !force {
+            return Err(has_stayed(&who));
+        }
+        client.force_revoke(name, Some(ticket.id()))?;
+    }
+    exit::print(text::escape(&format!("removed {who}")) + "\n").map(|()| 0)
+}
+
+fn has_stayed(who: &str) -> Failure {
+    Failure::new(exit::BUSY, format!("{who} was asked to leave and has not; --force deletes it"))
+}
+
+/// The ticket that has `wanted` as its id or number.
+fn find(client: &fairlock::Client, name: &str, wanted: &str) -> Result<Listed, Failure> {
+    let queue = pollster::block_on(aside::list(client, client.mutex(name)?.name()))?;
+    let by_id = queue.iter().find(|ticket| ticket.info.id() == wanted);
+    let by_number: Vec<_> =
+        queue.iter().filter(|ticket| wanted.parse() == Ok(ticket.info.sequence())).collect();
     let problem = match (by_id, by_number.as_slice()) {
-        (Some(ticket), _) | (None, &[ticket]) => return Ok(ticket.id().into()),
+        (Some(ticket), _) | (None, &[ticket]) => return Ok(ticket.clone()),
         (None, []) => format!("{name:?} has no ticket {wanted:?}; `fairlock status` shows its tickets"),
         (None, _) => {
             format!("several tickets have the number {wanted}; give an id from `fairlock status --json`")
@@ -93,8 +112,8 @@ fn has_left(client: &Client, name: &str, ticket: &TicketInfo) -> Result<bool, Fa
     Ok(true)
 }
 
-fn describe(ticket: &TicketInfo) -> String {
-    let role = if ticket.is_holding() { "holder" } else { "waiter" };
+fn describe(ticket: &TicketInfo, is_holding: bool) -> String {
+    let role = if is_holding { "holder" } else { "waiter" };
     match (ticket.pid(), ticket.host()) {
         (Some(pid), Some(host)) => {
             format!("the {role} with ticket {} (pid {pid} on {host})", ticket.sequence())

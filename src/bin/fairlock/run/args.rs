@@ -1,12 +1,14 @@
 //! The options of `fairlock run`.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::time::Duration;
 
 use fairlock::Mode;
 
+use crate::exit::{self, Failure};
 use crate::log::Verbosity;
-use crate::{duration, exit};
+use crate::{duration, program};
 
 const USAGE: &str = "\
 fairlock run [OPTIONS] <NAME> [--] <COMMAND> [ARG]...
@@ -113,6 +115,14 @@ pub struct Args {
     #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
     pub grace: Duration,
 
+    /// While the service is silent, stop the job for up to DUR in place of ending it
+    ///
+    /// The job goes on if the service shows in that time that its ticket never ceased to stand. Otherwise it
+    /// is killed without running again, and the exit code is 76.
+    #[arg(long, value_name = "DUR", help_heading = "Holding")]
+    #[arg(value_parser = some_time, allow_hyphen_values = true)]
+    pub pause: Option<Duration>,
+
     /// End the job after it has run for DUR, and exit 124
     #[arg(long, value_name = "DUR", help_heading = "Holding")]
     #[arg(value_parser = some_time, allow_hyphen_values = true)]
@@ -135,14 +145,44 @@ pub struct Args {
 
 fn some_time(text: &str) -> Result<Duration, String> {
     let duration = duration::parse(text)?;
-    if duration.is_zero() {
-        Err("it is zero; leave the option out for no limit".into())
-    } else {
-        Ok(duration)
-    }
+    if duration.is_zero() { Err("it is zero; leave the option out instead".into()) } else { Ok(duration) }
 }
 
 impl Args {
+    /// Refuses `run $UNSET -- program argument`, which would lock the program's name and run its argument.
+    pub fn check_dashes(&mut self) -> Result<(), Failure> {
+        let after: Vec<_> = std::env::args_os().skip_while(|word| word != "--").skip(1).collect();
+        if after.split_first().is_none_or(|(first, rest)| *first != *self.name || rest != self.command) {
+            return Ok(());
+        }
+        if self.command.len() > 1 && self.command[0] == "--" {
+            self.command.remove(0);
+        } else if !self.command.is_empty()
+            && !self.command.iter().any(|word| word == "--")
+            && program::find(self.name.as_ref()).is_some()
+        {
+            let name = &self.name;
+            let message = format!(
+                "no NAME stands before `--`, and {name:?} is a program; is a variable empty? For a lock of that \
+                 name, write `--` after it too"
+            );
+            return Err(Failure::new(exit::BAD_INPUT, message));
+        }
+        Ok(())
+    }
+
+    /// A file that the command names too is what it works on, and no lock file.
+    pub fn warn_of_lock_file(&self) {
+        let path = Path::new(&self.name);
+        let Ok(file) = path.canonicalize() else { return };
+        let is_named = |word: &OsString| Path::new(word).canonicalize().is_ok_and(|other| other == file);
+        if (path.is_absolute() || !file.is_dir()) && !self.command.iter().any(is_named) {
+            tracing::warn!(
+                "{path:?} is taken as a name: the file is not locked, so flock(1) on it is not excluded"
+            );
+        }
+    }
+
     /// Never empty.
     pub fn argv(&self) -> Vec<OsString> {
         match &self.shell {

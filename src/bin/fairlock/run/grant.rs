@@ -1,6 +1,7 @@
 //! All that a run holds: its own tickets, and its entries into enclosing runs.
 
-use std::future::pending;
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use fairlock::{Guard, Guards};
@@ -15,8 +16,8 @@ pub struct Grant {
     pub slot: Option<u32>,
     /// How our ticket for NAME shares it. The others are exclusive.
     pub mode: fairlock::Mode,
-    /// None if every lock was re-entered.
-    pub own: Option<Guards>,
+    /// Empty if every lock was re-entered. A pause that ends well replaces them.
+    pub own: RefCell<Rc<Guards>>,
     pub entries: Entries,
 }
 
@@ -26,21 +27,41 @@ pub struct Lease {
     pub left: Duration,
 }
 
+impl Lease {
+    /// How long until the job is told to end, or is paused. On a healthy link that time never comes.
+    pub fn until_term(self) -> Duration {
+        self.left.saturating_sub(self.ttl / 4)
+    }
+
+    pub fn until_kill(self) -> Duration {
+        self.left.saturating_sub(self.ttl / 12)
+    }
+}
+
 impl Grant {
-    pub fn guards(&self) -> impl Iterator<Item = &Guard> {
-        self.own.iter().flatten()
+    pub fn own(&self) -> Rc<Guards> {
+        self.own.borrow().clone()
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.own().is_lost()
+    }
+
+    /// Whether a job may start, or go on after a pause.
+    pub fn has_time_to_spare(&self) -> bool {
+        !self.is_lost() && self.lease().is_none_or(|lease| !lease.until_term().is_zero())
     }
 
     /// The lease that has least left. A local directory has none.
     pub fn lease(&self) -> Option<Lease> {
-        let leases =
-            self.guards().filter_map(|guard| Some(Lease { ttl: guard.ttl()?, left: guard.lease_left()? }));
-        leases.min_by_key(|lease| lease.left)
+        let lease = |guard: &Guard| Some(Lease { ttl: guard.ttl()?, left: guard.lease_left()? });
+        self.own().iter().filter_map(lease).min_by_key(|lease| lease.left)
     }
 
     /// The tickets that would outlive a killed supervisor.
     pub fn leased_tickets(&self) -> Vec<TicketId> {
-        let leased = self.guards().filter(|guard| guard.ttl().is_some());
+        let own = self.own();
+        let leased = own.iter().filter(|guard| guard.ttl().is_some());
         leased.map(|guard| TicketId { name: guard.name().into(), id: guard.id().into() }).collect()
     }
 
@@ -54,29 +75,18 @@ impl Grant {
         variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
     }
 
-    pub async fn lost(&self) -> fairlock::Error {
-        match &self.own {
-            Some(guards) => guards.lost().await,
-            None => pending().await,
-        }
-    }
-
     /// The name of a lock whose holder has been asked to leave.
-    pub fn revoked_name(&self) -> Option<&str> {
-        self.guards().find(|guard| guard.is_revoked()).map(Guard::name)
+    pub fn revoked_name(&self) -> Option<String> {
+        self.own().iter().find(|guard| guard.is_revoked()).map(|guard| guard.name().into())
     }
 
-    pub async fn revoked(&self) {
-        match &self.own {
-            Some(guards) => guards.revoked().await,
-            None => pending().await,
-        }
+    pub async fn regain(&self, within: Duration) -> fairlock::Result<()> {
+        let guards = self.own().regain(within).await?;
+        self.own.replace(Rc::new(guards));
+        Ok(())
     }
 
     pub async fn release(self) -> fairlock::Result<()> {
-        match self.own {
-            Some(guards) => guards.release().await,
-            None => Ok(()),
-        }
+        Rc::into_inner(self.own.into_inner()).unwrap_or_default().release().await
     }
 }

@@ -10,14 +10,17 @@ use std::time::{Duration, Instant};
 
 use fairlock::Client;
 use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, OptionFuture};
 
 use super::Args;
-use super::door::{Door, Guests};
+use super::enclose::{NestListener, NestedRuns};
 use super::grant::{Grant, Lease};
 use super::nest::Order;
-use crate::supervise::tree::{self, Sweep};
-use crate::supervise::{Exit, Supervisor};
-use crate::{exit, log};
+use super::pause::Paused;
+use crate::exit::{self, Exit};
+use crate::os::tree::{self, Sweep};
+use crate::supervise::Supervisor;
+use crate::{duration, log};
 
 /// Timers stop while the machine is suspended and a lease does not, so we look this often.
 const LONGEST_NAP: Duration = Duration::from_secs(1);
@@ -26,6 +29,7 @@ const ANSWER_PATIENCE: Duration = Duration::from_secs(1);
 
 enum Stage {
     Running,
+    Paused(Paused),
     Terminating { kill_at: Instant },
     Killing { sweep: Sweep, next_pass: Instant },
 }
@@ -34,13 +38,15 @@ struct Watch<'a> {
     supervisor: &'a mut Supervisor,
     client: &'a Client,
     grant: &'a Grant,
-    guests: &'a Guests,
+    nested: &'a NestedRuns,
     args: &'a Args,
     stage: Stage,
     started: Instant,
     ended: Option<Instant>,
     /// The exit code, once the job has been cut short.
     verdict: Option<u8>,
+    /// The question to the service that ends a pause.
+    regaining: Option<LocalBoxFuture<'a, fairlock::Result<()>>>,
 }
 
 /// Returns how the job ended, or else the exit code for having cut it short.
@@ -48,48 +54,49 @@ pub async fn watch(
     supervisor: &mut Supervisor,
     client: &Client,
     grant: &Grant,
-    door: Door,
+    listener: NestListener,
     args: &Args,
 ) -> Result<Exit, u8> {
-    let guests = &Guests::default();
-    let mut serving = pin!(door.serve(client, grant, guests));
+    let nested = &NestedRuns::default();
+    let mut serving = pin!(listener.serve(client, grant, nested));
     let (stage, started) = (Stage::Running, Instant::now());
-    let mut watch =
-        Watch { supervisor, client, grant, guests, args, stage, started, ended: None, verdict: None };
+    let mut watch = Watch {
+        supervisor,
+        client,
+        grant,
+        nested,
+        args,
+        stage,
+        started,
+        ended: None,
+        verdict: None,
+        regaining: None,
+    };
     loop {
         watch.look_for_trouble();
         if let Some(status) = watch.outcome() {
             tracing::debug!("the job has ended ({status})");
-            let exit = status.signal().map_or(Exit::Code(exit::code_of(status)), Exit::by_signal);
-            return watch.verdict.map_or(Ok(exit), Err);
+            return watch.verdict.map_or(Ok(Exit::like(status)), Err);
         }
         watch.press_on();
-        let nap = watch.nap();
-        let (running, killing) =
-            (matches!(watch.stage, Stage::Running) && !watch.is_done(), watch.is_killing());
+        let (nap, own, killing) = (watch.nap(), grant.own(), watch.is_killing());
+        let paused = matches!(watch.stage, Stage::Paused(_));
+        let running = paused || matches!(watch.stage, Stage::Running) && !watch.is_done();
         tokio::select! {
             biased;
-            _ = grant.lost(), if !killing => {}
-            () = grant.revoked(), if running => {}
+            _ = own.lost(), if !killing && !paused => {}
+            () = own.revoked(), if running && !own.is_revoked() => {}
             order = grant.entries.order(), if !killing => {
                 let grace = if order == Order::Leave { args.grace } else { Duration::ZERO };
                 watch.cut_short(exit::LOST, order.reason(), grace);
             }
             () = watch.supervisor.step() => {}
-            () = guests.left() => {}
+            Some(regained) = OptionFuture::from(watch.regaining.as_mut()) => watch.end_pause(regained),
+            () = nested.left() => {}
             never = &mut serving => match never {},
             () = tokio::time::sleep(nap.unwrap_or_default()), if nap.is_some() => {}
         }
     }
-}
-
-/// What is left of a lease when TERM is sent. A healthy link never lets it fall so low.
-fn term_margin(lease: Lease) -> Duration {
-    lease.ttl / 4
-}
-
-fn kill_margin(lease: Lease) -> Duration {
-    lease.ttl / 12
 }
 
 impl Watch<'_> {
@@ -98,30 +105,28 @@ impl Watch<'_> {
     }
 
     fn is_done(&self) -> bool {
-        self.supervisor.status.is_some() && self.guests.is_empty()
+        self.supervisor.status.is_some() && self.nested.is_empty()
     }
 
     fn look_for_trouble(&mut self) {
         if self.is_killing() {
             return;
         }
-        let (grace, lease) = (self.args.grace, self.grant.lease());
-        if let Some(why) = self.grant.lost().now_or_never() {
-            return self.cut_short(exit::LOST, &why.to_string(), Duration::ZERO);
-        }
         if self.supervisor.front_gone {
             return self.cut_short(exit::LOST, "fairlock was killed", Duration::ZERO);
         }
-        if let Some(lease) = lease.filter(|&lease| lease.left <= term_margin(lease)) {
-            let why = format!("no answer from {}, so the lock is about to be lost", self.client.address());
-            self.cut_short(exit::LOST, &why, grace.min(lease.left.saturating_sub(kill_margin(lease))));
+        self.look_at_lease();
+        let (grace, status) = (self.args.grace, self.supervisor.status);
+        match self.stage {
+            Stage::Running => {}
+            Stage::Paused(_) if self.supervisor.signal.is_none() => {}
+            Stage::Paused(_) => return self.cut_short(exit::LOST, "a signal came during the pause", grace),
+            _ => return,
         }
-        if !matches!(self.stage, Stage::Running) {
-            return;
-        }
-        let status = self.supervisor.status;
         if status.is_some_and(|status| status.signal().is_some() || self.supervisor.must_end_tree) {
-            self.end_tree(grace);
+            if !self.supervisor.is_settling() {
+                self.end_tree(grace);
+            }
         } else if self.is_done() {
             // Nothing is left to cut short.
         } else if let Some(name) = self.grant.revoked_name() {
@@ -132,8 +137,59 @@ impl Watch<'_> {
         }
     }
 
+    fn look_at_lease(&mut self) {
+        if self.grant.has_time_to_spare() && !matches!(self.stage, Stage::Paused(_)) {
+            return;
+        }
+        let silence = format!("no answer from {}", self.client.address());
+        let may_pause = matches!(self.stage, Stage::Running) && self.grant.lease().is_some();
+        if let Some(limit) = self.args.pause.filter(|_| may_pause && self.supervisor.status.is_none()) {
+            tracing::warn!("{silence}; pausing the job for up to {}", humantime::format_duration(limit));
+            (self.supervisor.holds_tree_still, self.supervisor.signal) = (true, None);
+            self.stage = Stage::Paused(Paused::begin(self.grant));
+            self.regaining = Some(self.grant.regain(limit).boxed_local());
+        }
+        let mut why = format!("{silence}, so the lock is about to be lost");
+        if let Stage::Paused(paused) = &mut self.stage {
+            let Err(obstacle) = paused.keep_still(self.grant, self.nested) else { return };
+            why = format!("{silence}, and the job cannot be paused: {obstacle}");
+            if self.grant.lease().is_some_and(|lease| !lease.until_kill().is_zero()) {
+                self.resume();
+            }
+        } else if let Some(lost) = self.grant.own().lost().now_or_never() {
+            why = lost.to_string();
+        }
+        let time = self.grant.lease().map_or(Duration::ZERO, Lease::until_kill);
+        self.cut_short(exit::LOST, &why, self.args.grace.min(time));
+    }
+
+    fn end_pause(&mut self, regained: fairlock::Result<()>) {
+        self.regaining = None;
+        let (Stage::Paused(paused), Some(limit)) = (&self.stage, self.args.pause) else { return };
+        let length = paused.since.elapsed();
+        match regained {
+            Err(why) => self.cut_short(exit::LOST, &why.to_string(), Duration::ZERO),
+            Ok(()) if self.grant.has_time_to_spare() => {
+                self.resume();
+                tracing::warn!(
+                    "the lock was kept; the job goes on after a pause of {}",
+                    duration::brief(length)
+                );
+            }
+            Ok(()) => self.regaining = Some(self.grant.regain(limit.saturating_sub(length)).boxed_local()),
+        }
+    }
+
+    fn resume(&mut self) {
+        if let Stage::Paused(mut paused) = std::mem::replace(&mut self.stage, Stage::Running) {
+            paused.resume();
+            (self.supervisor.holds_tree_still, self.regaining) = (false, None);
+        }
+    }
+
     /// The first reason is the one that is reported.
     fn cut_short(&mut self, code: u8, why: &str, grace: Duration) {
+        let grace = if matches!(self.stage, Stage::Paused(_)) { Duration::ZERO } else { grace };
         if self.verdict.is_none() {
             self.verdict = Some(code);
             log::say(&format!("{why}; {} the job", if grace.is_zero() { "killing" } else { "ending" }));
@@ -146,15 +202,16 @@ impl Watch<'_> {
         let now = Instant::now();
         match &mut self.stage {
             Stage::Killing { .. } => {}
-            _ if grace.is_zero() => {
-                self.stage = Stage::Killing { sweep: Sweep::sparing(Vec::new()), next_pass: now }
-            }
-            Stage::Terminating { kill_at } => *kill_at = (now + grace).min(*kill_at),
-            Stage::Running => {
+            Stage::Terminating { kill_at } if !grace.is_zero() => *kill_at = (now + grace).min(*kill_at),
+            Stage::Running if !grace.is_zero() => {
                 self.stage = Stage::Terminating { kill_at: now + grace };
-                let reached = tree::terminate();
-                tracing::debug!("sent TERM to {} of the job's processes", reached.len());
-                self.guests.ask_to_leave(&reached);
+                tracing::debug!("sending TERM to the job's processes");
+                self.nested.ask_to_leave(&self.supervisor.terminate_tree(grace));
+            }
+            // A paused job must not run again, not even to act on TERM.
+            _ => {
+                self.stage = Stage::Killing { sweep: Sweep::sparing(Vec::new()), next_pass: now };
+                self.regaining = None;
             }
         }
     }
@@ -167,20 +224,20 @@ impl Watch<'_> {
         if let Stage::Killing { sweep, next_pass } = &mut self.stage
             && *next_pass <= Instant::now()
         {
-            self.supervisor.sweeping = true;
+            self.supervisor.holds_tree_still = true;
             let found = sweep.pass();
             if found.is_empty() {
                 self.supervisor.kill_job();
             }
-            self.guests.dismiss();
+            self.nested.dismiss();
             sweep.complaint(&found).into_iter().for_each(|complaint| log::say(&complaint));
             *next_pass = Instant::now() + sweep.pause();
         }
     }
 
     fn outcome(&mut self) -> Option<ExitStatus> {
-        let status = self.supervisor.status.filter(|_| self.guests.is_empty())?;
-        if !self.supervisor.has_children() {
+        let status = self.supervisor.status.filter(|_| self.nested.is_empty())?;
+        if !tree::has_children() {
             return Some(status);
         }
         // What is left is a daemon, unless a signal to the whole group ended the job before we heard of it.
@@ -188,22 +245,25 @@ impl Watch<'_> {
         let heard = self.supervisor.has_answered()
             || ended.elapsed() >= ANSWER_PATIENCE
             || tree::is_stopped(self.supervisor.front());
-        (matches!(self.stage, Stage::Running) && heard).then_some(status)
+        let is_signalled = status.signal().is_some() || self.supervisor.must_end_tree;
+        (matches!(self.stage, Stage::Running) && heard && !is_signalled && !self.supervisor.is_settling())
+            .then_some(status)
     }
 
     fn nap(&self) -> Option<Duration> {
         let until = |due: Instant| due.saturating_duration_since(Instant::now());
-        let lease = |margin: fn(Lease) -> Duration| {
-            self.grant.lease().map(|lease| lease.left.saturating_sub(margin(lease)).min(LONGEST_NAP))
-        };
+        let lease =
+            |until: fn(Lease) -> Duration| self.grant.lease().map(|lease| until(lease).min(LONGEST_NAP));
         let naps = match &self.stage {
-            Stage::Running if self.ended.is_some() && self.guests.is_empty() => {
-                [lease(term_margin), self.ended.map(|ended| until(ended + ANSWER_PATIENCE))]
+            Stage::Running if self.ended.is_some() && self.nested.is_empty() => {
+                let answer = self.ended.map(|ended| until(ended + ANSWER_PATIENCE));
+                [lease(Lease::until_term), answer.filter(|nap| !nap.is_zero())]
             }
             Stage::Running => {
-                [lease(term_margin), self.args.max_hold.map(|limit| until(self.started + limit))]
+                [lease(Lease::until_term), self.args.max_hold.map(|limit| until(self.started + limit))]
             }
-            Stage::Terminating { kill_at } => [lease(kill_margin), Some(until(*kill_at))],
+            Stage::Paused(paused) => [None, Some(paused.nap())],
+            Stage::Terminating { kill_at } => [lease(Lease::until_kill), Some(until(*kill_at))],
             Stage::Killing { next_pass, .. } => [None, Some(until(*next_pass))],
         };
         naps.into_iter().flatten().min()

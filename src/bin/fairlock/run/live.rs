@@ -22,12 +22,15 @@ pub async fn keep_showing(
         reporter.line_wanted().await;
         let standing = tokio::time::timeout(PATIENCE, Box::pin(standing(client, wanted, front))).await;
         let standing = standing.ok().and_then(Result::ok);
-        let standing = standing.unwrap_or_else(|| format!("an answer from {}", client.address()));
-        reporter.show(&format!("waiting {} for {standing}", duration::brief(began.elapsed())));
+        let mut forms = standing.unwrap_or_else(|| vec![format!("an answer from {}", client.address())]);
+        forms[0] = format!("waiting {} for {}", duration::brief(began.elapsed()), forms[0]);
+        forms.insert(0, format!("fairlock: {}", forms[0]));
+        reporter.show(&forms);
     }
 }
 
-async fn standing(client: &Client, wanted: &[Wanted], front: i32) -> fairlock::Result<String> {
+/// Where we stand, in ever shorter forms. The last to go are the position and the holder.
+async fn standing(client: &Client, wanted: &[Wanted], front: i32) -> fairlock::Result<Vec<String>> {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let is_ours =
         |ticket: &TicketInfo| ticket.pid() == Some(front.unsigned_abs()) && ticket.host() == Some(&host);
@@ -35,13 +38,19 @@ async fn standing(client: &Client, wanted: &[Wanted], front: i32) -> fairlock::R
         let queue = client.queue(name).await?;
         let (holders, waiters) = queue.split_at(queue.partition_point(TicketInfo::is_holding));
         if let Some(ahead) = waiters.iter().position(is_ours) {
-            return Ok(format!("{name}: {} in line{}", place(ahead + 1), held_by(holders)));
+            let (position, [full, short]) = (ordinal(ahead + 1), held_by(holders));
+            return Ok(vec![
+                format!("{name}: {position} in line{full}"),
+                format!("{name}: {position} in line{short}"),
+                format!("{position} in line{short}"),
+                format!("{position}{short}"),
+            ]);
         }
     }
-    Ok(format!("{}: not ready to start", wanted[0].name))
+    Ok(vec![format!("{}: not ready to start", wanted[0].name), "not ready to start".into()])
 }
 
-fn place(number: usize) -> String {
+fn ordinal(number: usize) -> String {
     let ending = match (number % 10, number % 100) {
         _ if number == 1 => return "next".into(),
         (_, 11..=13) => "th",
@@ -53,22 +62,22 @@ fn place(number: usize) -> String {
     format!("{number}{ending}")
 }
 
-fn held_by(holders: &[TicketInfo]) -> String {
-    let Some(first) = holders.first() else { return String::new() };
-    let who = match (first.user(), first.host(), first.pid()) {
-        (Some(user), Some(host), Some(pid)) => format!("{user}@{host} pid {pid}"),
-        _ => "another client".into(),
+fn held_by(holders: &[TicketInfo]) -> [String; 2] {
+    let Some(first) = holders.first() else { return Default::default() };
+    let (who, pid) = match (first.user(), first.host(), first.pid()) {
+        (Some(user), Some(host), Some(pid)) => (format!("{user}@{host}"), format!(" pid {pid}")),
+        _ => ("another client".into(), String::new()),
     };
     let label = first.label().map(|label| format!(" ({label})")).unwrap_or_default();
     let more = if holders.len() > 1 { format!(" and {} more", holders.len() - 1) } else { String::new() };
-    format!(", held by {who}{label}{more}")
+    [format!(", held by {who}{pid}{label}{more}"), format!(", held by {who}")]
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn places_are_ordinals() {
-        let places = [1, 2, 3, 4, 11, 21, 112].map(super::place);
-        assert_eq!(places, ["next", "2nd", "3rd", "4th", "11th", "21st", "112th"]);
+    fn positions_are_ordinals() {
+        let positions = [1, 2, 3, 4, 11, 21, 112].map(super::ordinal);
+        assert_eq!(positions, ["next", "2nd", "3rd", "4th", "11th", "21st", "112th"]);
     }
 }

@@ -3,32 +3,37 @@
 //! From the job's start until [`hold::watch`] returns, nothing may drop a guard or return early.
 
 mod args;
-mod door;
+mod enclose;
 mod grant;
 mod hold;
 mod live;
 pub mod nest;
+mod pause;
 mod wait;
 
 use std::time::Duration;
 
 pub use args::Args;
-use door::Door;
+use enclose::NestListener;
 use fairlock::{Client, ErrorKind};
 use grant::Grant;
 use nest::Chain;
+use pause::Pausable;
 use tokio::time::timeout;
 
 use crate::args::Connection;
-use crate::exit::{self, Failure};
+use crate::exit::{self, Exit, Failure};
 use crate::log;
-use crate::supervise::tree::Sweep;
-use crate::supervise::{self, Exit, Orphaned, Role, Seed, Supervisor};
+use crate::os::caller::Caller;
+use crate::os::tree::{self, Sweep};
+use crate::supervise::{self, Forked, Orphaned, Role, Supervisor, TicketId};
 
 /// How long the service gets to take back a waiter's ticket, or to end the session.
 const FAREWELL: Duration = Duration::from_secs(1);
 /// The same, for a service that has already failed to answer.
 const HASTY_FAREWELL: Duration = Duration::from_millis(50);
+/// How long the supervisor stays, after the command has returned, to end the session on a service that is away.
+const LINGER: Duration = Duration::from_secs(120);
 
 /// Why no job was started.
 enum Refusal {
@@ -42,11 +47,12 @@ impl<E: Into<Failure>> From<E> for Refusal {
     }
 }
 
-pub fn main(connection: Connection, args: Args) -> Result<u8, Failure> {
+pub fn main(connection: Connection, mut args: Args, caller: Caller) -> Result<u8, Failure> {
     log::init(args.verbosity());
-    match supervise::split(&args.argv(), !args.quiet)? {
+    args.check_dashes()?;
+    match supervise::split(caller, &args.argv(), !args.quiet)? {
         Role::Front(front) => front.attend().unwrap_or_else(|orphaned| tidy(&connection, orphaned)).now(),
-        Role::Supervisor(seed) => runtime()?.block_on(Box::pin(supervise(seed, &connection, &args))),
+        Role::Supervisor(forked) => runtime()?.block_on(Box::pin(supervise(forked, &connection, &args))),
     }
 }
 
@@ -55,10 +61,12 @@ fn runtime() -> Result<tokio::runtime::Runtime, Failure> {
     runtime.map_err(|error| Failure::io("start the event loop", error))
 }
 
-async fn supervise(seed: Seed, connection: &Connection, args: &Args) -> Result<u8, Failure> {
+async fn supervise(forked: Forked, connection: &Connection, args: &Args) -> Result<u8, Failure> {
     let chain = Chain::inherited();
     let mut supervisor =
-        Supervisor::new(seed, chain.pids()).map_err(|error| Failure::io("start the supervisor", error))?;
+        Supervisor::new(forked, chain.pids()).map_err(|error| Failure::io("start the supervisor", error))?;
+    connection.warn_of_slips();
+    args.warn_of_lock_file();
     let builder = connection.builder().owner_pid(supervisor.front().unsigned_abs());
     let client = args.ttl.into_iter().fold(builder, |builder, ttl| builder.ttl(ttl)).build();
     let ran = match &client {
@@ -72,10 +80,34 @@ async fn supervise(seed: Seed, connection: &Connection, args: &Args) -> Result<u
             explain(refusal, args)
         }
     };
-    if let Ok(client) = client {
-        let _ = timeout(farewell, client.close()).await;
+    if let Ok(client) = client
+        && !matches!(timeout(farewell, client.close()).await, Ok(Ok(())))
+        && client.address().contains("://")
+        && supervisor.detach(exit)
+    {
+        linger(&mut supervisor, &client).await;
     }
     supervisor.exit(exit)
+}
+
+/// A service that comes back gives its sessions a fresh TTL, for which our tickets would block the queue.
+async fn linger(supervisor: &mut Supervisor, client: &Client) {
+    let close = async {
+        while client.close().await.is_err_and(|error| error.kind() == ErrorKind::Unreachable) {
+            tokio::time::sleep(FAREWELL / 10).await;
+        }
+    };
+    tokio::select! {
+        _ = timeout(LINGER, close) => {}
+        () = next_signal(supervisor) => {}
+    }
+}
+
+async fn next_signal(supervisor: &mut Supervisor) {
+    supervisor.signal = None;
+    while supervisor.signal.is_none() {
+        supervisor.step().await;
+    }
 }
 
 /// Returns how to exit, and how long to spend on closing the session.
@@ -86,10 +118,12 @@ async fn run(
     connection: &Connection,
     args: &Args,
 ) -> Result<(Exit, Duration), Refusal> {
-    let door = Door::open().map_err(|error| Failure::io("listen for nested runs", error))?;
-    let grant = wait::for_grant(supervisor, client, chain, connection.connect_timeout, args).await?;
-    supervisor.start_job(&grant.variables(chain.with(door.token())));
-    let outcome = hold::watch(supervisor, client, &grant, door, args).await;
+    let listener = NestListener::open().map_err(|error| Failure::io("listen for nested runs", error))?;
+    let mut pausable = if chain.pids().is_empty() { None } else { Pausable::announce() };
+    let grant =
+        wait::for_grant(supervisor, client, chain, &mut pausable, connection.connect_timeout, args).await?;
+    supervisor.start_job(&grant.variables(chain.with(listener.token())));
+    let outcome = hold::watch(supervisor, client, &grant, listener, args).await;
     let exit = outcome.unwrap_or_else(Exit::Code);
     match release(supervisor, grant).await {
         Some(Ok(())) => return Ok((exit, FAREWELL)),
@@ -100,7 +134,7 @@ async fn run(
         }
         Some(Err(error)) => tracing::warn!("{error}"),
         None => tracing::warn!(
-            "{} has not confirmed the release; the ticket goes when its session expires",
+            "{} has not confirmed the release; the ticket goes when the service is back, or with its session",
             client.address()
         ),
     }
@@ -110,11 +144,8 @@ async fn run(
 /// Gives up on a confirmation when the lease is over anyway, or the user loses patience.
 async fn release(supervisor: &mut Supervisor, grant: Grant) -> Option<fairlock::Result<()>> {
     let patience = grant.lease().map_or(Duration::MAX, |lease| lease.left.max(FAREWELL / 2));
-    supervisor.signal = None;
     let impatient = async {
-        while supervisor.signal.is_none() {
-            supervisor.step().await;
-        }
+        next_signal(supervisor).await;
         tokio::time::sleep(FAREWELL).await;
     };
     tokio::select! {
@@ -130,7 +161,7 @@ async fn clear_up(supervisor: &mut Supervisor) {
     supervisor.kill_job();
     let mut sweep = Sweep::sparing(Vec::new());
     let clear = async {
-        while supervisor.has_children() {
+        while tree::has_children() {
             if timeout(sweep.pause(), supervisor.step()).await.is_err() {
                 sweep.pass();
             }
@@ -155,9 +186,14 @@ fn explain(refusal: Refusal, args: &Args) -> (Exit, Duration) {
 
 /// The tree has ended, so the next holder need not wait for the dead supervisor's session to expire.
 fn tidy(connection: &Connection, Orphaned { tickets }: Orphaned) -> Exit {
-    let removed = tickets
-        .iter()
-        .try_for_each(|ticket| connection.client()?.force_revoke(&ticket.name, Some(&ticket.id)).map(drop));
+    if tickets.is_empty() {
+        return Exit::Code(exit::LOST);
+    }
+    let removed = connection.builder().build().and_then(|client| {
+        let remove =
+            |ticket: &TicketId| pollster::block_on(client.force_revoke(&ticket.name, Some(&ticket.id)));
+        tickets.iter().try_for_each(|ticket| remove(ticket).map(drop))
+    });
     match removed {
         // The session that removed them ends in the library's exit hook.
         Ok(()) => std::process::exit(exit::LOST.into()),

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::wait::Wanted;
 use crate::exit::{self, Failure};
-use crate::supervise::channel::Link;
+use crate::os::channel::Link;
 
 /// Begins each token. Runs of another version ignore each other, and queue as usual.
 const VERSION: &str = "1";
@@ -107,7 +107,7 @@ impl Token {
     fn connect(&self) -> Option<Link> {
         Link::connect(&self.socket_name())
             .ok()
-            .filter(|link| link.peer().is_some_and(|(uid, _)| uid == self.uid))
+            .filter(|link| link.channel().peer().is_some_and(|(uid, _)| uid == self.uid))
     }
 
     /// Asks whether all of that run's grants still hold.

@@ -1,8 +1,13 @@
 //! The wait for the locks. It gives a grant only if the job can start now: no signal has come, the front
 //! is running and knows how to clean up, no enclosing run is ending, and the lease has time to spare.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fairlock::{Client, Guard, Guards, Mode};
@@ -10,9 +15,12 @@ use tokio::time::sleep;
 
 use super::grant::Grant;
 use super::nest::{Chain, Entries};
+use super::pause::Pausable;
 use super::{Args, Refusal, live};
-use crate::exit::{self, Failure};
-use crate::supervise::{Prober, Supervisor, tree};
+use crate::aside::Marker;
+use crate::exit::{self, Exit, Failure};
+use crate::os::tree;
+use crate::supervise::{Prober, Supervisor};
 
 /// How often a run that has no ticket to send to the back asks whether it is ready.
 const RETRY: Duration = Duration::from_millis(250);
@@ -39,21 +47,30 @@ pub(super) async fn for_grant(
     supervisor: &mut Supervisor,
     client: &Client,
     chain: &Chain,
+    pausable: &mut Option<Pausable>,
     connect_timeout: Duration,
     args: &Args,
 ) -> Result<Grant, Refusal> {
-    let readiness =
-        Readiness { front: supervisor.front(), prober: supervisor.prober(), text: args.ready.clone() };
+    let marker = Arc::new(Marker::default());
+    let readiness = Readiness {
+        front: supervisor.front(),
+        prober: supervisor.prober(),
+        text: args.ready.clone(),
+        marker: (args.timeout() != Some(Duration::ZERO)).then(|| marker.clone()),
+    };
     let (wanted, began) = (wanted(client, args)?, Instant::now());
     let request = Request { client, chain, args, wanted, readiness, began, connect_timeout };
     let (reporter, front) = (supervisor.reporter(), supervisor.front());
+    let mut marking = pin!(marker.keep(client, &request.wanted[0].name, args.label.as_deref()));
     loop {
         let grant = tokio::select! {
             biased;
             exit = called_off(supervisor) => return Err(Refusal::CalledOff(exit)),
+            revoked = &mut marking => return Err(revoked.into()),
             grant = Box::pin(request.take()) => grant?,
             never = live::keep_showing(&reporter, client, &request.wanted, front, began) => match never {},
         };
+        pausable.take_if(|_| grant.lease().is_some());
         if may_start(supervisor, &grant).await? {
             return Ok(grant);
         }
@@ -63,7 +80,7 @@ pub(super) async fn for_grant(
     }
 }
 
-async fn called_off(supervisor: &mut Supervisor) -> crate::supervise::Exit {
+async fn called_off(supervisor: &mut Supervisor) -> Exit {
     loop {
         match supervisor.called_off() {
             Some(exit) => return exit,
@@ -73,11 +90,11 @@ async fn called_off(supervisor: &mut Supervisor) -> crate::supervise::Exit {
 }
 
 fn wanted(client: &Client, args: &Args) -> Result<Vec<Wanted>, Failure> {
-    let mut wanted = Vec::<Wanted>::new();
+    let (mut wanted, mut seen) = (Vec::new(), HashSet::new());
     let others = args.also.iter().map(|name| (name, Mode::Exclusive));
     for (name, mode) in [(&args.name, args.mode())].into_iter().chain(others) {
         let name = client.mutex(name)?.name().to_owned();
-        if wanted.iter().any(|earlier| earlier.name == name) {
+        if !seen.insert(name.clone()) {
             return Err(Failure::new(
                 exit::BAD_INPUT,
                 format!("the lock {name:?} is named twice; name it once"),
@@ -90,7 +107,7 @@ fn wanted(client: &Client, args: &Args) -> Result<Vec<Wanted>, Failure> {
 
 async fn may_start(supervisor: &mut Supervisor, grant: &Grant) -> Result<bool, Refusal> {
     let failed = |error| Failure::io("share the lock with the front process", error);
-    let alive = grant.guards().map(Guard::keep_alive).collect::<fairlock::Result<Vec<_>>>()?;
+    let alive = grant.own().iter().map(Guard::keep_alive).collect::<fairlock::Result<Vec<_>>>()?;
     let kept: Vec<_> = alive.iter().flatten().map(AsFd::as_fd).chain(grant.entries.descriptors()).collect();
     let prepared = supervisor.prepare_front(&kept, grant.leased_tickets()).await.map_err(failed)?;
     if let Some(exit) = supervisor.called_off() {
@@ -100,11 +117,7 @@ async fn may_start(supervisor: &mut Supervisor, grant: &Grant) -> Result<bool, R
         return Err(Failure::new(exit::LOST, format!("{name:?} was revoked before the job started")).into());
     }
     grant.entries.check()?;
-    Ok(prepared && !is_lost(grant) && grant.lease().is_none_or(|lease| lease.left > lease.ttl / 4))
-}
-
-fn is_lost(grant: &Grant) -> bool {
-    grant.own.as_ref().is_some_and(Guards::is_lost)
+    Ok(prepared && grant.has_time_to_spare())
 }
 
 impl Request<'_> {
@@ -117,13 +130,12 @@ impl Request<'_> {
             own = self.queue(&entries) => own?,
         };
         let Wanted { name, mode } = self.wanted[0].clone();
-        let guard = own.as_ref().and_then(|guards| guards.get(&name));
-        let ours = guard.map(|guard| (guard.fence(), guard.slot()));
+        let ours = own.get(&name).map(|guard| (guard.fence(), guard.slot()));
         let (fence, slot) =
             ours.or_else(|| entries.fence_and_slot(&name)).expect("NAME is queued or entered");
-        let grant = Grant { name, fence, slot, mode, own, entries };
+        let grant = Grant { name, fence, slot, mode, own: RefCell::new(Rc::new(own)), entries };
         // A job that started on the last of a lease would be ended at once.
-        while grant.lease().is_some_and(|lease| lease.left < lease.ttl * 3 / 10) && !is_lost(&grant) {
+        while grant.lease().is_some_and(|lease| lease.left < lease.ttl * 3 / 10) && !grant.is_lost() {
             grant.entries.check()?;
             if self.time_left().is_some_and(|left| left < GLANCE && !left.is_zero()) {
                 let message =
@@ -136,9 +148,11 @@ impl Request<'_> {
     }
 
     /// Takes the locks that no enclosing run holds.
-    async fn queue(&self, entries: &Entries) -> Result<Option<Guards>, Failure> {
+    async fn queue(&self, entries: &Entries) -> Result<Guards, Failure> {
         let mut rest = self.wanted.iter().filter(|wanted| entries.fence_and_slot(&wanted.name).is_none());
-        let Some(Wanted { name, mode }) = rest.next() else { return self.await_ready().await.map(|()| None) };
+        let Some(Wanted { name, mode }) = rest.next() else {
+            return self.await_ready().await.map(|()| Guards::default());
+        };
         let mut request = match mode {
             Mode::Shared => self.client.rwlock(name)?.read(),
             Mode::Slots(slots) => self.client.semaphore(name, *slots)?.acquire(),
@@ -152,7 +166,7 @@ impl Request<'_> {
         }
         let readiness = self.readiness.clone();
         let request = request.ready_when(move || readiness.clone().check());
-        Ok(Some(request.also(rest.map(|wanted| &wanted.name)).await?))
+        Ok(request.also(rest.map(|wanted| &wanted.name)).await?)
     }
 
     async fn await_ready(&self) -> Result<(), Failure> {
@@ -188,11 +202,21 @@ struct Readiness {
     front: i32,
     prober: Prober,
     text: Option<OsString>,
+    /// None for a run that does not wait.
+    marker: Option<Arc<Marker>>,
 }
 
 impl Readiness {
-    /// A run that was stopped while it waited must not hold up the queue.
     async fn check(self) -> bool {
+        let is_ready = self.is_ready().await;
+        if let (false, Some(marker)) = (is_ready, &self.marker) {
+            marker.take().await;
+        }
+        is_ready
+    }
+
+    /// A run that was stopped while it waited must not hold up the queue.
+    async fn is_ready(&self) -> bool {
         if tree::is_stopped(self.front) {
             return false;
         }

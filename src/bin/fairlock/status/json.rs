@@ -1,9 +1,10 @@
 //! The JSON of `fairlock status`. Scripts depend on it: fields may be added, never changed or removed.
 
-use fairlock::{Mode, TicketInfo};
+use fairlock::Mode;
 use serde::Serialize;
 
 use super::Lock;
+use crate::aside::Listed;
 use crate::text;
 
 #[derive(Serialize)]
@@ -30,6 +31,9 @@ struct Ticket<'a> {
     user: Option<&'a str>,
     label: Option<&'a str>,
     since: Option<String>,
+    /// Only on a waiter that has stepped aside.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    aside: bool,
 }
 
 pub(super) fn render(url: &str, locks: &[Lock]) -> String {
@@ -43,21 +47,23 @@ pub(super) fn render(url: &str, locks: &[Lock]) -> String {
     json.chars().map(escape).collect::<String>() + "\n"
 }
 
-fn ticket(info: &TicketInfo) -> Ticket<'_> {
+fn ticket(listed: &Listed) -> Ticket<'_> {
+    let (info, aside) = (&listed.info, listed.is_aside);
     Ticket {
         id: info.id(),
-        state: if info.is_holding() { "holding" } else { "waiting" },
+        state: if listed.is_holding() { "holding" } else { "waiting" },
         mode: match info.mode() {
             Mode::Shared => "shared",
             Mode::Slots(_) => "slot",
             _ => "exclusive",
         },
         slot: info.slot(),
-        fence: info.fence(),
+        fence: info.fence().filter(|_| !aside),
         host: info.host(),
         pid: info.pid(),
         user: info.user(),
         label: info.label(),
         since: info.since().map(|since| humantime::format_rfc3339_millis(since).to_string()),
+        aside,
     }
 }

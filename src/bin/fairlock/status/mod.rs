@@ -3,17 +3,21 @@
 mod json;
 mod table;
 
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use fairlock::blocking::Client;
-use fairlock::{ErrorKind, TicketInfo};
+use fairlock::{Client, ErrorKind};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::args::Connection;
+use crate::aside::{self, Listed};
 use crate::exit::{self, Failure};
 use crate::text;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+/// How many queues are read at once.
+const OVERLAP: usize = 128;
 
 /// Show who holds a lock and who waits, in order
 #[derive(clap::Args)]
@@ -38,7 +42,7 @@ pub struct Args {
 #[derive(PartialEq)]
 struct Lock {
     name: String,
-    tickets: Vec<TicketInfo>,
+    tickets: Vec<Listed>,
 }
 
 pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
@@ -46,7 +50,7 @@ pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
     let redraw = args.watch && !args.json && std::io::stdout().is_terminal();
     let mut shown = None;
     loop {
-        match read(&client, args.name.as_deref()) {
+        match pollster::block_on(read(&client, args.name.as_deref())) {
             Ok(locks) if shown.as_ref() == Some(&locks) && !redraw => {}
             Ok(locks) => {
                 let render = if args.json { json::render } else { table::render };
@@ -67,15 +71,30 @@ pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
     }
 }
 
-fn read(client: &Client, name: Option<&str>) -> fairlock::Result<Vec<Lock>> {
-    let names = match name {
-        Some(name) => vec![client.mutex(name)?.name().to_owned()],
-        None => client.names()?,
+async fn read(client: &Client, name: Option<&str>) -> fairlock::Result<Vec<Lock>> {
+    let names: BTreeSet<String> = match name {
+        Some(name) => [client.mutex(name)?.name().into()].into(),
+        None => client.names().await?.into_iter().collect(),
     };
-    let read = |name: String| Ok(Lock { tickets: client.queue(&name)?, name });
-    let mut locks = names.into_iter().map(read).collect::<fairlock::Result<Vec<_>>>()?;
-    locks.retain(|lock| name.is_some() || !lock.tickets.is_empty());
-    Ok(locks)
+    let locks: BTreeSet<_> =
+        names.iter().map(|found| if name.is_some() { found } else { aside::lock_of(found) }).collect();
+    let read = async |lock: &str| {
+        let mut tickets = if name.is_some() || names.contains(&aside::name_for(lock)) {
+            aside::list(client, lock).await?
+        } else {
+            client.queue(lock).await?.into_iter().map(|info| Listed { info, is_aside: false }).collect()
+        };
+        // A run that is aside comes back to the queue for a moment now and then.
+        let owner = |ticket: &Listed| (ticket.info.host().map(String::from), ticket.info.pid());
+        let aside: Vec<_> = tickets.iter().filter(|ticket| ticket.is_aside).map(owner).collect();
+        tickets.retain(|ticket| ticket.is_aside || !aside.contains(&owner(ticket)));
+        Ok(Lock { name: lock.into(), tickets })
+    };
+    let locks = stream::iter(locks).map(read).buffered(OVERLAP);
+    locks
+        .try_filter(|lock| std::future::ready(name.is_some() || !lock.tickets.is_empty()))
+        .try_collect()
+        .await
 }
 
 /// `output`, cut to the terminal and drawn over what is there, so that nothing flickers or scrolls.

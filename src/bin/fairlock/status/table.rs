@@ -1,9 +1,10 @@
 //! The table of `fairlock status`: a line for each ticket, with the label, the widest, last.
 
 use comfy_table::{CellAlignment, Table, presets};
-use fairlock::{Mode, TicketInfo};
+use fairlock::Mode;
 
 use super::Lock;
+use crate::aside::Listed;
 use crate::{duration, text};
 
 const HEADER: [&str; 8] = ["TICKET", "STATE", "MODE", "AGE", "HOST", "PID", "USER", "LABEL"];
@@ -36,11 +37,19 @@ fn section(Lock { name, tickets }: &Lock) -> String {
     format!("{name}: {holding} holding, {} waiting\n{}\n", tickets.len() - holding, table.trim_fmt())
 }
 
-fn row(ticket: &TicketInfo) -> [String; 8] {
+fn row(listed: &Listed) -> [String; 8] {
+    let ticket = &listed.info;
     let cell =
         |text: Option<&str>| text.map_or("-".into(), |text| text::fit(&text::escape(text), WIDEST_CELL));
-    let state = if ticket.is_holding() { "holding" } else { "waiting" };
+    let state = if listed.is_aside {
+        "waiting, aside"
+    } else if ticket.is_holding() {
+        "holding"
+    } else {
+        "waiting"
+    };
     let mode = match (ticket.mode(), ticket.slot()) {
+        _ if listed.is_aside => "-".into(),
         (Mode::Slots(limit), Some(slot)) => format!("slot {slot} of {limit}"),
         (Mode::Slots(limit), None) => format!("slot ? of {limit}"),
         (Mode::Shared, _) => "shared".into(),

@@ -4,18 +4,21 @@
 
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{self, Pid, WaitOptions, WaitStatus, getpid};
+use rustix::process::{self, Pid, WaitOptions, getpid};
 
-use super::caller::Caller;
-use super::channel::Channel;
 use super::message::{Phase, TicketId, ToFront, ToSupervisor};
 use super::screen::Screen;
-use super::signals::{self, Caught, Inbox, Mask, Origin, STOPPING};
-use super::tree::{self, Process, Sweep};
-use super::{Exit, leave_streams};
+use crate::exit::Exit;
+use crate::os::caller::Caller;
+use crate::os::channel::Channel;
+use crate::os::process::{leads_session, leave_streams};
+use crate::os::signals::{self, Caught, Inbox, Mask, Origin, STOPPING};
+use crate::os::tree::{self, Process, Sweep};
 
 /// A wait that is shorter than this shows nothing.
 const FIRST_REFRESH: Duration = Duration::from_millis(300);
@@ -35,7 +38,8 @@ pub struct Front {
     tickets: Vec<TicketId>,
     /// Whether INT came when the job was no longer there to get it.
     interrupted_late: bool,
-    status: Option<WaitStatus>,
+    /// How the supervisor ended or has told us to end, or else the signal that killed it.
+    status: Option<Result<Exit, i32>>,
 }
 
 /// The supervisor was killed, and the tree has ended since.
@@ -84,17 +88,14 @@ impl Front {
         };
         self.take_messages();
         self.screen.erase_line();
-        let exit = match (status.exit_status(), status.terminating_signal()) {
-            (Some(_), _) if self.interrupted_late => Ok(Exit::Interrupted),
-            (Some(code), _) => Ok(Exit::Code(code as u8)),
-            // It blocks INT, so this was its own choice.
-            (_, Some(libc::SIGINT)) => Ok(Exit::Interrupted),
-            (_, signal) => Err(self.end_tree(signal.unwrap_or_default())),
+        let exit = match self.status.unwrap_or(status) {
+            Ok(_) if self.interrupted_late => Ok(Exit::Interrupted),
+            ended => ended.map_err(|signal| self.end_tree(signal)),
         };
         if exit.is_err() || self.screen.is_behind() {
             // What follows may take long, and has nothing left to protect.
             self.kept.clear();
-            self.caller.mask.apply();
+            self.caller.mask.with([libc::SIGXFSZ]).apply();
             self.screen.finish();
         }
         exit
@@ -133,7 +134,8 @@ impl Front {
                     // A terminal that hangs up tells the leader of its session, and nobody else.
                     let hung_up = (signal, origin) == (libc::SIGHUP, Origin::Terminal);
                     let origin = if hung_up && leads_session() { Origin::Other } else { origin };
-                    self.interrupted_late |= signal == libc::SIGINT && self.phase == Phase::Ended;
+                    self.interrupted_late |=
+                        signal == libc::SIGINT && self.phase == Phase::Ended && !signals::is_ignored(signal);
                     self.tell(&ToSupervisor::Signal(Caught { signal, origin }));
                 }
             }
@@ -145,7 +147,13 @@ impl Front {
             match (pid == self.supervisor && self.status.is_none(), status.stopped()) {
                 // Stopped, it would let the lease run out under a running job.
                 (true, true) => signals::send(pid, libc::SIGCONT),
-                (true, false) => self.status = Some(status),
+                (true, false) => {
+                    self.status = Some(match status.terminating_signal() {
+                        // It blocks INT, so that was its own choice.
+                        None | Some(libc::SIGINT) => Ok(Exit::like(ExitStatus::from_raw(status.as_raw()))),
+                        Some(signal) => Err(signal),
+                    });
+                }
                 (false, _) => {}
             }
         }
@@ -167,7 +175,7 @@ impl Front {
     fn heed(&mut self, message: ToFront) {
         match message {
             ToFront::Say(message) => self.screen.say(&message),
-            ToFront::Show(line) if self.phase == Phase::Waiting => self.screen.show_line(&line),
+            ToFront::Show(forms) if self.phase == Phase::Waiting => self.screen.show_line(&forms),
             ToFront::Show(_) | ToFront::Keep => {}
             ToFront::Ticket(ticket) => self.tickets.push(ticket),
             ToFront::Enter(phase, number) => {
@@ -178,6 +186,7 @@ impl Front {
             }
             ToFront::Stopped { pid, signal } if self.status.is_none() => self.stop_with(pid, signal),
             ToFront::Stopped { .. } => {}
+            ToFront::Exit(exit) => self.status = Some(Ok(exit)),
         }
     }
 
@@ -217,9 +226,4 @@ impl Front {
         self.screen.say(&format!("the supervisor was killed (signal {signal}); {outcome}"));
         Orphaned { tickets: std::mem::take(&mut self.tickets) }
     }
-}
-
-fn leads_session() -> bool {
-    // SAFETY: `getsid` takes no pointer. It gives 0 for a leader outside our PID namespace.
-    unsafe { libc::getsid(0) == getpid().as_raw_pid() }
 }

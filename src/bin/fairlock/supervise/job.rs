@@ -1,56 +1,58 @@
 //! The job's process. It runs the command only once the supervisor has opened its gate.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{Read, Write};
-use std::os::fd::OwnedFd;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
 
-use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
+use rustix::process::{Pid, Signal, getppid};
 
-use super::Exit;
-use super::caller::Caller;
-use super::signals::ENDING;
 use crate::exit::{self, Failure};
+use crate::os::caller::Caller;
+use crate::os::process;
+use crate::os::signals::ENDING;
 
 /// Variables to set, or with `None` to remove.
 pub type Variables = Vec<(String, Option<String>)>;
 
 pub struct Job {
     pub pid: Pid,
-    latch: Option<OwnedFd>,
+    pub has_started: bool,
+    gate: UnixStream,
 }
 
 impl Job {
-    pub fn new(pid: Pid, latch: OwnedFd) -> Self {
-        Self { pid, latch: Some(latch) }
-    }
-
-    pub fn has_started(&self) -> bool {
-        self.latch.is_none()
+    pub fn new(pid: Pid, gate: UnixStream) -> Self {
+        Self { pid, has_started: false, gate }
     }
 
     /// If the process has died meanwhile, its exit status says so.
     pub fn start(&mut self, variables: &Variables) {
-        if let (Some(latch), Ok(message)) = (self.latch.take(), serde_json::to_vec(variables)) {
-            let _ = File::from(latch).write_all(&message);
-        }
+        self.has_started = true;
+        let _ = self.gate.write_all(&serde_json::to_vec(variables).unwrap_or_default());
+        let _ = self.gate.shutdown(Shutdown::Write);
+    }
+
+    /// Why the command could not be run, once the process has ended.
+    pub fn complaint(&mut self) -> Option<String> {
+        let mut text = String::new();
+        let _ = self.gate.set_nonblocking(true).and_then(|()| self.gate.read_to_string(&mut text));
+        (!text.is_empty()).then_some(text)
     }
 }
 
-pub fn wait_and_become(argv: &[OsString], caller: &Caller, supervisor: Pid, gate: OwnedFd) -> ! {
+pub fn wait_and_become(argv: &[OsString], caller: Caller, supervisor: Pid, mut gate: UnixStream) -> ! {
     // All that is left to do if the front and the supervisor are killed together.
-    let _ = set_parent_process_death_signal(Some(Signal::KILL));
+    process::on_death_of_parent(Signal::KILL);
     // A signal to the group stays pending, and so ends this process before exec if the gate opens after all.
     caller.mask.with(ENDING).apply();
     let mut message = Vec::new();
     if getppid() == Some(supervisor) {
-        let _ = File::from(gate).read_to_end(&mut message);
+        let _ = gate.read_to_end(&mut message);
     }
-    let Ok(variables) = serde_json::from_slice::<Variables>(&message) else { Exit::Code(exit::LOST).now() };
-    let mut command = Command::new(&argv[0]);
-    command.args(&argv[1..]);
+    let Ok(variables) = serde_json::from_slice::<Variables>(&message) else { process::exit_now(exit::LOST) };
+    let mut command = caller.command(argv);
     for (name, value) in variables {
         match value {
             Some(value) => command.env(name, value),
@@ -58,16 +60,8 @@ pub fn wait_and_become(argv: &[OsString], caller: &Caller, supervisor: Pid, gate
         };
     }
     caller.restore_streams();
-    restore_before_exec(&mut command, *caller);
-    Exit::Code(Failure::cannot_run(&argv[0], &command.exec()).report()).now()
-}
-
-pub fn restore_before_exec(command: &mut Command, caller: Caller) {
-    // SAFETY: the closure makes only system calls that are safe after a fork, and does not allocate.
-    unsafe {
-        command.pre_exec(move || {
-            caller.restore_signals();
-            Ok(())
-        });
-    }
+    let Failure { code, message } = crate::program::cannot_run(&argv[0], &command.exec());
+    // Standard error may be full, and this process holds up the lock.
+    let _ = gate.set_nonblocking(true).and_then(|()| gate.write(message.unwrap_or_default().as_bytes()));
+    process::exit_now(code)
 }

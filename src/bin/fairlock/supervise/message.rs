@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::signals::Caught;
+use crate::exit::Exit;
+use crate::os::signals::Caught;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TicketId {
@@ -15,8 +16,8 @@ pub enum ToFront {
     /// A line for standard error. The supervisor writes none itself: a full pipe or a paused terminal would
     /// keep it from ending the job in time.
     Say(String),
-    /// The live line.
-    Show(String),
+    /// The live line, in ever shorter forms.
+    Show(Vec<String>),
     /// Keep the attached descriptor open for as long as you live.
     Keep,
     /// Remove this ticket if I am killed, once the tree has ended.
@@ -25,6 +26,8 @@ pub enum ToFront {
     Enter(Phase, u32),
     /// The job has stopped, so stop too.
     Stopped { pid: i32, signal: i32 },
+    /// End like this. The tree has ended, and I stay to tell the service.
+    Exit(Exit),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

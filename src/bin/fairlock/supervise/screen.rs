@@ -9,6 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::stdio::stderr;
 use rustix::termios::{self, LocalModes};
 
+use crate::os::process;
 use crate::{log, text};
 
 const ERASE: &str = "\r\x1b[K";
@@ -27,8 +28,7 @@ impl Screen {
 
     /// Whether we are in the foreground, and no pager or editor of the same pipeline has the screen.
     pub fn is_ours() -> bool {
-        // SAFETY: neither call takes a pointer. Both give 0 for a group outside our PID namespace.
-        (unsafe { libc::tcgetpgrp(libc::STDERR_FILENO) == libc::getpgrp() })
+        process::is_in_foreground()
             && termios::tcgetattr(stderr()).is_ok_and(|modes| modes.local_modes.contains(LocalModes::ICANON))
     }
 
@@ -40,12 +40,14 @@ impl Screen {
         self.write(log::line(message));
     }
 
-    pub fn show_line(&mut self, line: &str) {
+    pub fn show_line(&mut self, forms: &[String]) {
         if self.pending.is_empty() && Self::is_ours() {
             let columns = termios::tcgetwinsize(stderr()).map_or(0, |size| size.ws_col.into());
             // Room is left for the echo of ^C: a line that wraps cannot be erased.
             let room = if columns == 0 { 80 } else { usize::max(columns, 4) } - 3;
-            self.write(format!("\r{}\x1b[K", text::fit(log::line(line).trim_end(), room)));
+            let forms: Vec<_> = forms.iter().map(|form| text::escape(form)).collect();
+            let line = forms.iter().find(|form| text::fit(form, room) == **form).or(forms.last());
+            self.write(format!("\r{}\x1b[K", text::fit(line.map_or("", |line| line), room)));
             self.line_shown = true;
         }
     }

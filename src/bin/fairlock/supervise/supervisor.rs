@@ -1,45 +1,59 @@
 //! What the supervisor knows of the front and of the job. It reaps and passes signals on, and leaves every
 //! decision about the lock to its user. Nothing here blocks.
 
-use std::ffi::OsStr;
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::Duration;
 
-use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
+use futures_util::future::OptionFuture;
+use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::sync::{Notify, oneshot};
 
-use super::caller::Caller;
-use super::channel::{self, Link};
-use super::job::{self, Job, Variables};
+use super::job::{Job, Variables};
 use super::message::{Phase, TicketId, ToFront, ToSupervisor};
-use super::signals::{self, Caught, ENDING, Inbox, Origin, STOPPING};
-use super::{Alarm, Exit, Seed, leave_streams, screen, tree};
+use super::{Prober, Reporter};
+use crate::exit::Exit;
 use crate::log;
+use crate::os::caller::Caller;
+use crate::os::channel::{self, Channel, Link};
+use crate::os::process::{DeathAlarm, leave_all_descriptors, leave_streams};
+use crate::os::signals::{self, Caught, ENDING, HARMLESS, Inbox, Origin, STOPPING};
+use crate::os::tree;
+use crate::relay::{Recipient, Relay, Sending};
 
-/// One sender's signal that comes again within this time is the same one: `timeout` signals its child and
-/// then the group, and `pkill` finds both of our processes.
-const ECHO: Duration = Duration::from_millis(100);
 /// How often to look whether a front that has not answered is stopped.
 const GLANCE: Duration = Duration::from_millis(50);
-const LONGEST_LINE: usize = 2000;
+
+/// The supervisor's side of the fork, before it has a runtime.
+pub struct Forked {
+    pub(super) caller: Caller,
+    pub(super) front: Pid,
+    pub(super) link: Channel,
+    pub(super) inbox: Inbox,
+    pub(super) alarm: DeathAlarm,
+    pub(super) job: Job,
+    pub(super) relay: Relay,
+}
 
 pub struct Supervisor {
     front: Pid,
     reporter: Reporter,
     inbox: AsyncFd<Inbox>,
-    alarm: Alarm,
+    alarm: DeathAlarm,
     job: Job,
+    relay: Relay,
+    witness_news: Option<AsyncFd<UnixStream>>,
     prober: Prober,
     /// The supervisors of enclosing runs. With `kill` they send TERM and CONT to the whole tree, and the
     /// terminal's signals to a whole group.
     enclosing: Vec<i32>,
-    last_signal: Option<(Caught, Instant)>,
+    /// The latest TERM that someone sent to more than fairlock.
+    wide_term: Option<Sending>,
     asked: u32,
     answered: u32,
     /// Whether the front has been told to stop along with the job.
@@ -53,14 +67,15 @@ pub struct Supervisor {
     /// Whether such a signal came by way of fairlock, or found no job to go to.
     pub must_end_tree: bool,
     pub status: Option<ExitStatus>,
-    /// Set once the tree is being killed. A stop is then our own doing, and the front must not follow it.
-    pub sweeping: bool,
+    /// Set while the tree is paused or being killed. A stop is then our own doing, which the front must not
+    /// follow or undo.
+    pub holds_tree_still: bool,
 }
 
 impl Supervisor {
     /// Call this inside the runtime.
-    pub fn new(seed: Seed, enclosing: Vec<i32>) -> io::Result<Self> {
-        let Seed { caller, front, link, inbox, alarm, job } = seed;
+    pub fn new(forked: Forked, enclosing: Vec<i32>) -> io::Result<Self> {
+        let Forked { caller, front, link, inbox, alarm, job, relay } = forked;
         let reporter = Reporter { link: Arc::new(Link::new(link)?), refresh: Arc::default() };
         let messenger = reporter.clone();
         log::divert(move |message| messenger.say(message));
@@ -75,9 +90,11 @@ impl Supervisor {
             inbox: channel::readable(inbox)?,
             alarm,
             job,
-            prober: Prober { caller, running: Arc::default() },
+            witness_news: relay.socket().map(|socket| channel::readable(socket.try_clone()?)).transpose()?,
+            relay,
+            prober: Prober::new(caller),
             enclosing,
-            last_signal: None,
+            wide_term: None,
             asked: 0,
             answered: 0,
             front_follows: false,
@@ -86,7 +103,7 @@ impl Supervisor {
             signal: None,
             must_end_tree: false,
             status: None,
-            sweeping: false,
+            holds_tree_still: false,
         })
     }
 
@@ -102,57 +119,96 @@ impl Supervisor {
         self.prober.clone()
     }
 
-    pub fn has_children(&self) -> bool {
-        tree::has_children()
-    }
-
     /// Waits for a signal, a message or a child, and brings the public fields up to date. Cancel safe.
     pub async fn step(&mut self) {
         let signal = |inbox: &Inbox| inbox.next().ok_or(io::ErrorKind::WouldBlock.into());
+        let news = self
+            .witness_news
+            .as_ref()
+            .map(|news| async { news.readable().await.map(|mut news| news.clear_ready()) });
+        let due = self.relay.due().map(|due| tokio::time::sleep_until(due.into()));
         tokio::select! {
             biased;
             message = self.reporter.link.receive(), if !self.front_gone => match message {
-                Some(ToSupervisor::Signal(caught)) => self.take(caught),
+                Some(ToSupervisor::Signal(caught)) => self.take(caught, Recipient::Front),
                 Some(ToSupervisor::Answer(number)) => self.answered = number,
                 Some(ToSupervisor::Refresh) => self.reporter.refresh.notify_one(),
                 None => self.front_gone = true,
             },
             caught = self.inbox.async_io(Interest::READABLE, signal) => match caught {
-                Ok(caught) if caught.signal == libc::SIGCHLD => self.reap(),
-                Ok(caught) if ENDING.contains(&caught.signal) => self.take(caught),
+                Ok(Caught { signal: libc::SIGCHLD, .. }) => self.reap(),
+                Ok(caught) if is_for_program(caught.signal) => self.take(caught, Recipient::Supervisor),
                 _ => {}
             },
+            Some(_) = OptionFuture::from(news) => {}
+            Some(()) = OptionFuture::from(due) => {}
+        }
+        self.relay_signals();
+    }
+
+    fn relay_signals(&mut self) {
+        if self.relay.listen() && self.job.has_started {
+            self.ask(if self.status.is_none() { Phase::Running } else { Phase::Ended });
+        }
+        if self.relay.socket().is_none() {
+            self.witness_news = None;
+        }
+        if self.has_answered() {
+            self.relay.front_has_reported();
+        }
+        for sending in self.relay.settled() {
+            if sending.is_owed(self.job_is_apart()) {
+                self.pass_on(sending.signal, signals::forward);
+            }
+            if sending.signal == libc::SIGTERM && sending.has_reached(false) {
+                self.wide_term = Some(sending);
+            }
         }
     }
 
-    fn take(&mut self, caught: Caught) {
-        let Caught { signal, origin } = caught;
+    /// `timeout` and shells make a group of their own.
+    fn job_is_apart(&self) -> bool {
+        signals::group_of(self.job.pid) != signals::group_of(self.front)
+    }
+
+    fn pass_on(&mut self, signal: i32, send: fn(Pid, i32)) {
+        if self.job.has_started && self.status.is_none() {
+            tracing::debug!("passing signal {signal} on to the job");
+            self.must_end_tree |= asks_to_end(signal);
+            send(self.job.pid, signal);
+        }
+    }
+
+    fn take(&mut self, Caught { signal, origin }: Caught, recipient: Recipient) {
         let enclosing = matches!(origin, Origin::Process(sender) if self.enclosing.contains(&sender));
         let to_tree = enclosing && matches!(signal, libc::SIGTERM | libc::SIGCONT);
         let to_group = origin == Origin::Terminal || (enclosing && !to_tree);
-        // `timeout` and shells make a group of their own.
-        let apart = signals::group_of(self.job.pid) != signals::group_of(self.front);
+        let apart = self.job_is_apart();
         let job_has_it = to_tree || (to_group && !apart);
-        let forward = !job_has_it && self.status.is_none();
-        if ENDING.contains(&signal) {
+        if asks_to_end(signal) {
             self.signal = Some(signal);
             let too_late_for_job = self.status.is_some() && self.has_answered();
             self.must_end_tree |= origin != Origin::Terminal || too_late_for_job;
-            if self.last_signal.is_some_and(|(last, at)| last == caught && at.elapsed() < ECHO) {
-                return;
-            }
-            self.last_signal = Some((caught, Instant::now()));
-            if forward && self.job.has_started() {
-                tracing::debug!("passing signal {signal} on to the job");
-                self.must_end_tree = true;
-                let pass_on = if to_group { signals::send_to_group } else { signals::forward };
-                pass_on(self.job.pid, signal);
-            }
-            return;
         }
+        if !is_for_program(signal) {
+            if !job_has_it && self.status.is_none() && !self.holds_tree_still {
+                self.stop_or_continue(signal, origin, apart);
+            }
+        } else if !self.job.has_started {
+            if !HARMLESS.contains(&signal) && !signals::is_ignored(signal) {
+                self.signal = Some(signal);
+            }
+        } else if let (Origin::Process(sender), false) = (origin, to_group) {
+            self.relay.note(signal, sender, recipient);
+        } else if !job_has_it {
+            self.pass_on(signal, if to_group { signals::send_to_group } else { signals::forward });
+        }
+    }
+
+    fn stop_or_continue(&mut self, signal: i32, origin: Origin, apart: bool) {
         let stop = STOPPING.contains(&signal);
         let missed_by_fg = apart && self.front_follows && origin != Origin::Other;
-        if forward && (stop || self.stop_forwarded || missed_by_fg) {
+        if stop || self.stop_forwarded || missed_by_fg {
             self.stop_forwarded = stop;
             if apart {
                 // With its parent in another session that group is orphaned, and heeds no stop but STOP.
@@ -163,21 +219,36 @@ impl Supervisor {
         }
     }
 
+    /// Whether it is not yet known who else has had a signal.
+    pub fn is_settling(&self) -> bool {
+        self.relay.due().is_some()
+    }
+
+    /// Sends TERM to the tree, but not to the part that someone else has sent it to `within` this time.
+    pub fn terminate_tree(&self, within: Duration) -> Vec<i32> {
+        let (wide, ours) =
+            (self.wide_term.as_ref().filter(|term| term.age() < within), signals::group_of(self.front));
+        tree::terminate(|group| wide.is_some_and(|term| term.has_reached(group != ours)))
+    }
+
     fn reap(&mut self) {
         let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
         while let Ok(Some((pid, status))) = process::wait(options) {
             if pid == self.job.pid && self.status.is_none() {
                 self.follow_job(status);
-            } else if status.exited() || status.signaled() {
-                let probe = self.prober.running().take_if(|(probe, _)| *probe == pid);
-                probe.into_iter().for_each(|(_, verdict)| _ = verdict.send(status.exit_status() == Some(0)));
+            } else {
+                self.relay.follow(pid, status);
+                self.prober.follow(pid, status);
             }
+        }
+        if self.status.is_some() && self.relay.socket().is_some() && tree::count_children() <= 1 {
+            self.relay.kill_witness();
         }
     }
 
     fn follow_job(&mut self, status: WaitStatus) {
         if let Some(signal) = status.stopping_signal() {
-            if !self.sweeping {
+            if !self.holds_tree_still {
                 self.front_follows = true;
                 self.reporter.link.send(&ToFront::Stopped { pid: self.job.pid.as_raw_pid(), signal });
             }
@@ -188,7 +259,11 @@ impl Supervisor {
         }
         if !status.continued() {
             self.status = Some(ExitStatus::from_raw(status.as_raw()));
-            if self.job.has_started() {
+            if status.terminating_signal() == Some(libc::SIGTERM) {
+                self.relay.expect(libc::SIGTERM);
+            }
+            if self.job.has_started {
+                self.job.complaint().into_iter().for_each(|complaint| log::say(&complaint));
                 self.ask(Phase::Ended);
             }
         }
@@ -258,66 +333,29 @@ impl Supervisor {
         }
     }
 
-    pub fn exit(self, exit: Exit) -> ! {
+    /// Has the front end the run, and lets go of all that the caller could wait on.
+    pub fn detach(&mut self, exit: Exit) -> bool {
         self.alarm.disarm();
+        self.relay.finish();
+        let is_told = self.reporter.link.send(&ToFront::Exit(exit)) || self.front_gone;
+        if is_told {
+            leave_all_descriptors();
+        }
+        is_told
+    }
+
+    pub fn exit(mut self, exit: Exit) -> ! {
+        self.alarm.disarm();
+        self.relay.finish();
         exit.now()
     }
 }
 
-/// The way to the caller's standard error.
-#[derive(Clone)]
-pub struct Reporter {
-    link: Arc<Link>,
-    refresh: Arc<Notify>,
+fn is_for_program(signal: i32) -> bool {
+    signals::for_programs().any(|other| other == signal)
 }
 
-impl Reporter {
-    fn say(&self, message: &str) {
-        let message: String = message.chars().take(LONGEST_LINE).collect();
-        if !self.link.send(&ToFront::Say(message.clone())) && screen::is_writable() {
-            let _ = rustix::io::write(rustix::stdio::stderr(), log::line(&message).as_bytes());
-        }
-    }
-
-    /// Waits until someone is looking at the live line, and it is due.
-    pub async fn line_wanted(&self) {
-        self.refresh.notified().await;
-    }
-
-    pub fn show(&self, line: &str) {
-        self.link.send(&ToFront::Show(line.chars().take(LONGEST_LINE).collect()));
-    }
-}
-
-/// Runs readiness checks, one at a time. They need [`Supervisor::step`] to be reaped.
-#[derive(Clone)]
-pub struct Prober {
-    caller: Caller,
-    running: Arc<Mutex<Option<Probe>>>,
-}
-
-type Probe = (Pid, oneshot::Sender<bool>);
-
-impl Prober {
-    fn running(&self) -> MutexGuard<'_, Option<Probe>> {
-        self.running.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Whether the shell text succeeds. It gets neither the job's input nor its output.
-    pub async fn succeeds(&self, text: &OsStr) -> io::Result<bool> {
-        self.cancel();
-        let mut command = Command::new("/bin/sh");
-        command.arg("-c").arg(text).stdin(Stdio::null()).stdout(io::stderr()).process_group(0);
-        job::restore_before_exec(&mut command, self.caller);
-        let (sender, verdict) = oneshot::channel();
-        *self.running() = Some((Pid::from_child(&command.spawn()?), sender));
-        Ok(verdict.await.unwrap_or(false))
-    }
-
-    /// Kills a check whose answer is no longer wanted.
-    pub fn cancel(&self) {
-        if let Some((group, _)) = self.running().take() {
-            let _ = process::kill_process_group(group, Signal::KILL);
-        }
-    }
+/// One that the caller ignores, as under `nohup`, means nothing to us. The job may still have a handler for it.
+fn asks_to_end(signal: i32) -> bool {
+    ENDING.contains(&signal) && !signals::is_ignored(signal)
 }

@@ -1,4 +1,4 @@
-//! The caller's half of an acquire: start the tickets, check readiness, claim the grants.
+//! The caller's half of an acquire: start the tickets, check readiness, accept the grants.
 //!
 //! Several locks are always taken in the order of their names, so no two callers can wait for each other.
 
@@ -8,16 +8,17 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 
-use super::owner::{Entrance, Owner, Turn};
+use super::reentry::{Entrance, FirstEntry, Reentry};
 use super::{Guard, Guards, Ticket};
 use crate::api::client::check_ttl;
 use crate::model::data;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
 use crate::model::ticket::Mode;
+use crate::queue::request::{self, Request, Terms};
 use crate::queue::sessions::{SETTLE, Sessions};
-use crate::queue::ticket_state::Stake;
-use crate::queue::ticket_task::{self, Request};
+use crate::queue::ticket_handle::TicketHandle;
+use crate::queue::ticket_task;
 use crate::runtime::{Moment, Wait, yield_now};
 
 type Check = Box<dyn FnMut() -> BoxFuture<'static, bool> + Send>;
@@ -27,12 +28,12 @@ type Check = Box<dyn FnMut() -> BoxFuture<'static, bool> + Send>;
 pub(crate) struct Target {
     pub(crate) name: Name,
     pub(crate) mode: Mode,
-    pub(crate) owner: Option<Arc<Owner>>,
+    pub(crate) reentry: Option<Arc<Reentry>>,
 }
 
 impl Target {
     pub(crate) fn new(name: &Name, mode: Mode) -> Self {
-        Self { name: name.clone(), mode, owner: None }
+        Self { name: name.clone(), mode, reentry: None }
     }
 }
 
@@ -42,7 +43,7 @@ impl fmt::Debug for Target {
     }
 }
 
-pub(super) struct Plan {
+pub(super) struct Options {
     sessions: Arc<Sessions>,
     pub(super) targets: Vec<Target>,
     bad_name: Option<Error>,
@@ -54,20 +55,17 @@ pub(super) struct Plan {
     pub(super) ready: Option<Check>,
 }
 
-/// A checked plan whose clock has started.
-struct Terms {
+/// Options that have been checked, and whose clock has started.
+struct Attempt {
     sessions: Arc<Sessions>,
-    label: Option<Arc<str>>,
-    ttl: Duration,
-    deadline: Option<Moment>,
-    is_try: bool,
+    terms: Terms,
+    began: Moment,
     max_hold: Option<Duration>,
-    claim_within: Option<Duration>,
 }
 
 enum Started {
     Reentered(Guard),
-    Queued(Stake, Option<Turn>),
+    Queued(TicketHandle, Option<FirstEntry>),
 }
 
 /// Why the locks taken so far must be given back.
@@ -77,7 +75,7 @@ enum Setback {
     Failed(Error),
 }
 
-impl Plan {
+impl Options {
     pub(super) fn new(sessions: Arc<Sessions>, target: Option<Target>) -> Self {
         let (bad_name, timeout, label, ttl, max_hold, claim_within, ready) = Default::default();
         Self {
@@ -105,30 +103,30 @@ impl Plan {
     }
 
     async fn acquire(self) -> Result<Vec<Guard>> {
-        let (terms, targets, mut ready) = self.check()?;
-        let guards = match targets.as_slice() {
-            [only] => vec![terms.claim(terms.start(only).await?, &mut ready).await?],
-            several => Box::pin(terms.take_all(several, &mut ready)).await?,
+        let (attempt, targets, mut ready) = self.check()?;
+        let taken = match targets.as_slice() {
+            [only] => vec![attempt.accept(attempt.start(only).await?, &mut ready).await?],
+            several => Box::pin(attempt.take_all(several, &mut ready)).await?,
         };
-        guards.iter().for_each(|guard| terms.limit(guard));
-        Ok(guards)
+        Ok(taken.into_iter().map(|guard| attempt.limit(guard)).collect())
     }
 
     pub(super) async fn enqueue(self) -> Result<Ticket> {
-        let (terms, targets, mut ready) = self.check()?;
-        let started = terms.start(&targets[0]).await?;
-        let place = match &started {
-            Started::Reentered(guard) => guard.place().clone(),
-            Started::Queued(stake, _) => stake.0.clone(),
+        let (attempt, targets, mut ready) = self.check()?;
+        let started = attempt.start(&targets[0]).await?;
+        let handle = match &started {
+            Started::Reentered(guard) => guard.handle(),
+            Started::Queued(handle, _) => handle,
         };
-        let first = place.joined().await?;
-        let sessions = terms.sessions.clone();
-        let grant = async move { terms.claim(started, &mut ready).await.inspect(|guard| terms.limit(guard)) };
+        let (sessions, state, first) =
+            (attempt.sessions.clone(), handle.state.clone(), handle.joined().await?);
+        let grant =
+            async move { attempt.accept(started, &mut ready).await.map(|guard| attempt.limit(guard)) };
         let grant = Wait::new(sessions.runtime.clone(), grant);
-        Ok(Ticket::new(sessions, place, first, grant))
+        Ok(Ticket::new(sessions, state, first, grant))
     }
 
-    fn check(self) -> Result<(Terms, Vec<Target>, Option<Check>)> {
+    fn check(self) -> Result<(Attempt, Vec<Target>, Option<Check>)> {
         let Self { sessions, mut targets, bad_name, timeout, label, ttl, max_hold, claim_within, ready } =
             self;
         sessions.check_open()?;
@@ -147,52 +145,52 @@ impl Plan {
             }
         }
         let ttl = check_ttl(ttl.unwrap_or(sessions.settings.ttl))?;
-        let deadline = timeout.map(|timeout| sessions.runtime.now() + timeout);
-        let is_try = timeout == Some(Duration::ZERO);
-        Ok((Terms { sessions, label, ttl, deadline, is_try, max_hold, claim_within }, targets, ready))
+        let (began, is_try) = (sessions.runtime.now(), timeout == Some(Duration::ZERO));
+        let terms =
+            Terms { label, ttl, deadline: timeout.map(|timeout| began + timeout), is_try, claim_within };
+        Ok((Attempt { sessions, terms, began, max_hold }, targets, ready))
     }
 }
 
-impl Terms {
-    async fn start(&self, Target { name, mode, owner }: &Target) -> Result<Started> {
-        let mut turn = None;
-        if let Some(owner) = owner {
-            match self.sessions.runtime.within(self.deadline, owner.enter()).await {
+impl Attempt {
+    async fn start(&self, Target { name, mode, reentry }: &Target) -> Result<Started> {
+        let mut first = None;
+        if let Some(reentry) = reentry {
+            match self.sessions.runtime.within(self.terms.deadline, reentry.enter()).await {
                 Some(Entrance::Again(hold)) => return Guard::reenter(hold).map(Started::Reentered),
-                Some(Entrance::First(first)) => turn = Some(first),
-                None => return Err(ticket_task::busy(name, self.is_try)),
+                Some(Entrance::First(entry)) => first = Some(entry),
+                None => return Err(self.terms.busy(name)),
             }
         }
-        let &Self { ttl, deadline, is_try, claim_within, .. } = self;
-        let request = Request {
-            name: name.clone(),
-            mode: *mode,
-            label: self.label.clone(),
-            ttl,
-            deadline,
-            is_try,
-            claim_within,
-        };
-        let stake = self.sessions.runtime.assist(|| ticket_task::start(&self.sessions, request))?;
-        if stake.0.is_answered() {
+        let request = Request { name: name.clone(), mode: *mode, terms: self.terms.clone() };
+        let handle = self.sessions.runtime.assist(|| ticket_task::start(&self.sessions, request))?;
+        if handle.is_answered() {
             // A loop of such requests must not starve the caller's other tasks.
             yield_now().await;
         }
-        Ok(Started::Queued(stake, turn))
+        Ok(Started::Queued(handle, first))
     }
 
-    async fn claim(&self, started: Started, ready: &mut Option<Check>) -> Result<Guard> {
-        let (stake, turn) = match started {
-            Started::Reentered(guard) => return guard.place().check_hold().map(|_| guard),
-            Started::Queued(stake, turn) => (stake, turn),
+    async fn accept(&self, started: Started, ready: &mut Option<Check>) -> Result<Guard> {
+        let (handle, first) = match started {
+            Started::Reentered(guard) => return guard.handle().check_hold().map(|_| guard),
+            Started::Queued(handle, first) => (handle, first),
         };
         loop {
-            let offer = stake.0.offered().await?;
+            let offer = handle.offered().await?;
             if !self.is_ready(ready).await {
-                stake.0.decline(offer);
-            } else if let Some(grant) = stake.0.claim(offer) {
-                let guard = Guard::new(stake, grant);
-                turn.into_iter().for_each(|turn| turn.share(&guard));
+                handle.decline(offer);
+            } else if let Some(grant) = handle.accept(offer) {
+                let guard = Guard::new(handle, grant, first.as_ref().map(FirstEntry::reentry));
+                let (name, ticket, fence) = (&guard.handle().state.name, guard.id(), guard.fence());
+                let wait = self.sessions.runtime.now() - self.began;
+                tracing::debug!(
+                    name = name.as_str(),
+                    ticket,
+                    fence,
+                    ?wait,
+                    "holding {name:?} with the fence {fence}"
+                );
                 return Ok(guard);
             }
         }
@@ -201,8 +199,8 @@ impl Terms {
     async fn is_ready(&self, ready: &mut Option<Check>) -> bool {
         let Some(check) = ready else { return true };
         let (runtime, answer) = (&self.sessions.runtime, check());
-        let least = if self.is_try { self.sessions.settings.connect_timeout } else { SETTLE };
-        let deadline = self.deadline.map(|deadline| deadline.max(runtime.now() + least));
+        let least = if self.terms.is_try { self.sessions.settings.connect_timeout } else { SETTLE };
+        let deadline = self.terms.deadline.map(|deadline| deadline.max(runtime.now() + least));
         runtime.within(deadline, answer).await.unwrap_or(false)
     }
 
@@ -217,11 +215,11 @@ impl Terms {
             runtime.within(Some(from + SETTLE), join_all(held.into_iter().map(Guard::release))).await;
             let too_late = match setback {
                 Setback::Failed(error) => return Err(error),
-                Setback::Unready => ticket_task::unready(&targets[0].name),
+                Setback::Unready => request::unready(&targets[0].name),
                 Setback::Expired => self.sessions.backend.stalled(),
             };
-            let left = self.deadline.map(|deadline| deadline - runtime.now());
-            let pause = ticket_task::back_off(rounds);
+            let left = self.terms.deadline.map(|deadline| deadline - runtime.now());
+            let pause = request::back_off(rounds);
             runtime.sleep(left.map_or(pause, |left| left.min(pause))).await?;
             if left.is_some_and(|left| left <= pause) {
                 return Err(too_late);
@@ -249,7 +247,7 @@ impl Terms {
                     let message = format!("the request was revoked while it waited for {:?}", target.name);
                     return Err(Setback::Failed(Error::new(ErrorKind::Revoked, message)));
                 }
-                guard = async { self.claim(self.start(target).await?, &mut None).await } => guard,
+                guard = async { self.accept(self.start(target).await?, &mut None).await } => guard,
             };
             held.push(guard.map_err(Setback::Failed)?);
         }
@@ -259,22 +257,21 @@ impl Terms {
         };
         // The caller has been given nothing yet, so it is told what any other waiter would be.
         self.sessions.check_open().map_err(Setback::Failed)?;
-        if lost.place().has_lease() {
-            return Err(Setback::Failed(ticket_task::removed(&lost.place().name)));
+        if lost.handle().has_lease() {
+            return Err(Setback::Failed(request::removed(&lost.handle().state.name)));
         }
-        tracing::warn!(
-            "the lease on {:?} ran out while waiting for other locks; starting again",
-            lost.name()
-        );
+        let name = lost.name();
+        tracing::warn!(name, "the lease on {name:?} ran out while waiting for other locks; starting again");
         Err(Setback::Expired)
     }
 
     /// When the service has had all the time that the timeout gives it.
     fn answer_by(&self) -> Option<Moment> {
-        self.deadline.filter(|_| !self.is_try).map(|deadline| deadline + SETTLE)
+        self.terms.deadline.filter(|_| !self.terms.is_try).map(|deadline| deadline + SETTLE)
     }
 
-    fn limit(&self, guard: &Guard) {
-        self.max_hold.into_iter().for_each(|limit| guard.place().limit_hold(limit));
+    fn limit(&self, mut guard: Guard) -> Guard {
+        self.max_hold.into_iter().for_each(|longest| guard.limit(longest));
+        guard
     }
 }

@@ -4,28 +4,32 @@
 
 use std::sync::{Arc, Weak};
 
-use super::Guard;
-use super::guard::Hold;
+use super::guard::Holding;
 use crate::runtime::watched::Watched;
 
 #[derive(Default)]
-pub(crate) struct Owner(Watched<State>);
+pub(crate) struct Reentry(Watched<State>);
 
 #[derive(Default)]
 struct State {
-    hold: Weak<Hold>,
+    hold: Weak<Holding>,
     is_queued: bool,
 }
 
 pub(super) enum Entrance {
-    First(Turn),
-    Again(Arc<Hold>),
+    First(FirstEntry),
+    Again(Arc<Holding>),
 }
 
 /// The right to make the handle's ticket. Its other requests wait until this is dropped.
-pub(super) struct Turn(Arc<Owner>);
+pub(super) struct FirstEntry(Arc<Reentry>);
 
-impl Owner {
+impl Reentry {
+    /// Lets the handle's other requests re-enter this hold.
+    pub(super) fn share(&self, hold: &Arc<Holding>) {
+        self.0.update(|state| state.hold = Arc::downgrade(hold));
+    }
+
     pub(super) async fn enter(self: &Arc<Self>) -> Entrance {
         loop {
             let entrance = self.0.update(|state| match state.hold.upgrade() {
@@ -33,7 +37,7 @@ impl Owner {
                 None if state.is_queued => None,
                 None => {
                     state.is_queued = true;
-                    Some(Entrance::First(Turn(self.clone())))
+                    Some(Entrance::First(FirstEntry(self.clone())))
                 }
             });
             match entrance {
@@ -44,14 +48,13 @@ impl Owner {
     }
 }
 
-impl Turn {
-    /// Lets the handle's other requests re-enter this hold.
-    pub(super) fn share(self, guard: &Guard) {
-        self.0.0.update(|state| state.hold = guard.downgrade());
+impl FirstEntry {
+    pub(super) fn reentry(&self) -> Arc<Reentry> {
+        self.0.clone()
     }
 }
 
-impl Drop for Turn {
+impl Drop for FirstEntry {
     fn drop(&mut self) {
         self.0.0.update(|state| state.is_queued = false);
     }

@@ -1,10 +1,12 @@
 //! What the caller handed down, which the job gets unchanged although we need it otherwise.
 
-use std::io;
+use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::signals::{self, ENDING, Inbox, Mask, STOPPING};
+use super::signals::{self, Mask};
 
 static PIPE_IGNORED: AtomicBool = AtomicBool::new(false);
 static STREAM_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
@@ -29,23 +31,29 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// Blocks the signals that we act on. One that the caller ignores, as under `nohup`, stays ignored.
-    pub fn take_signals() -> io::Result<(Self, Inbox)> {
+    /// Call this first of all.
+    pub fn note() -> Self {
         let child_ignored = signals::is_ignored(libc::SIGCHLD);
-        if child_ignored {
-            // Or the kernel would throw the job's exit status away.
-            signals::set_ignored(libc::SIGCHLD, false);
-        }
-        let heeded = ENDING.into_iter().chain(STOPPING).filter(|&signal| !signals::is_ignored(signal));
-        let taken = Mask::of(heeded).with([libc::SIGCHLD, libc::SIGCONT]);
-        Ok((Self { mask: taken.block(), child_ignored }, Inbox::open(&taken)?))
+        // Or the kernel would throw a child's exit status away.
+        signals::set_ignored(libc::SIGCHLD, false);
+        // A write past the limit on file size is then an error like any other.
+        Self { mask: Mask::of([libc::SIGXFSZ]).block(), child_ignored }
     }
 
-    /// Safe between fork and exec.
-    pub fn restore_signals(&self) {
-        signals::set_ignored(libc::SIGPIPE, PIPE_IGNORED.load(Relaxed));
-        signals::set_ignored(libc::SIGCHLD, self.child_ignored);
-        self.mask.apply();
+    /// The one way in which a user's command is started: as the caller would have, with `execvp`.
+    pub fn command(self, argv: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = Command::new(&argv[0]);
+        command.args(&argv[1..]);
+        // SAFETY: the closure makes only system calls that are safe after a fork, and does not allocate.
+        unsafe {
+            command.pre_exec(move || {
+                signals::set_ignored(libc::SIGPIPE, PIPE_IGNORED.load(Relaxed));
+                signals::set_ignored(libc::SIGCHLD, self.child_ignored);
+                self.mask.apply();
+                Ok(())
+            });
+        }
+        command
     }
 
     /// Has the standard streams that the caller had closed close again at exec.

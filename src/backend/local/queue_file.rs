@@ -6,33 +6,48 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::bell::Bell;
+use tokio::sync::Notify;
+
 use super::descriptor::Descriptor;
-use super::directory::{self, Identity};
+use super::directory::{self, Directory, Identity};
 use super::format::{self, CELL_BYTES, Cell, Header, PRESENCE, State, Table};
-use super::join::Spare;
 use super::latch::{Latch, Pauses};
-use super::os;
-use super::ticket::Own;
-use super::watch::Watches;
+use super::own::Own;
+use super::wake_pipe::WakePipe;
 use crate::model::data;
 use crate::model::name::Name;
 use crate::model::ticket::Entry;
+use crate::runtime::os::{self, linux};
 use crate::runtime::watched::lock;
 use crate::store::StoredTicket;
+use crate::store::lease::Lease;
 
 /// The kernel walks every lock of a file to find one, so the owners of a longer table than this are checked
 /// only at that pace, unless a dead one has been seen.
 const SHORT_TABLE: usize = 64;
 const CHECK_PACE: Duration = Duration::from_millis(500);
 
-pub(super) struct Queue {
-    pub(super) bell: Arc<Bell>,
+/// One owner of tickets in one store.
+pub(super) struct Owner {
+    pub(super) directory: Arc<Directory>,
+    pub(super) pipe: WakePipe,
+    pub(super) lease: Arc<Lease>,
+}
+
+impl Owner {
+    pub(super) fn id(&self) -> u64 {
+        self.directory.owner
+    }
+}
+
+pub(super) struct QueueFile {
+    pub(super) owner: Arc<Owner>,
     pub(super) name: Name,
     pub(super) key: u128,
     pub(super) file: Descriptor,
@@ -47,8 +62,12 @@ pub(super) struct Queue {
 pub(super) struct Local {
     /// Our tickets, by cell. We hold the presence lock exactly while there is one.
     pub(super) own: BTreeMap<u32, Arc<Own>>,
-    pub(super) watches: Watches,
-    pub(super) spare: Spare,
+    /// Our watches: by cell, or under `None` for all cells.
+    pub(super) watches: BTreeMap<Option<u32>, Arc<Notify>>,
+    /// Cells that were free when the table was last read for a ticket, the lowest last.
+    pub(super) free: Vec<u32>,
+    /// How many cells may be added at the end before it is read again. So a long one is not read every time.
+    pub(super) additions: u32,
     /// Set from when a dead owner's ticket is seen until a listing has none.
     pub(super) suspicious: bool,
     checked: Option<Instant>,
@@ -60,8 +79,27 @@ pub(super) struct Local {
     quiet: u32,
 }
 
+impl Local {
+    pub(super) fn wake(&self, cell: u32) {
+        [Some(cell), None]
+            .iter()
+            .filter_map(|cell| self.watches.get(cell))
+            .for_each(|watch| watch.notify_waiters());
+    }
+
+    fn wake_all(&self) {
+        self.watches.values().for_each(|watch| watch.notify_waiters());
+    }
+}
+
+impl AsFd for QueueFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
 /// Which owners are present, each asked once.
-pub(super) struct Roll<'a>(&'a Queue, BTreeMap<u64, bool>);
+pub(super) struct Roll<'a>(&'a QueueFile, BTreeMap<u64, bool>);
 
 impl Roll<'_> {
     /// The cell must have been read before the roll began: an owner is present before it writes one.
@@ -70,8 +108,8 @@ impl Roll<'_> {
             return Ok(present);
         }
         let Self(queue, known) = self;
-        let present = (owner == queue.bell.owner && !lock(&queue.local).own.is_empty())
-            || os::find_lock(&queue.file, format::byte_of(owner, PRESENCE))?.is_some();
+        let present = (owner == queue.owner.id() && !lock(&queue.local).own.is_empty())
+            || linux::find_lock(&queue.file, format::byte_of(owner, PRESENCE))?.is_some();
         lock(&queue.local).suspicious |= !present;
         known.insert(owner, present);
         Ok(present)
@@ -83,17 +121,17 @@ impl Roll<'_> {
     }
 }
 
-impl Queue {
-    pub(super) fn open(bell: &Arc<Bell>, name: &Name, file_name: &str) -> io::Result<Self> {
-        let file = Descriptor::open(|| bell.directory.open_file(file_name))?;
-        os::skip_access_times(&file);
+impl QueueFile {
+    pub(super) fn open(owner: &Arc<Owner>, name: &Name, file_name: &str) -> io::Result<Self> {
+        let file = Descriptor::open(|| owner.directory.open_file(file_name))?;
+        linux::skip_access_times(&file);
         Ok(Self {
-            bell: bell.clone(),
+            owner: owner.clone(),
             name: name.clone(),
             key: format::key(name),
             identity: directory::identity(&file.metadata()?),
             file,
-            path: bell.directory.path.join(file_name),
+            path: owner.directory.path.join(file_name),
             turn: Default::default(),
             local: Mutex::default(),
         })
@@ -120,7 +158,7 @@ impl Queue {
         let mut local = lock(&self.local);
         local.detached = true;
         local.own.values().for_each(|own| _ = own.update(None));
-        local.watches.wake_all();
+        local.wake_all();
     }
 
     /// Runs `work` under the latch, however long that takes to get.
@@ -190,7 +228,7 @@ impl Queue {
 
     /// Whether anyone has a ticket here.
     pub(super) fn is_used(&self) -> io::Result<bool> {
-        Ok(!lock(&self.local).own.is_empty() || os::find_lock(&self.file, PRESENCE)?.is_some())
+        Ok(!lock(&self.local).own.is_empty() || linux::find_lock(&self.file, PRESENCE)?.is_some())
     }
 
     pub(super) fn read_cell(&self, index: u32) -> io::Result<Option<Cell>> {
@@ -206,7 +244,7 @@ impl Queue {
     }
 
     pub(super) fn write(&self, cell: u32, field: usize, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(bytes, format::offset(cell, field))
+        os::write_at(&self.file, bytes, format::offset(cell, field))
     }
 
     pub(super) fn leave(&self, cell: u32, state: State) -> io::Result<()> {
@@ -270,25 +308,7 @@ impl Queue {
         Ok(records)
     }
 
-    /// Sets a flag of anyone's ticket. The latch keeps its cell from being reused meanwhile.
-    pub(super) async fn flag(&self, ticket: &Entry, field: usize) -> io::Result<()> {
-        let flagged = self.latched(|| {
-            let cell = if self.is_at_path() { self.find(ticket)? } else { None };
-            let Some(cell) = cell.filter(Cell::is_ticket) else { return Ok(None) };
-            self.write(cell.index, field, &[format::YES]).map(|()| Some(cell))
-        });
-        if let Some(cell) = flagged.await? {
-            // The owner hears before its successor does.
-            self.bell.ring(cell.owner, self.key, cell.index);
-            self.heed(cell.index);
-            if field == format::REMOVED {
-                self.announce(cell.index);
-            }
-        }
-        Ok(())
-    }
-
-    /// Acts on a ring about this cell.
+    /// Acts on a wake-up about this cell.
     pub(super) fn heed(&self, cell: u32) {
         let local = lock(&self.local);
         if let (Some(own), true) = (local.own.get(&cell), !local.detached)
@@ -296,10 +316,10 @@ impl Queue {
         {
             own.update(found);
         }
-        local.watches.wake(cell);
+        local.wake(cell);
     }
 
-    /// Finds what no ring told us of: the file removed or changed by hand, or a ring that was lost.
+    /// Finds what no wake-up told us of: the file removed or changed by hand, or one that was lost.
     pub(super) fn patrol(&self) {
         let (true, Ok(file)) = (self.is_at_path(), self.file.metadata()) else { return };
         let mut local = lock(&self.local);
@@ -315,7 +335,7 @@ impl Queue {
             }
         }
         if local.quiet < 2 || local.quiet.is_multiple_of(20) {
-            local.watches.wake_all();
+            local.wake_all();
         }
     }
 }

@@ -1,25 +1,62 @@
-//! The local back end's calls that are unsafe or differ between systems.
+//! The calls that only Linux has, or that have been checked only there.
 //!
 //! Range locks here are open file description locks: they belong to one `open`, go when its last
 //! descriptor closes, and can be seen without being taken.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
-use super::directory::{Identity, identity};
+use rustix::fs::{AtFlags, CWD, OFlags, StatxFlags, makedev, statx};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous};
+
+pub(crate) fn wiped_by_fork() -> Option<&'static AtomicU32> {
+    static IS_TRIED: AtomicBool = AtomicBool::new(false);
+    static PAGE: AtomicPtr<AtomicU32> = AtomicPtr::new(std::ptr::null_mut());
+    // A `Once` could be inherited half done, and never finish.
+    if !IS_TRIED.load(Ordering::Relaxed) && !IS_TRIED.swap(true, Ordering::Relaxed) {
+        let (length, access) = (size_of::<AtomicU32>(), ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: the mapping is new, and the advice is about it alone.
+        let page = unsafe {
+            let page = mmap_anonymous(std::ptr::null_mut(), length, access, MapFlags::PRIVATE).ok()?;
+            // Some emulators accept any advice, even this nonsense, and follow none.
+            let is_heeded = libc::madvise(page, length, -1) != 0;
+            madvise(page, length, Advice::LinuxWipeOnFork).ok().filter(|()| is_heeded).map(|()| page)?
+        };
+        PAGE.store(page.cast(), Ordering::Release);
+    }
+    // SAFETY: the pointer is null or to that page, which starts as zeros and is never unmapped.
+    unsafe { PAGE.load(Ordering::Acquire).as_ref() }
+}
+
+/// How readily the scheduler puts this thread aside, as of the first time that it asked.
+pub(crate) fn thread_niceness() -> i32 {
+    thread_local!(static KNOWN: Cell<Option<i32>> = const { Cell::new(None) });
+    let niceness = KNOWN.get().unwrap_or_else(|| {
+        // SAFETY: the call takes no pointer.
+        if unsafe { libc::sched_getscheduler(0) } & !libc::SCHED_RESET_ON_FORK == libc::SCHED_IDLE {
+            return i32::MAX;
+        }
+        rustix::process::getpriority_process(None).unwrap_or_default()
+    });
+    KNOWN.set(Some(niceness));
+    niceness
+}
 
 #[derive(Clone, Copy)]
-pub(super) enum Hold {
+pub(crate) enum Hold {
     Shared,
     Exclusive,
     None,
 }
 
 /// Sets our lock on `range`. Returns false, without waiting, if another's is in the way.
-pub(super) fn set_lock(file: &File, range: Range<u64>, hold: Hold) -> io::Result<bool> {
+pub(crate) fn set_lock(file: &File, range: Range<u64>, hold: Hold) -> io::Result<bool> {
     match range_lock(file, false, range, hold) {
         Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
         other => other.map(|_| true),
@@ -27,15 +64,16 @@ pub(super) fn set_lock(file: &File, range: Range<u64>, hold: Hold) -> io::Result
 }
 
 /// Any one lock on `range` that is not ours.
-pub(super) fn find_lock(file: &File, range: Range<u64>) -> io::Result<Option<Range<u64>>> {
+pub(crate) fn find_lock(file: &File, range: Range<u64>) -> io::Result<Option<Range<u64>>> {
     let found = range_lock(file, true, range, Hold::Exclusive)?;
     let start = found.l_start as u64;
     Ok((found.l_type != libc::F_UNLCK as libc::c_short).then(|| start..start + found.l_len as u64))
 }
 
-#[cfg(any(target_os = "linux", target_os = "macos", target_os = "illumos"))]
 fn range_lock(file: &File, test: bool, range: Range<u64>, hold: Hold) -> io::Result<libc::flock> {
-    let offset = |bytes: u64| libc::off_t::try_from(bytes).map_err(|_| no_range_locks());
+    let offset = |bytes: u64| {
+        libc::off_t::try_from(bytes).map_err(|_| io::Error::other("needs a build with 64-bit file offsets"))
+    };
     // SAFETY: the structure is plain integers, for which zero is valid.
     let mut lock: libc::flock = unsafe { std::mem::zeroed() };
     (lock.l_start, lock.l_len) = (offset(range.start)?, offset(range.end - range.start)?);
@@ -52,47 +90,22 @@ fn range_lock(file: &File, test: bool, range: Range<u64>, hold: Hold) -> io::Res
     }
 }
 
-#[cfg(not(any(target_os = "linux", target_os = "macos", target_os = "illumos")))]
-fn range_lock(_: &File, _: bool, _: Range<u64>, _: Hold) -> io::Result<libc::flock> {
-    Err(no_range_locks())
-}
-
-fn no_range_locks() -> io::Error {
-    let message = "needs 64-bit open file description locks, which this system lacks; use zk:// or etcd://";
-    io::Error::new(io::ErrorKind::Unsupported, message)
-}
-
 /// Spares the journal a record for each read of a file that keeps changing. Only the file's owner may.
-pub(super) fn skip_access_times(_file: &File) {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::fs::fcntl_setfl(_file, rustix::fs::OFlags::NOATIME | rustix::fs::OFlags::NONBLOCK);
+pub(crate) fn skip_access_times(file: &File) {
+    let _ = rustix::fs::fcntl_setfl(file, OFlags::NOATIME | OFlags::NONBLOCK);
 }
 
-/// Tells the file at `path`, or the link, from every other.
-pub(super) fn identity_at(path: &Path) -> io::Result<Identity> {
+/// The device and inode of the file at `path`, or of the link.
+pub(crate) fn identity_at(path: &Path) -> io::Result<(u64, u64)> {
     // Once a file's times have been asked for, Linux gives its next write a time and a journal record.
-    #[cfg(target_os = "linux")]
-    {
-        use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
-        if let Ok(found) = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::INO) {
-            return Ok((makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino));
-        }
-    }
-    std::fs::symlink_metadata(path).map(|found| identity(&found))
-}
-
-pub(super) fn make_pipe(directory: BorrowedFd<'_>, name: &str) -> io::Result<()> {
-    let name = std::ffi::CString::new(name)?;
-    // SAFETY: `name` is a C string that outlives the call.
-    match unsafe { libc::mkfifoat(directory.as_raw_fd(), name.as_ptr(), 0o600) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(()),
+    match statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::INO) {
+        Ok(found) => Ok((makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino)),
+        Err(_) => std::fs::symlink_metadata(path).map(|found| (found.dev(), found.ino())),
     }
 }
 
 /// Writes to a pipe that may have no reader, whatever the program does with SIGPIPE.
-#[cfg(not(target_vendor = "apple"))]
-pub(super) fn write_to_pipe(mut pipe: &File, bytes: &[u8]) {
+pub(crate) fn write_to_pipe(mut pipe: &File, bytes: &[u8]) {
     // SAFETY: the sets and the time are plain integers, for which zero is valid, and every pointer is to a live local.
     unsafe {
         let [mut sigpipe, mut before] = std::mem::zeroed::<[libc::sigset_t; 2]>();
@@ -107,17 +120,8 @@ pub(super) fn write_to_pipe(mut pipe: &File, bytes: &[u8]) {
     }
 }
 
-#[cfg(target_vendor = "apple")]
-pub(super) fn write_to_pipe(mut pipe: &File, bytes: &[u8]) {
-    const F_SETNOSIGPIPE: libc::c_int = 73;
-    // SAFETY: the descriptor is open, and the command takes an integer.
-    unsafe { libc::fcntl(pipe.as_raw_fd(), F_SETNOSIGPIPE, 1) };
-    let _ = pipe.write(bytes);
-}
-
 /// The kind of file system that `directory` is on, if other machines may have it too.
-#[cfg(target_os = "linux")]
-pub(super) fn network_file_system(directory: &File) -> io::Result<Option<String>> {
+pub(crate) fn network_file_system(directory: &File) -> io::Result<Option<String>> {
     let kind = match rustix::fs::fstatfs(directory)?.f_type as u32 {
         0x6969 => "NFS",
         0x517b | 0xff53_4d42 | 0xfe53_4d42 => "SMB",
@@ -143,24 +147,18 @@ pub(super) fn network_file_system(directory: &File) -> io::Result<Option<String>
 }
 
 /// FUSE serves sshfs and object stores, but also disks and the root of a rootless container.
-#[cfg(target_os = "linux")]
 fn remote_fuse<'a>(mounts: &'a str, device: &str) -> Option<&'a str> {
     let mount = mounts.lines().find(|line| line.split(' ').nth(2) == Some(device));
     let kind = mount.and_then(|line| line.split_once(" - ")?.1.split(' ').next()).unwrap_or("FUSE");
     (!matches!(kind, "fuseblk" | "fuse.fuse-overlayfs")).then_some(kind)
 }
 
-#[cfg(not(target_os = "linux"))]
-pub(super) fn network_file_system(_: &File) -> io::Result<Option<String>> {
-    Ok(None)
-}
-
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
 mod tests {
     #[test]
     fn only_fuse_that_is_known_to_be_local_is_accepted() {
         let mounts = "30 1 0:41 / / rw - fuse.fuse-overlayfs fuse-overlayfs rw\n\
-                      31 30 0:42 / /mnt rw shared:1 - fuse.sshfs runtime:/ rw\n";
+                      31 30 0:42 / /mnt rw shared:1 - fuse.sshfs host:/ rw\n";
         assert_eq!(super::remote_fuse(mounts, "0:41"), None);
         assert_eq!(super::remote_fuse(mounts, "0:42"), Some("fuse.sshfs"));
         assert_eq!(super::remote_fuse(mounts, "0:4"), Some("FUSE"));

@@ -21,12 +21,18 @@ const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 pub struct Channel(OwnedFd);
 
 impl Channel {
-    pub(super) fn pair() -> io::Result<(Self, Self)> {
+    pub fn connect(name: &str) -> io::Result<Self> {
+        let socket = socket()?;
+        net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+        Ok(Self(socket))
+    }
+
+    pub fn pair() -> io::Result<(Self, Self)> {
         let (one, other) = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
         Ok((Self(one), Self(other)))
     }
 
-    pub(super) fn send(&self, message: &impl Serialize, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    pub fn send(&self, message: &impl Serialize, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if fd.is_some() {
@@ -38,7 +44,7 @@ impl Channel {
     }
 
     /// Fails as `WouldBlock` if there is no message yet. After any other error there will be none.
-    pub(super) fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Option<OwnedFd>)> {
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Option<OwnedFd>)> {
         let mut bytes = [0; LONGEST_MESSAGE];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -53,6 +59,16 @@ impl Channel {
             _ => None,
         });
         Ok((serde_json::from_slice(&bytes[..length])?, fd))
+    }
+
+    /// The user and the process at the other end. The process is 0 if it is outside our PID namespace.
+    pub fn peer(&self) -> Option<(u32, i32)> {
+        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+        let mut size = size_of_val(&peer) as libc::socklen_t;
+        let (fd, out) = (self.0.as_raw_fd(), (&raw mut peer).cast());
+        // SAFETY: `out` points to a live `ucred` of `size` bytes.
+        let result = unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut size) };
+        (result == 0).then_some((peer.uid, peer.pid))
     }
 }
 
@@ -72,17 +88,15 @@ impl AsRawFd for Channel {
 pub struct Link(AsyncFd<Channel>);
 
 impl Link {
-    pub(super) fn new(channel: Channel) -> io::Result<Self> {
+    pub fn new(channel: Channel) -> io::Result<Self> {
         readable(channel).map(Self)
     }
 
     pub fn connect(name: &str) -> io::Result<Self> {
-        let socket = socket()?;
-        net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
-        Self::new(Channel(socket))
+        Self::new(Channel::connect(name)?)
     }
 
-    pub(super) fn channel(&self) -> &Channel {
+    pub fn channel(&self) -> &Channel {
         self.0.get_ref()
     }
 
@@ -107,16 +121,6 @@ impl Link {
     /// The peer reads the end of the stream, and can still be seen to leave.
     pub fn hang_up(&self) {
         let _ = net::shutdown(self.channel(), net::Shutdown::Write);
-    }
-
-    /// The user and the process at the other end. The process is 0 if it is outside our PID namespace.
-    pub fn peer(&self) -> Option<(u32, i32)> {
-        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-        let mut size = size_of_val(&peer) as libc::socklen_t;
-        let (fd, out) = (self.0.as_raw_fd(), (&raw mut peer).cast());
-        // SAFETY: `out` points to a live `ucred` of `size` bytes.
-        let result = unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut size) };
-        (result == 0).then_some((peer.uid, peer.pid))
     }
 }
 
@@ -146,7 +150,7 @@ impl Listener {
 }
 
 /// Registers a type that owns its descriptor with the runtime.
-pub(super) fn readable<T: AsRawFd + 'static>(owner: T) -> io::Result<AsyncFd<T>> {
+pub fn readable<T: AsRawFd + 'static>(owner: T) -> io::Result<AsyncFd<T>> {
     // SAFETY: each type that is given here holds one `OwnedFd`, and never replaces it.
     Ok(unsafe { AsyncFd::register_with_interest(owner, Interest::READABLE) }?)
 }

@@ -3,6 +3,8 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::ptr::null;
 
 use rustix::process::Pid;
@@ -12,6 +14,28 @@ use serde::{Deserialize, Serialize};
 pub const ENDING: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 /// The signals of job control that stop a process.
 pub const STOPPING: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+/// The signals that a process ignores unless it has a handler.
+pub const HARMLESS: [i32; 2] = [libc::SIGURG, libc::SIGWINCH];
+
+/// The signals that are meant for a program, and so for the job. The rest are about our own processes.
+pub fn for_programs() -> impl Iterator<Item = i32> {
+    use libc::{SIGABRT, SIGALRM, SIGIO, SIGPROF, SIGPWR, SIGUSR1, SIGUSR2, SIGVTALRM};
+    let others = [SIGABRT, SIGALRM, SIGIO, SIGPROF, SIGPWR, SIGUSR1, SIGUSR2, SIGVTALRM];
+    ENDING.into_iter().chain(HARMLESS).chain(others).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+}
+
+/// Starts `command` able to catch all of [`for_programs`], and deaf to the keys that stop a process.
+pub fn hear_all(command: &mut Command) {
+    // SAFETY: the closure makes only system calls that are safe after a fork, and does not allocate.
+    unsafe {
+        command.pre_exec(|| {
+            for_programs().for_each(|signal| set_ignored(signal, false));
+            STOPPING.into_iter().for_each(|signal| set_ignored(signal, true));
+            Mask::of([]).apply();
+            Ok(())
+        });
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Mask(libc::sigset_t);
@@ -125,7 +149,9 @@ pub enum Origin {
 pub struct Inbox(pub OwnedFd);
 
 impl Inbox {
+    /// Blocks the signals too.
     pub fn open(mask: &Mask) -> io::Result<Self> {
+        mask.block();
         // SAFETY: the set is initialised, and a descriptor that is returned is new and ours.
         unsafe {
             match libc::signalfd(-1, &mask.0, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
@@ -142,12 +168,17 @@ impl Inbox {
             let read = libc::read(self.as_raw_fd(), info.as_mut_ptr().cast(), size_of_val(&info));
             (read > 0).then(|| info.assume_init())?
         };
+        let signal = info.ssi_signo as i32;
         let origin = match info.ssi_code {
+            // These come from timers, which outlive exec.
+            _ if [libc::SIGALRM, libc::SIGPROF, libc::SIGVTALRM].contains(&signal) && info.ssi_pid == 0 => {
+                Origin::Other
+            }
             libc::SI_KERNEL => Origin::Terminal,
             libc::SI_USER => Origin::Process(info.ssi_pid as i32),
             _ => Origin::Other,
         };
-        Some(Caught { signal: info.ssi_signo as i32, origin })
+        Some(Caught { signal, origin })
     }
 }
 

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// A process, told from any later one that has the same id.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Process {
-    pid: i32,
+    pub(super) pid: i32,
     born: u64,
 }
 
@@ -27,6 +27,7 @@ struct Stat {
     name: Vec<u8>,
     state: u8,
     parent: i32,
+    group: i32,
     session: i32,
     threads: u32,
     born: u64,
@@ -44,7 +45,8 @@ fn stat(pid: i32) -> Option<Stat> {
         name: text.get(open + 1..close)?.into(),
         state: fields.next()?.bytes().next()?,
         parent: fields.next()?.parse().ok()?,
-        session: fields.nth(1)?.parse().ok()?,
+        group: fields.next()?.parse().ok()?,
+        session: fields.next()?.parse().ok()?,
         threads: fields.nth(13)?.parse().ok()?,
         born: fields.nth(1)?.parse().ok()?,
     })
@@ -59,8 +61,18 @@ pub fn is_stopped(pid: i32) -> bool {
     stat(pid).is_some_and(|stat| stat.state == b'T')
 }
 
+/// Whether it is running, or would be if it had a processor.
+pub fn is_busy(pid: i32) -> bool {
+    stat(pid).is_some_and(|stat| matches!(stat.state, b'R' | b'D'))
+}
+
+/// The state of each of a process's threads, as `ps` shows it.
+pub(super) fn thread_states(pid: i32) -> impl Iterator<Item = u8> {
+    numbers_in(&format!("/proc/{pid}/task")).filter_map(|thread| Some(stat(thread)?.state))
+}
+
 /// A process whose first thread has exited looks like a zombie too.
-fn has_ended(pid: i32) -> bool {
+pub(super) fn has_ended(pid: i32) -> bool {
     stat(pid).is_none_or(|stat| stat.state == b'Z' && stat.threads <= 1)
 }
 
@@ -71,7 +83,7 @@ impl Process {
     }
 
     /// For a fairlock. A script can have that name as well, so this looks at the program too.
-    fn is_supervisor(self) -> bool {
+    pub(super) fn is_supervisor(self) -> bool {
         let program = |pid: &str| {
             let path = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
             // The kernel marks a program that has been upgraded since it started.
@@ -90,7 +102,7 @@ impl Process {
         !before.iter().all(|pid| doomed.contains(pid) || has_ended(*pid)) || children() != before
     }
 
-    fn signal(self, signal: Signal) -> bool {
+    pub(super) fn signal(self, signal: Signal) -> bool {
         // The open directory stands for one process, so once that is checked no other can get the signal.
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
         let Ok(handle) = rustix::fs::open(format!("/proc/{}", self.pid), flags, Mode::empty()) else {
@@ -149,7 +161,7 @@ fn numbers_in(directory: &str) -> impl Iterator<Item = i32> + use<> {
 }
 
 /// Visits each descendant before looking for its children, and returns them in that order.
-fn walk(spared: &[Process], mut visit: impl FnMut(Process)) -> Vec<Process> {
+pub(super) fn walk(spared: &[Process], mut visit: impl FnMut(Process)) -> Vec<Process> {
     let (lineage, mut parents, mut found) = (Lineage::read(), Vec::from_iter(own_id()), Vec::new());
     while let Some(parent) = parents.pop() {
         // The youngest first: one that keeps forking and exiting is soon gone.
@@ -167,20 +179,26 @@ fn walk(spared: &[Process], mut visit: impl FnMut(Process)) -> Vec<Process> {
 }
 
 /// What the caller left as our descendants before any job, such as the reader of `> >(tee log)`.
-pub(super) fn present_children() -> Vec<Process> {
+pub fn present_children() -> Vec<Process> {
     if has_children() { walk(&[], drop) } else { Vec::new() }
 }
 
-pub(super) fn has_children() -> bool {
+pub fn has_children() -> bool {
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     !matches!(process::waitid(WaitId::All, peek), Err(Errno::CHILD))
 }
 
-/// Sends TERM to the tree, and returns the processes that it reached.
-pub fn terminate() -> Vec<i32> {
+pub fn count_children() -> usize {
+    own_id().map_or(0, |id| Lineage::read().children(id).len())
+}
+
+/// Sends TERM to the tree, but for the groups that `have_had_it`. Returns the processes that it has reached.
+pub fn terminate(have_had_it: impl Fn(i32) -> bool) -> Vec<i32> {
     // Parents first, so that a shell does not see its child die and go on to the next line.
     let mut tree = walk(&[], drop);
-    tree.retain(|process| process.signal(Signal::TERM));
+    tree.retain(|process| {
+        stat(process.pid).is_some_and(|stat| have_had_it(stat.group)) || process.signal(Signal::TERM)
+    });
     for process in &tree {
         // A stopped process would never act on it.
         process.signal(Signal::CONT);

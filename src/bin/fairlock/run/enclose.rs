@@ -1,6 +1,6 @@
 //! The outer side of nesting: answering the runs and checks that our job starts.
 //!
-//! The door closes in the same step that finds no guest left, so nobody enters a lock that is being released.
+//! The listener closes in the same step that finds no nested run left, so nobody enters a lock that is being released.
 
 use std::cell::RefCell;
 use std::convert::Infallible;
@@ -17,17 +17,17 @@ use tokio::sync::Notify;
 use super::grant::Grant;
 use super::nest::{Held, Question, Reply, Token};
 use crate::exit::{self, Failure};
-use crate::supervise::channel::{Link, Listener};
+use crate::os::channel::{Link, Listener};
 
 /// Ending the tree and reconnecting must not fail for want of a descriptor.
 const SPARE_DESCRIPTORS: u64 = 64;
 
-pub struct Door {
+pub struct NestListener {
     token: Token,
     listener: Listener,
 }
 
-impl Door {
+impl NestListener {
     pub fn open() -> io::Result<Self> {
         let token = Token::own();
         Ok(Self { listener: Listener::bind(&token.socket_name())?, token })
@@ -37,15 +37,15 @@ impl Door {
         &self.token
     }
 
-    pub async fn serve(self, client: &Client, grant: &Grant, guests: &Guests) -> Infallible {
+    pub async fn serve(self, client: &Client, grant: &Grant, nested: &NestedRuns) -> Infallible {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let room = limit.saturating_sub(SPARE_DESCRIPTORS).max(8);
-        let mut visits = FuturesUnordered::new();
+        let mut answers = FuturesUnordered::new();
         loop {
             tokio::select! {
-                Some(()) = visits.next() => {}
-                link = self.listener.accept(), if (visits.len() as u64) < room => match link {
-                    Ok(link) => visits.push(visit(Rc::new(link), client, grant, guests)),
+                Some(()) = answers.next() => {}
+                link = self.listener.accept(), if (answers.len() as u64) < room => match link {
+                    Ok(link) => answers.push(answer(Rc::new(link), client, grant, nested)),
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 },
             }
@@ -53,8 +53,8 @@ impl Door {
     }
 }
 
-async fn visit(link: Rc<Link>, client: &Client, grant: &Grant, guests: &Guests) {
-    if !link.peer().is_some_and(|(uid, _)| uid == 0 || uid == geteuid().as_raw()) {
+async fn answer(link: Rc<Link>, client: &Client, grant: &Grant, nested: &NestedRuns) {
+    if !link.channel().peer().is_some_and(|(uid, _)| uid == 0 || uid == geteuid().as_raw()) {
         link.send(&Reply::Denied);
         return;
     }
@@ -65,19 +65,20 @@ async fn visit(link: Rc<Link>, client: &Client, grant: &Grant, guests: &Guests) 
                 Ok(()) => Reply::Checked(0, None),
                 Err(Failure { code, message }) => Reply::Checked(code, message),
             },
-            Question::Enter if grant.guards().any(fairlock::Guard::is_lost) => Reply::Denied,
+            Question::Enter if grant.is_lost() => Reply::Denied,
             Question::Enter => {
-                guests.links.borrow_mut().push(link.clone());
+                nested.links.borrow_mut().push(link.clone());
                 Reply::Entered
             }
         });
     }
-    guests.links.borrow_mut().retain(|guest| !Rc::ptr_eq(guest, &link));
-    guests.left.notify_one();
+    nested.links.borrow_mut().retain(|other| !Rc::ptr_eq(other, &link));
+    nested.left.notify_one();
 }
 
 fn held(client: &Client, grant: &Grant, name: &str) -> Option<Held> {
-    let guard = grant.own.as_ref()?.get(name)?;
+    let own = grant.own();
+    let guard = own.get(name)?;
     Some(Held {
         address: client.address().into(),
         id: guard.id().into(),
@@ -88,8 +89,8 @@ fn held(client: &Client, grant: &Grant, name: &str) -> Option<Held> {
 }
 
 async fn check(client: &Client, grant: &Grant) -> Result<(), Failure> {
-    for guard in grant.guards() {
-        if !client.is_current(guard.name(), guard.fence()).await? || guard.is_lost() {
+    for guard in grant.own().iter() {
+        if !client.is_current(guard.name(), guard.fence()).await? || grant.is_lost() {
             return Err(Failure::new(exit::LOST, format!("the grant of {:?} no longer holds", guard.name())));
         }
     }
@@ -101,12 +102,12 @@ async fn check(client: &Client, grant: &Grant) -> Result<(), Failure> {
 
 /// The nested runs that have entered our locks.
 #[derive(Default)]
-pub struct Guests {
+pub struct NestedRuns {
     links: RefCell<Vec<Rc<Link>>>,
     left: Notify,
 }
 
-impl Guests {
+impl NestedRuns {
     pub fn is_empty(&self) -> bool {
         self.links.borrow().is_empty()
     }
@@ -115,10 +116,14 @@ impl Guests {
         self.left.notified().await;
     }
 
+    pub fn are_among(&self, pids: &[i32]) -> bool {
+        self.links.borrow().iter().all(|link| is_among(link, pids))
+    }
+
     /// Tells those that TERM has not reached: root's, and those outside our tree.
     pub fn ask_to_leave(&self, reached: &[i32]) {
         for link in self.links.borrow().iter() {
-            if link.peer().is_none_or(|(_, pid)| !reached.contains(&pid)) {
+            if !is_among(link, reached) {
                 link.send(&Reply::Leave);
             }
         }
@@ -128,4 +133,8 @@ impl Guests {
     pub fn dismiss(&self) {
         self.links.borrow().iter().for_each(|link| link.hang_up());
     }
+}
+
+fn is_among(link: &Link, pids: &[i32]) -> bool {
+    link.channel().peer().is_some_and(|(_, pid)| pids.contains(&pid))
 }

@@ -1,6 +1,6 @@
-//! One owner in one store: its bell, the queue files that it has open, and the task that watches over them.
+//! One owner in one store: its pipe, the queue files that it has open, and the task that watches over them.
 //!
-//! A name costs one descriptor however many tickets it has. Tickets keep their desk, so they are still
+//! A name costs one descriptor however many tickets it has. Tickets keep theirs, so they are still
 //! told of their removal after the session has moved on to a store that was made again.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,12 +12,13 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::bell::{Bell, Rings};
-use super::directory::{Root, explain, persist};
+use super::directory::{Directory, Root, persist};
+use super::error::explain;
 use super::latch::{Latch, Pauses};
-use super::queue::Queue;
+use super::queue_file::{Owner, QueueFile};
+use super::wake_pipe::WakePipe;
 use super::{counter, format, sweep};
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::error::Result;
 use crate::model::name::Name;
 use crate::runtime::Runtime;
 use crate::runtime::watched::{Watched, lock};
@@ -33,8 +34,8 @@ const IDLE_FILES: usize = 16;
 /// How often a release tries to remove its idle file before it leaves that to a sweep.
 const RETIRE_TRIES: usize = 5;
 
-pub(super) struct Desk {
-    pub(super) bell: Arc<Bell>,
+pub(super) struct OpenStore {
+    pub(super) owner: Arc<Owner>,
     files: Mutex<Files>,
     opened: Arc<Notify>,
     dropped: Arc<Watched<bool>>,
@@ -42,7 +43,7 @@ pub(super) struct Desk {
 
 #[derive(Default)]
 struct Files {
-    queues: BTreeMap<u128, Arc<Queue>>,
+    queues: BTreeMap<u128, Arc<QueueFile>>,
     /// How many were in use when the idle ones were last closed.
     in_use: usize,
     /// The names whose files we have removed since the last patrol, or would have.
@@ -52,47 +53,55 @@ struct Files {
     put_off: BTreeSet<u128>,
 }
 
-impl Desk {
-    pub(super) fn open(root: &Root, runtime: &dyn Runtime, lease: Arc<Lease>) -> Result<Arc<Self>> {
+impl OpenStore {
+    /// Gives `None` if there is no store, and none is to be made.
+    pub(super) fn open(
+        root: &Root,
+        create: bool,
+        runtime: &dyn Runtime,
+        lease: Arc<Lease>,
+    ) -> Result<Option<Arc<Self>>> {
+        let open = || {
+            let directory = match root.open(create) {
+                Err(error) if !create && error.kind() == io::ErrorKind::NotFound => return Ok(None),
+                directory => Arc::new(directory?),
+            };
+            Ok(Some((WakePipe::create(directory.clone())?, directory)))
+        };
         // The store may be removed, or our draft swept, at any step.
-        let bell =
-            persist(|| Bell::hang(root.open()?), || Ok(())).map_err(|error| explain(&root.path, &error))?;
-        let (files, opened, dropped) = Default::default();
-        let desk = Arc::new(Self { bell: Arc::new(bell), files, opened, dropped });
-        match counter::check(&desk.bell) {
+        let opened = persist(true, open, || Ok(())).map_err(|error| explain(&root.path, &error))?;
+        let Some((pipe, directory)) = opened else { return Ok(None) };
+        let (owner, (files, opened, dropped)) =
+            (Arc::new(Owner { directory, pipe, lease }), Default::default());
+        let store = Arc::new(Self { owner: owner.clone(), files, opened, dropped });
+        match counter::check(&owner.directory) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                return Err(explain(&desk.bell.directory.path.join(counter::FILE), &error));
+                return Err(explain(&owner.directory.path.join(format::COUNTER), &error));
             }
             _ => {}
         }
-        let (weak, bell, opened, dropped) =
-            (Arc::downgrade(&desk), desk.bell.clone(), desk.opened.clone(), desk.dropped.clone());
+        let (weak, opened, dropped) = (Arc::downgrade(&store), store.opened.clone(), store.dropped.clone());
         runtime.spawn(Box::pin(async move {
             tokio::select! {
                 biased;
                 () = dropped.when(|dropped| *dropped) => {}
-                () = answer(&weak, &bell) => {}
+                () = answer(&weak, &owner.pipe) => {}
                 () = patrol(&weak, &opened) => {}
-                () = keep_tidy(&bell) => {}
-                () = bell.broken.when(|broken| *broken) => {
-                    // A cell that cannot be left stands until its owner is gone.
-                    let why = format!("a ticket in {:?} could not be given up; check the disk", bell.directory.path);
-                    lease.end(Error::new(ErrorKind::Lost, why));
-                }
+                () = keep_tidy(&owner.directory) => {}
             }
         }));
-        Ok(desk)
+        Ok(Some(store))
     }
 
     /// The file that was last opened for `name`, though it may have left its path since.
-    pub(super) fn known(&self, name: &Name) -> Option<Arc<Queue>> {
+    pub(super) fn known(&self, name: &Name) -> Option<Arc<QueueFile>> {
         let queue = lock(&self.files).queues.get(&format::key(name)).cloned();
         queue.filter(|queue| queue.name == *name && !queue.is_detached())
     }
 
-    pub(super) fn open_queue(&self, name: &Name, create: bool) -> Result<Option<Arc<Queue>>> {
+    pub(super) fn open_queue(&self, name: &Name, create: bool) -> Result<Option<Arc<QueueFile>>> {
         let file_name = format::file_name(name);
-        let failed = |error| explain(&self.bell.directory.path.join(&file_name), &error);
+        let failed = |error| explain(&self.owner.directory.path.join(&file_name), &error);
         let mut files = lock(&self.files);
         if files.queues.len() >= files.in_use + IDLE_FILES.max(files.in_use / 16) {
             files.close_idle();
@@ -104,12 +113,12 @@ impl Desk {
         {
             return Err(failed(format::collision()));
         }
-        let open = || Queue::open(&self.bell, name, &file_name);
-        let queue = match if create { persist(open, || self.bell.create_file(&file_name)) } else { open() } {
+        let open = || QueueFile::open(&self.owner, name, &file_name);
+        let queue = match persist(create, open, || self.owner.directory.create_file(&file_name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) => {
                 // The file may have been made all the same.
-                self.bell.untidy.fetch_or(create, Ordering::Relaxed);
+                self.owner.directory.is_untidy.fetch_or(create, Ordering::Relaxed);
                 return Err(failed(error));
             }
             Ok(queue) => Arc::new(queue),
@@ -120,7 +129,7 @@ impl Desk {
     }
 
     /// Removes the file of a queue that we have left, if everyone else has too.
-    pub(super) async fn retire(&self, queue: &Arc<Queue>) {
+    pub(super) async fn retire(&self, queue: &Arc<QueueFile>) {
         let mut pauses = Pauses::new();
         for tries in 1.. {
             if queue.is_detached() || queue.is_used().unwrap_or(true) {
@@ -129,10 +138,10 @@ impl Desk {
             if lock(&self.files).puts_off(queue) {
                 return;
             }
-            match sweep::retire(&self.bell, &queue.file, &format::file_name(&queue.name)) {
+            match sweep::retire(&self.owner.directory, &queue.file, &format::file_name(&queue.name)) {
                 Ok(true) => break,
                 Ok(false) if tries < RETIRE_TRIES => pauses.sleep().await,
-                _ => return self.bell.untidy.store(true, Ordering::Relaxed),
+                _ => return self.owner.directory.is_untidy.store(true, Ordering::Relaxed),
             }
         }
         let mut files = lock(&self.files);
@@ -153,7 +162,7 @@ impl Desk {
 }
 
 impl Files {
-    fn puts_off(&mut self, queue: &Queue) -> bool {
+    fn puts_off(&mut self, queue: &QueueFile) -> bool {
         let is_hot = self.removed.contains(&queue.key);
         self.put_off.extend(is_hot.then_some(queue.key));
         is_hot
@@ -169,48 +178,47 @@ impl Files {
     }
 }
 
-impl Drop for Desk {
+impl Drop for OpenStore {
     fn drop(&mut self) {
         let Files { queues, put_off, .. } = &*lock(&self.files);
         put_off.iter().filter_map(|key| queues.get(key)).for_each(|queue| retire_now(queue));
-        self.bell.take_down();
+        self.owner.pipe.remove();
         self.dropped.set(true);
     }
 }
 
 /// For a queue in which we have no ticket. What one try does not remove is left to a sweep.
-fn retire_now(queue: &Queue) {
-    if !sweep::retire(&queue.bell, &queue.file, &format::file_name(&queue.name)).unwrap_or(false) {
-        queue.bell.untidy.store(true, Ordering::Relaxed);
+fn retire_now(queue: &QueueFile) {
+    if !sweep::retire(&queue.owner.directory, &queue.file, &format::file_name(&queue.name)).unwrap_or(false) {
+        queue.owner.directory.is_untidy.store(true, Ordering::Relaxed);
     }
 }
 
-async fn answer(desk: &Weak<Desk>, bell: &Bell) {
+async fn answer(store: &Weak<OpenStore>, pipe: &WakePipe) {
     let heed = |key, cell| {
-        if let Some(queue) = desk.upgrade().and_then(|desk| lock(&desk.files).queues.get(&key).cloned()) {
+        if let Some(queue) = store.upgrade().and_then(|store| lock(&store.files).queues.get(&key).cloned()) {
             queue.heed(cell);
         }
     };
     loop {
-        match bell.listen(heed).await {
-            Ok(Rings::All) => {}
-            Ok(Rings::Some) => crate::runtime::yield_now().await,
-            Err(_) => sleep(PATROL).await,
+        if pipe.listen(heed).await.is_err() {
+            sleep(PATROL).await;
         }
     }
 }
 
-/// A desk with no file open sets no timer for this.
-async fn patrol(desk: &Weak<Desk>, opened: &Notify) {
+/// An owner with no file open sets no timer for this.
+async fn patrol(store: &Weak<OpenStore>, opened: &Notify) {
     let mut names = 0;
     loop {
         if names == 0 {
             opened.notified().await;
         }
         sleep(PATROL.max(PATROL_PER_NAME * names)).await;
-        let Some(desk) = desk.upgrade() else { return };
-        desk.bell.close_idle_peers();
-        let mut files = lock(&desk.files);
+        let Some(store) = store.upgrade() else { return };
+        store.owner.pipe.close_idle_peers();
+        store.owner.directory.keep_from_cleaners();
+        let mut files = lock(&store.files);
         files.close_idle();
         files.removed = files.put_off.clone();
         files.queues.values().for_each(|queue| queue.patrol());
@@ -218,12 +226,12 @@ async fn patrol(desk: &Weak<Desk>, opened: &Notify) {
     }
 }
 
-async fn keep_tidy(bell: &Bell) {
+async fn keep_tidy(directory: &Directory) {
     for round in 0.. {
-        if sweep::is_due(bell, round)
-            && let Err(error) = sweep::sweep(bell).await
+        if sweep::is_due(directory, round)
+            && let Err(error) = sweep::sweep(directory).await
         {
-            tracing::debug!("could not sweep {:?}: {error}", bell.directory.path);
+            tracing::debug!("could not sweep {:?}: {error}", directory.path);
         }
         sleep(SWEEP).await;
     }

@@ -1,0 +1,63 @@
+//! Ending tickets: our own by leaving their cells, and anyone's by a flag.
+
+use std::io;
+use std::sync::Arc;
+
+use super::format::{self, Cell, PRESENCE, State};
+use super::own::Own;
+use super::queue_file::QueueFile;
+use crate::model::error::{Error, ErrorKind};
+use crate::model::ticket::Entry;
+use crate::runtime::os::linux::{self, Hold};
+use crate::runtime::watched::lock;
+
+impl QueueFile {
+    pub(super) fn stands(&self, own: &Own) -> io::Result<bool> {
+        let cell = self.read_cell(own.cells[0])?;
+        Ok(own.update(cell.filter(|_| self.is_at_path())))
+    }
+
+    /// Ends a ticket, and our presence with the last one.
+    pub(super) fn vacate(&self, own: &Arc<Own>, state: State) {
+        for (part, &index) in own.cells.iter().enumerate() {
+            let left = self.read_cell(index).and_then(|cell| match cell {
+                Some(cell) if own.is_in(&cell) => self.leave(index, state),
+                _ => Ok(()),
+            });
+            if left.is_err() {
+                // A cell that cannot be left stands until its owner is gone.
+                let why = format!("a ticket in {:?} could not be given up; check the disk", self.path);
+                self.owner.lease.end(Error::new(ErrorKind::Lost, why));
+            }
+            if part == 0 {
+                self.announce(index);
+            }
+        }
+        let mut local = lock(&self.local);
+        if local.own.get(&own.cells[0]).is_some_and(|known| Arc::ptr_eq(known, own)) {
+            local.own.remove(&own.cells[0]);
+        }
+        if local.own.is_empty() {
+            // Closing would not do: a child that is being spawned has the descriptor until it execs.
+            let _ = linux::set_lock(&self.file, format::byte_of(self.owner.id(), PRESENCE), Hold::None);
+        }
+    }
+
+    /// Sets a flag of anyone's ticket. The latch keeps its cell from being reused meanwhile.
+    pub(super) async fn flag(&self, ticket: &Entry, field: usize) -> io::Result<()> {
+        let flagged = self.latched(|| {
+            let cell = if self.is_at_path() { self.find(ticket)? } else { None };
+            let Some(cell) = cell.filter(Cell::is_ticket) else { return Ok(None) };
+            self.write(cell.index, field, &[format::YES]).map(|()| Some(cell))
+        });
+        if let Some(cell) = flagged.await? {
+            // The owner hears before its successor does.
+            self.owner.pipe.wake(cell.owner, self.key, cell.index);
+            self.heed(cell.index);
+            if field == format::REMOVED {
+                self.announce(cell.index);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,42 @@
+//! What we know of one of our own tickets. It writes only its own cells, which nobody reuses before it has
+//! left them.
+
+use std::sync::Arc;
+
+use super::format::Cell;
+use crate::model::ticket::Entry;
+use crate::runtime::watched::Watched;
+
+pub(super) struct Own {
+    pub(super) entry: Entry,
+    owner: u64,
+    /// The ticket's cell, then those of the rest of its data.
+    pub(super) cells: Vec<u32>,
+    pub(super) news: Watched<News>,
+}
+
+#[derive(Default)]
+pub(super) struct News {
+    pub(super) revoked: bool,
+    pub(super) removed: bool,
+}
+
+impl Own {
+    pub(super) fn new(entry: Entry, owner: u64, cells: Vec<u32>) -> Arc<Self> {
+        Arc::new(Self { entry, owner, cells, news: Watched::default() })
+    }
+
+    pub(super) fn is_in(&self, cell: &Cell) -> bool {
+        (cell.sequence, cell.owner) == (self.entry.sequence, self.owner)
+    }
+
+    /// Takes in what the ticket's cell holds now. Returns whether the ticket stands; once not, never again.
+    pub(super) fn update(&self, cell: Option<Cell>) -> bool {
+        let cell = cell.filter(|cell| self.is_in(cell) && cell.is_ticket());
+        self.news.update(|news| {
+            news.removed |= cell.is_none();
+            news.revoked |= cell.is_some_and(|cell| cell.revoked);
+            !news.removed
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! Making processes, tying them to each other, and ending them.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{Pid, Signal, getpid, set_child_subreaper, set_parent_process_death_signal};
+
+/// Gives `None` in the child. The process must have no other thread.
+pub fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: the process has one thread, so the child can go on as it likes.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok(Pid::from_raw(pid)),
+    }
+}
+
+/// Ends the process with no exit hooks.
+pub fn exit_now(code: u8) -> ! {
+    // SAFETY: `_exit` takes no pointer and does not return.
+    unsafe { libc::_exit(code.into()) }
+}
+
+/// Makes this process the parent of any descendant that loses its own.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(set_child_subreaper(Some(getpid()))?)
+}
+
+pub fn on_death_of_parent(signal: Signal) {
+    let _ = set_parent_process_death_signal(Some(signal));
+}
+
+pub fn leads_session() -> bool {
+    // SAFETY: `getsid` takes no pointer. It gives 0 for a leader outside our PID namespace.
+    unsafe { libc::getsid(0) == getpid().as_raw_pid() }
+}
+
+/// Whether our group is in the foreground of the terminal on standard error.
+pub fn is_in_foreground() -> bool {
+    // SAFETY: neither call takes a pointer. Both give 0 for a group outside our PID namespace.
+    unsafe { libc::tcgetpgrp(libc::STDERR_FILENO) == libc::getpgrp() }
+}
+
+/// Lets go of standard input and output, so that the job's pipes close when the job closes them.
+pub fn leave_streams() {
+    point_at_null([libc::STDIN_FILENO, libc::STDOUT_FILENO]);
+}
+
+/// Lets go of every descriptor that the caller handed down. Ours are all closed on `exec`.
+pub fn leave_all_descriptors() {
+    let open = fs::read_dir("/proc/self/fd").into_iter().flatten();
+    let open = open.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    // SAFETY: this only reads a descriptor's flags.
+    point_at_null(open.filter(|&fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0));
+}
+
+fn point_at_null(descriptors: impl IntoIterator<Item = i32>) {
+    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
+        for fd in descriptors {
+            // SAFETY: no value of ours owns these descriptors, and they stay open.
+            unsafe { libc::dup2(null.as_raw_fd(), fd) };
+        }
+    }
+}
+
+/// A pipe whose hang-up makes the kernel send CONT to a process. It wakes a stopped parent when its child dies.
+pub struct DeathAlarm {
+    reader: OwnedFd,
+    _writer: OwnedFd,
+}
+
+impl DeathAlarm {
+    const F_SETSIG: i32 = 10;
+
+    pub fn arm(parent: Pid) -> io::Result<Self> {
+        let (reader, _writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        control(&reader, libc::F_SETOWN, parent.as_raw_pid())?;
+        control(&reader, Self::F_SETSIG, libc::SIGCONT)?;
+        control(&reader, libc::F_SETFL, libc::O_ASYNC)?;
+        Ok(Self { reader, _writer })
+    }
+
+    /// What the parent must keep open.
+    pub fn parents_end(self) -> OwnedFd {
+        self.reader
+    }
+
+    pub fn disarm(&self) {
+        let _ = control(&self.reader, libc::F_SETFL, 0);
+    }
+}
+
+fn control(fd: impl AsFd, command: i32, value: i32) -> io::Result<()> {
+    // SAFETY: the descriptor is open, and each command used here takes an integer.
+    match unsafe { libc::fcntl(fd.as_fd().as_raw_fd(), command, value) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,69 @@
+//! What a ticket is asked to get, and the errors of a wait that does not get it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::error::{Error, ErrorKind};
+use crate::model::name::Name;
+use crate::model::ticket::Mode;
+use crate::runtime::Moment;
+
+pub(crate) struct Request {
+    pub(crate) name: Name,
+    pub(crate) mode: Mode,
+    pub(crate) terms: Terms,
+}
+
+/// What is the same for every lock that one caller asks for.
+#[derive(Clone)]
+pub(crate) struct Terms {
+    pub(crate) label: Option<Arc<str>>,
+    pub(crate) ttl: Duration,
+    /// When to stop waiting for other tickets.
+    pub(crate) deadline: Option<Moment>,
+    pub(crate) is_try: bool,
+    pub(crate) claim_within: Option<Duration>,
+}
+
+impl Terms {
+    pub(crate) fn busy(&self, name: &Name) -> Error {
+        let message =
+            if self.is_try { format!("{name:?} is busy") } else { format!("timed out waiting for {name:?}") };
+        Error::new(ErrorKind::Busy, message)
+    }
+}
+
+pub(crate) fn unready(name: &Name) -> Error {
+    Error::new(ErrorKind::Busy, format!("gave up on {name:?}: its turn came, but it was not ready in time"))
+}
+
+pub(crate) fn removed(name: &Name) -> Error {
+    Error::new(ErrorKind::Revoked, format!("the ticket for {name:?} was removed while it waited"))
+}
+
+pub(super) fn overloaded(name: &Name) -> Error {
+    let message = format!(
+        "timed out on {name:?}: this client is overloaded with requests; make fewer at once, or allow more time"
+    );
+    Error::new(ErrorKind::Unreachable, message)
+}
+
+/// How long a request stays out of the queue after it has been set back `times` times before.
+pub(crate) fn back_off(times: u32) -> Duration {
+    Duration::from_millis(50 << times.min(5)).min(Duration::from_secs(1))
+}
+
+/// Why a ticket is about to be deleted.
+pub(super) enum End {
+    /// Its owner is done with it, or its `max_hold` has passed.
+    Unwanted,
+    SteppedBack,
+    Removed,
+    Failed(Error),
+}
+
+impl From<Error> for End {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
