@@ -5,8 +5,6 @@ use std::path::Path;
 
 /// From the bottom. The command is a crate of its own, so the compiler keeps it to the public API.
 const FLOORS: [&str; 7] = ["model", "runtime", "store", "driver", "backend", "queue", "api"];
-/// Back ends whose circles are still to be undone.
-const PENDING: [&str; 2] = ["etcd", "zookeeper"];
 
 /// A module's path from the crate's root, or an item's.
 type Module = Vec<String>;
@@ -134,7 +132,7 @@ fn no_back_end_has_a_circle_of_files() {
     let backends: BTreeSet<_> =
         sources.keys().filter(|own| own[0] == "backend").filter_map(|own| own.get(1)).collect();
     assert!(backends.iter().any(|backend| *backend == "memory"), "{backends:?}");
-    for backend in backends.into_iter().filter(|backend| !PENDING.contains(&backend.as_str())) {
+    for backend in backends {
         assert_eq!(circles(backend, &sources), [""; 0]);
     }
 }

@@ -57,6 +57,10 @@ pub(crate) struct Scheme {
 pub(crate) type Query = BTreeMap<String, String>;
 
 impl Cluster {
+    pub(crate) fn members(&self) -> Vec<String> {
+        self.endpoints.iter().map(Endpoint::to_string).collect()
+    }
+
     /// Parses what follows the `://`. The back end gives meaning to its own options.
     pub(crate) fn parse(text: &str, service: &Scheme, tls: bool) -> Result<(Self, Query), String> {
         let Scheme { name: scheme, default_port, .. } = *service;

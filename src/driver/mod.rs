@@ -1,14 +1,22 @@
 //! What every service needs, written once.
 
-// The settings of a service are unused when its feature is off.
+// Much of it is unused when a service's feature is off.
 #![cfg_attr(not(all(feature = "zookeeper", feature = "etcd")), allow(dead_code))]
 
 pub(crate) mod address;
+pub(crate) mod connection;
+mod credentials;
+mod dialer;
 pub(crate) mod input_file;
+pub(crate) mod keeper;
+mod pace;
 pub(crate) mod secret;
+pub(crate) mod service;
+pub(crate) mod session;
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
 pub(crate) mod socket;
 pub(crate) mod stray;
+pub(crate) mod tickets;
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
 pub(crate) mod tls;
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]

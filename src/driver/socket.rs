@@ -6,7 +6,9 @@ use std::net::{IpAddr, ToSocketAddrs};
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 
-use crate::driver::address::Endpoint;
+use super::address::Endpoint;
+use super::service::Fault;
+use super::tls;
 use crate::model::error::{Error, Result};
 use crate::runtime::off_thread;
 
@@ -28,4 +30,17 @@ pub(crate) async fn connect(member: &Endpoint, turn: usize) -> io::Result<TcpStr
 pub(crate) fn server_name(member: &Endpoint) -> Result<ServerName<'static>> {
     ServerName::try_from(member.host.clone())
         .map_err(|_| Error::invalid(format!("no certificate can name the host {:?}", member.host)))
+}
+
+/// What it means that a connection to `member` has failed so.
+pub(crate) fn fault(member: &Endpoint, error: &io::Error) -> Fault {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    match (cause.and_then(|cause| tls::refusal(&member.to_string(), cause)), error.kind()) {
+        (Some(refusal), _) => Fault::Refused(refusal),
+        (_, io::ErrorKind::ConnectionRefused) => {
+            Fault::Unknown("connection refused; check the port, and that the server runs".into())
+        }
+        (_, io::ErrorKind::NotFound) => Fault::Unknown("no such host; check its name".into()),
+        _ => Fault::Unknown(error.to_string()),
+    }
 }

@@ -26,6 +26,8 @@ use crate::model::ticket::{Entry, Mode};
 use crate::runtime::{self, Moment};
 use crate::store::{Join, Joined, Notice, OwnTicket, View};
 
+/// How many sessions may end before a request's first ticket is made.
+const MOST_BARREN_SESSIONS: u32 = 7;
 const REMOVED: &str = "its ticket was removed";
 
 /// What follows once a ticket has been deleted.
@@ -77,7 +79,7 @@ impl Drop for Task {
 impl Task {
     /// Takes one ticket after another, until one is held or the request fails.
     async fn run(&self) -> Error {
-        let (name, mut steps_back) = (&self.request.name, 0);
+        let (name, mut steps_back, mut barren_sessions) = (&self.request.name, 0, 0);
         loop {
             let next = match self.while_wanted(Box::pin(self.connect())).await {
                 // After a panic here, only the end of the session is sure to remove what it has made.
@@ -91,9 +93,13 @@ impl Task {
             };
             let (pause, too_late) = match next {
                 Next::Stop(why) => return why,
+                Next::Rejoin if barren_sessions == MOST_BARREN_SESSIONS => {
+                    return self.sessions.backend.stalled();
+                }
                 Next::Rejoin => {
                     self.held_up.store(false, Ordering::Relaxed);
-                    (REOPEN_PAUSE, self.sessions.backend.stalled())
+                    barren_sessions = if self.state.has_joined() { 0 } else { barren_sessions + 1 };
+                    (REOPEN_PAUSE * (1 << barren_sessions.saturating_sub(1)), self.sessions.backend.stalled())
                 }
                 Next::StepBack => {
                     tracing::debug!(

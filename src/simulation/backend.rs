@@ -1,6 +1,6 @@
 //! The memory back end, behind the simulated network. It takes every liberty that the contract allows.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,41 +9,33 @@ use tokio::time::timeout;
 
 use super::kinds::{Event, Quirk};
 use super::ledger::Departure;
-use super::network::{Access, Connection, travel};
-use super::process::{Counted, Process};
+use super::network::{Access, Requests, Simulated, travel};
+use super::process::Counted;
 use super::world::{LATEST, Millis};
 use crate::backend::memory::MemorySession;
+use crate::driver::connection::Connection;
+use crate::driver::session::Driver;
+use crate::driver::tickets::Tenancy;
 use crate::model::data;
-use crate::model::error::Result;
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
 use crate::model::ticket::{Entry, Mode, Until};
+use crate::runtime::watched::lock;
 use crate::store::lease::Lease;
-use crate::store::{Backend, Join, Joined, Notice, OwnTicket, Session, StoredTicket, View, Wake};
+use crate::store::{Join, Joined, Notice, OwnTicket, Session, StoredTicket, View, Wake};
 
 /// How long a listing may go on showing a ticket.
 pub(super) const GHOST_LIFE: Millis = 60;
 
-pub(super) struct Simulated {
-    pub(super) process: Process,
-}
-
-#[async_trait]
-impl Backend for Simulated {
-    fn address(&self) -> &str {
-        "the simulation"
-    }
-
-    async fn open(&self, ttl: Duration, patience: Duration) -> Result<Arc<dyn Session>> {
-        let opening = Connection::open(&self.process, ttl.as_millis() as Millis);
-        let connection = timeout(patience, opening).await.map_err(|_| self.stalled())?;
-        let memory =
-            MemorySession { store: self.process.world.store.clone(), lease: connection.lease.clone() };
-        Ok(Arc::new(SimulatedSession { connection, memory }))
-    }
+pub(super) fn start(driver: Arc<Driver<Simulated>>) -> Arc<dyn Session> {
+    let process = driver.service.0.clone();
+    let (store, lease) = (process.world.store.clone(), Lease::endless(driver.runtime.clone()));
+    let requests = Requests { process, session: driver.state, driver };
+    Arc::new(SimulatedSession { requests, memory: MemorySession { store, lease } })
 }
 
 struct SimulatedSession {
-    connection: Connection,
+    requests: Requests,
     memory: MemorySession,
 }
 
@@ -58,7 +50,7 @@ fn numbers(tickets: &[Entry]) -> Vec<u64> {
 
 impl SimulatedSession {
     fn create(&self, name: &Name, mode: Mode, data: &[u8]) -> Box<dyn OwnTicket> {
-        let (world, session) = (self.connection.world(), self.connection.session);
+        let (world, session) = (self.requests.world(), self.requests.session);
         let request = data::details(data).label.unwrap().parse().unwrap();
         let join = Join { name, mode, data: data.into(), list: false, is_sent: false.into() };
         let ticket = at_once(self.memory.enqueue(&join)).ticket;
@@ -70,7 +62,7 @@ impl SimulatedSession {
     }
 
     fn listing(&self, name: &Name) -> Vec<Entry> {
-        let (world, session) = (self.connection.world(), Some(self.connection.session));
+        let (world, session) = (self.requests.world(), Some(self.requests.session));
         let mut queue = at_once(self.memory.list(name));
         let ledger = world.ledger();
         for ticket in &ledger.tickets {
@@ -88,38 +80,50 @@ impl SimulatedSession {
             let newest = ledger.tickets.iter().rfind(|ticket| ticket.session == session);
             queue.retain(|ticket| newest.is_some_and(|newest| ticket.sequence <= newest.entry.sequence));
         }
-        world.log(format_args!("s{} lists {name}: {:?}", self.connection.session, numbers(&queue)));
+        world.log(format_args!("s{} lists {name}: {:?}", self.requests.session, numbers(&queue)));
         queue
     }
 
     /// `change`, or now and then `spurious` for no reason.
-    async fn watch<T>(&self, change: impl Future<Output = Result<T>>, spurious: T) -> Result<T> {
-        let world = self.connection.world();
-        if !world.takes(Quirk::SpuriousWake, 3) {
-            return self.connection.watch(change).await;
-        }
-        let soon = Duration::from_millis(world.span(10));
-        self.connection.watch(async { timeout(soon, change).await.unwrap_or(Ok(spurious)) }).await
+    async fn watch<T: Copy>(&self, change: impl Future<Output = Result<T>>, spurious: T) -> Result<T> {
+        let world = self.requests.world();
+        let soon = world.takes(Quirk::SpuriousWake, 3).then(|| Duration::from_millis(world.span(10)));
+        let change = async {
+            let Some(soon) = soon else { return change.await };
+            timeout(soon, change).await.unwrap_or(Ok(spurious))
+        };
+        Ok(self.requests.watch(change).await?.unwrap_or(spurious))
     }
 }
 
 #[async_trait]
 impl Session for SimulatedSession {
     fn lease(&self) -> &Arc<Lease> {
-        &self.connection.lease
+        &self.requests.driver.lease
     }
 
     async fn enqueue(&self, join: &Join<'_>) -> Result<Joined> {
-        let (name, mode, data, list) = (join.name, join.mode, join.data.clone(), join.list);
-        join.is_sent.store(true, std::sync::atomic::Ordering::Relaxed);
-        let (world, mut made) = (self.connection.world(), None);
-        let is_tail = world.takes(Quirk::TailOnly, 3);
-        let list = is_tail || (list && !world.one_in(3));
-        let create = self.connection.call(Access::Own, || {
-            made.get_or_insert_with(|| self.create(name, mode, &data));
-            list.then(|| self.listing(name))
-        });
-        let queue = create.await?.inspect(|_| world.saw(Event::ListedWithCreate));
+        let (Requests { driver, session, .. }, world) = (&self.requests, self.requests.world());
+        let (tenancy, made, is_tail) = (driver.tenancy(0), Mutex::new(None), world.takes(Quirk::TailOnly, 3));
+        let list = is_tail || (join.list && !world.one_in(3));
+        let create = || {
+            *lock(&made) = Some(self.create(join.name, join.mode, &join.data));
+            list.then(|| self.listing(join.name))
+        };
+        let settle = || async {
+            let is_made = self.requests.call(Access::Own, || lock(&made).is_some()).await?;
+            Ok(is_made.then_some(None).inspect(|_| world.saw(Event::CreateSettled)))
+        };
+        let queue = loop {
+            let send = |connection: Arc<Connection<_>>| {
+                driver.service.send((connection.wire, *session), Access::Own, create)
+            };
+            // Only the end of the session keeps a create from being settled, and leaves nothing to undo.
+            if let Some(queue) = driver.create(join, send, settle, || async { Ok(()) }).await? {
+                break queue.inspect(|_| world.saw(Event::ListedWithCreate));
+            }
+        };
+        let made = lock(&made).take();
         let view = match queue {
             Some(mut queue) if is_tail => {
                 let own = made.as_ref().unwrap().entry().sequence;
@@ -129,27 +133,28 @@ impl Session for SimulatedSession {
             queue => queue.map_or(View::Unread, View::Whole),
         };
         let ticket = SimulatedTicket {
-            connection: self.connection.clone(),
+            requests: self.requests.clone(),
             memory: made.unwrap(),
+            _tenancy: tenancy,
             is_watched: !world.one_in(3),
         };
         Ok(Joined { ticket: Box::new(ticket), view })
     }
 
     async fn list(&self, name: &Name) -> Result<Vec<Entry>> {
-        self.connection.call(Access::Read, || self.listing(name)).await
+        self.requests.call(Access::Read, || self.listing(name)).await
     }
 
     async fn reread(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<Entry>> {
-        let (world, session) = (self.connection.world(), self.connection.session);
+        let (world, session) = (self.requests.world(), self.requests.session);
         let standing =
-            self.connection.call(Access::Read, || at_once(self.memory.reread(name, tickets))).await?;
+            self.requests.call(Access::Read, || at_once(self.memory.reread(name, tickets))).await?;
         world.log(format_args!("s{session} has reread {:?}: {:?}", numbers(tickets), numbers(&standing)));
         Ok(standing)
     }
 
     async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake> {
-        let (world, session) = (self.connection.world(), self.connection.session);
+        let (world, session) = (self.requests.world(), self.requests.session);
         world.log(format_args!("s{session} waits until {until:?}: {:?}", numbers(tickets)));
         let ours = world.ledger().standing(|ticket| ticket.session == Some(session) && ticket.name == *name);
         if let Some(&waiter) = ours.iter().find(|&&own| tickets.iter().all(|ahead| ahead.sequence < own))
@@ -173,16 +178,16 @@ impl Session for SimulatedSession {
     }
 
     async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>> {
-        self.connection.call(Access::Read, || at_once(self.memory.inspect(name))).await
+        self.requests.call(Access::Read, || at_once(self.memory.inspect(name))).await
     }
 
     async fn names(&self) -> Result<Vec<Name>> {
-        self.connection.call(Access::Read, || at_once(self.memory.names())).await
+        self.requests.call(Access::Read, || at_once(self.memory.names())).await
     }
 
     async fn revoke(&self, name: &Name, ticket: &Entry) -> Result<()> {
-        let world = self.connection.world();
-        let revoke = self.connection.call(Access::Read, || {
+        let world = self.requests.world();
+        let revoke = self.requests.call(Access::Read, || {
             world.log(format_args!("#{} is revoked", ticket.id));
             world.ledger().ticket_mut(ticket.sequence).was_revoked = true;
             at_once(self.memory.revoke(name, ticket));
@@ -191,24 +196,22 @@ impl Session for SimulatedSession {
     }
 
     async fn remove(&self, _name: &Name, ticket: &Entry) -> Result<()> {
-        let world = self.connection.world();
-        if self.connection.call(Access::Read, || world.delete(ticket.sequence, Departure::Forced)).await? {
+        let world = self.requests.world();
+        if self.requests.call(Access::Read, || world.delete(ticket.sequence, Departure::Forced)).await? {
             world.saw(Event::ForceRevoked);
         }
         Ok(())
     }
 
     async fn close(&self) -> Result<()> {
-        travel(&self.connection.process).await;
-        self.connection.world().end_session(self.connection.session, Departure::Closed);
-        travel(&self.connection.process).await;
-        Ok(())
+        self.requests.driver.close().await
     }
 }
 
 struct SimulatedTicket {
-    connection: Connection,
+    requests: Requests,
     memory: Box<dyn OwnTicket>,
+    _tenancy: Tenancy<Simulated>,
     /// Whether the watch on it is in place from the start, so that `stands` need not ask.
     is_watched: bool,
 }
@@ -221,8 +224,8 @@ impl SimulatedTicket {
     /// Records what the queue is about to learn.
     fn tell(&self, stands: bool) -> bool {
         if !stands {
-            self.connection.world().log(format_args!("#{} is known to be gone", self.number()));
-            self.connection.world().ledger().ticket_mut(self.number()).is_known_gone = true;
+            self.requests.world().log(format_args!("#{} is known to be gone", self.number()));
+            self.requests.world().ledger().ticket_mut(self.number()).is_known_gone = true;
         }
         stands
     }
@@ -239,7 +242,7 @@ impl OwnTicket for SimulatedTicket {
     }
 
     async fn notice(&self) -> Notice {
-        let Connection { process, .. } = &self.connection;
+        let Requests { process, .. } = &self.requests;
         let _watch = Counted::new(process, |health| &mut health.watches);
         let notice = self.memory.notice().await;
         if process.world.takes(Quirk::LateNotice, 2) {
@@ -251,20 +254,20 @@ impl OwnTicket for SimulatedTicket {
     }
 
     async fn stands(&self) -> Result<bool> {
-        let (connection, world) = (&self.connection, self.connection.world());
-        let is_live = connection.process.health(|health| health.cut_until) <= world.now();
+        let (requests, world) = (&self.requests, self.requests.world());
+        let is_live = requests.process.health(|health| health.cut_until) <= world.now();
         if !self.is_watched || !is_live {
-            return Ok(self.tell(connection.call(Access::Read, || at_once(self.memory.stands())).await?));
+            return Ok(self.tell(requests.call(Access::Read, || at_once(self.memory.stands())).await?));
         }
         world.saw(Event::VerifiedByWatch);
         let (woken_after, gone) =
-            (connection.facts(|facts| facts.woken_after), world.ledger().ticket(self.number()).gone);
+            (requests.facts(|facts| facts.woken_after), world.ledger().ticket(self.number()).gone);
         Ok(self.tell(gone.is_none_or(|gone| gone.order > woken_after)))
     }
 
     async fn claim(&self, slot: u32) -> Result<bool> {
-        let world = self.connection.world();
-        let claim = self.connection.call(Access::Own, || {
+        let world = self.requests.world();
+        let claim = self.requests.call(Access::Own, || {
             world.log(format_args!("#{} claims slot {slot}", self.number()));
             world.ledger().ticket_mut(self.number()).has_claimed = true;
             world.ledger().note_turns(world.now());
@@ -274,14 +277,33 @@ impl OwnTicket for SimulatedTicket {
     }
 
     async fn release(&self, clears: bool) -> Result<bool> {
-        let (world, mut tries) = (self.connection.world(), 0);
-        world.log(format_args!("#{} is being released", self.number()));
-        world.check_release(self.number());
-        let delete = self.connection.call(Access::Own, || {
-            tries += 1;
-            // After a lost reply, a missing ticket may be our own doing.
-            world.delete(self.number(), Departure::Released { clears }) || tries > 1
-        });
-        delete.await
+        let (requests, number) = (self.requests.clone(), self.number());
+        requests.world().log(format_args!("#{number} is being released"));
+        requests.world().check_release(number);
+        let deleted = delete(&requests, number, clears).await;
+        if deleted.as_ref().is_err_and(|error| error.kind() == ErrorKind::Denied) {
+            self.requests.driver.leave_orphan(move || {
+                let requests = requests.clone();
+                async move {
+                    delete(&requests, number, false).await.map(|_| requests.world().saw(Event::OrphanDeleted))
+                }
+            });
+        }
+        deleted
     }
+}
+
+async fn delete(requests: &Requests, number: u64, clears: bool) -> Result<bool> {
+    let (world, mut tries) = (requests.world(), 0);
+    let delete = requests.call(Access::Own, || {
+        tries += 1;
+        if world.takes(Quirk::DeleteRefused, 6) {
+            requests.process.health(|health| health.trouble(world.now()));
+            world.ledger().ticket_mut(number).was_refused = true;
+            return Err(Error::new(ErrorKind::Denied, "the delete was refused"));
+        }
+        // After a lost reply, a missing ticket may be our own doing.
+        Ok(world.delete(number, Departure::Released { clears }) || tries > 1)
+    });
+    delete.await?
 }

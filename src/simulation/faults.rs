@@ -34,6 +34,15 @@ fn strike(world: &Arc<World>, processes: &[Process], fault: Fault) -> Option<()>
                 session.expires_at = session.expires_at.max(world.now() + election + session.ttl);
             }
         }
+        Fault::MemberSilent | Fault::MemberDown => {
+            let (member, until) =
+                (world.draw(1..=world.profile.members as u64) as usize - 1, world.now() + world.span(2));
+            world.log(format_args!("m{member} is out until {until}"));
+            processes.iter().for_each(|process| process.health(|health| health.trouble(until)));
+            let (silent_until, down_until) = &mut world.ledger().members[member];
+            let end = if fault == Fault::MemberSilent { silent_until } else { down_until };
+            *end = until.max(*end);
+        }
         Fault::ForcedRemoval => drop(world.delete(ticket?.entry.sequence, Departure::Forced)),
         Fault::SessionKilled => {
             let session = world.ledger().ticket(ticket?.entry.sequence).session?;

@@ -48,6 +48,7 @@ kinds! {
         LateNotice,
         /// A wake-up comes without the proof that it could have had.
         ProofWithheld,
+        DeleteRefused,
     }
 }
 
@@ -59,6 +60,8 @@ kinds! {
         Crash,
         /// Everyone is cut off, and then every session gets a new TTL.
         LeaderChange,
+        MemberSilent,
+        MemberDown,
         ForcedRemoval,
         SessionKilled,
         OutsideWrite,
@@ -105,7 +108,12 @@ kinds! {
         ForceRevoked,
         LeaderObserved,
         SessionExpired,
-        SessionGivenUp,
+        Resumed,
+        CreateSettled,
+        OrphanDeleted,
+        Regained,
+        RegainedAfterLoss,
+        RegainRefused,
         ExpiredUnderHolder,
         RenewedAfterLapse,
         OverlapAfterForce,

@@ -15,6 +15,8 @@ use crate::model::ticket::{Entry, Mode};
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) processes: Vec<Health>,
+    /// Until when each member is silent, and until when it is down.
+    pub(super) members: [(Millis, Millis); 3],
     /// Whether each client has been closed.
     pub(super) closed: Vec<bool>,
     pub(super) sessions: Vec<SessionFacts>,
@@ -90,6 +92,7 @@ pub(super) struct TicketFacts {
     pub(super) limits: Vec<(usize, Millis)>,
     /// Whether its owner has begun to delete it.
     pub(super) is_released: bool,
+    pub(super) was_refused: bool,
     pub(super) gone: Option<Gone>,
     /// Whether the back end has told the queue that it is gone.
     pub(super) is_known_gone: bool,
@@ -148,6 +151,7 @@ impl Ledger {
             was_revoked: false,
             limits: Vec::new(),
             is_released: false,
+            was_refused: false,
             gone: None,
             is_known_gone: false,
         });

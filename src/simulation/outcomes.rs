@@ -144,6 +144,7 @@ impl World {
             Err(ErrorKind::Unreachable) => {
                 !was_lost && tickets.any(|ticket| self.may_be_lost(&ledger, ticket))
             }
+            Err(ErrorKind::Denied) => tickets.any(|ticket| ticket.was_refused),
             Err(_) => false,
         };
         self.require(is_true, "error kind", format_args!("the release of r{request} said {result:?}"));

@@ -10,8 +10,8 @@ use crate::Guard;
 use crate::model::ticket::Mode;
 
 impl World {
-    /// An application has been given these guards.
-    pub(super) fn check_grant(&self, request: usize, held: &Arc<Held>) {
+    /// An application has been given these guards, for new tickets or for those that it had.
+    pub(super) fn check_grant(&self, request: usize, held: &Arc<Held>, is_new: bool) {
         let mut ledger = self.ledger();
         for guard in held.guards() {
             let (ticket, slot) = (guard.sequence(), guard.slot());
@@ -24,7 +24,7 @@ impl World {
                 self.check_fence(&mut ledger, guard);
             }
             let limit = ledger.requests[request].max_hold.map(|limit| (request, self.now() + limit));
-            ledger.ticket_mut(ticket).limits.extend(limit);
+            ledger.ticket_mut(ticket).limits.extend(limit.filter(|_| is_new));
             ledger.holds.push(hold);
         }
     }

@@ -5,12 +5,14 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::backend::Simulated;
+use super::backend;
 use super::hold::{Held, hold, or_cancel};
 use super::kinds::{Event, Primitive};
 use super::ledger::Request;
+use super::network::Simulated;
 use super::process::{Counted, Process};
 use super::world::{Millis, World};
+use crate::driver::keeper;
 use crate::model::data::Owner;
 use crate::model::name::Name;
 use crate::queue::sessions::{Sessions, Settings};
@@ -41,7 +43,8 @@ impl Handles {
             connect_timeout: Duration::from_millis(world.profile.connect_timeout),
             owner: Owner { host: "simulation".into(), pid: process.id as u32, user: "user".into() },
         };
-        let backend = Arc::new(Simulated { process: process.clone() });
+        let backend =
+            keeper::backend(Simulated(process.clone()), Arc::new(process.clone()), backend::start).unwrap();
         let client = Client { sessions: Sessions::new(Arc::new(process.clone()), backend, settings) };
         let reentrant = client.reentrant_mutex(world.profile.names[0].as_str()).unwrap();
         Arc::new(Self { number, client, reentrant })

@@ -48,8 +48,7 @@ pub(super) struct Profile {
     pub(super) latency: Millis,
     /// Whether reads still work on a session that has expired, as they do on etcd.
     pub(super) reads_outlive_sessions: bool,
-    /// Whether a client ends a session that has long been silent, as ZooKeeper's does.
-    pub(super) gives_up: bool,
+    pub(super) members: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,7 +79,7 @@ impl World {
             connect_timeout: dice.u64(1..=3) * 1000,
             latency: [0, 1, 3, 8][dice.usize(..4)],
             reads_outlive_sessions: dice.bool(),
-            gives_up: dice.bool(),
+            members: dice.usize(1..=3),
         };
         let (store, ledger, coverage, violation) = Default::default();
         let (start, dice, trace) = (Instant::now(), Mutex::new(dice), traced.then(Mutex::default));

@@ -2,6 +2,7 @@
 
 use fairlock::ErrorKind::{Busy, Closed};
 use fairlock::Observer;
+use futures_util::FutureExt;
 
 use crate::rig::{Rig, SHORT_TTL, fails, ok, soon, waits};
 
@@ -76,6 +77,8 @@ async fn an_observer_outlives_its_session(rig: &Rig) {
     proxy.refuse();
     let _leader = ok(rig.client().election("job").unwrap().campaign("b")).await;
     assert!(deposed.is_lost());
+    let silence = observer.next().now_or_never().expect("it must not name the deposed leader any longer");
+    assert_eq!(silence.unwrap().unwrap_err().kind(), fairlock::ErrorKind::Unreachable);
     proxy.heal();
     assert_eq!(next_value(&mut observer).await.as_deref(), Some("b"));
 }

@@ -1,4 +1,4 @@
-//! Opens one HTTP/2 connection to one member. It is never reopened: the caller chooses the next member.
+//! Opens one HTTP/2 connection to one member. It is never reopened: the driver chooses the next member.
 
 use std::io;
 use std::sync::Arc;
@@ -10,9 +10,9 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tonic::transport::Channel;
 
-use super::fault::Fault;
 use super::gather::Gather;
 use crate::driver::address::{Endpoint, TlsFiles};
+use crate::driver::service::Fault;
 use crate::driver::{socket, tls};
 use crate::model::error::Result;
 
@@ -30,11 +30,7 @@ pub(super) async fn dial(
     turn: usize,
     tls: Option<&TlsConnector>,
 ) -> Result<Channel, Fault> {
-    let failed = |error: io::Error| {
-        let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
-        let refusal = cause.and_then(|cause| tls::refusal(&endpoint.to_string(), cause));
-        refusal.map_or_else(|| Fault::Unsure(error.to_string()), Fault::Final)
-    };
+    let failed = |error| socket::fault(endpoint, &error);
     let socket = socket::connect(endpoint, turn).await.map_err(failed)?;
     let Some(tls) = tls else { return speak_http2(format!("http://{endpoint}"), socket).await };
     let mut socket = tls.connect(socket::server_name(endpoint)?, socket).await.map_err(failed)?;
@@ -53,7 +49,7 @@ where
     let once = tower::service_fn(move |_: http::Uri| {
         std::future::ready(socket.take().ok_or_else(|| io::Error::other("the connection was closed")))
     });
-    let unsure = |error: tonic::transport::Error| Fault::Unsure(error.to_string());
+    let unsure = |error: tonic::transport::Error| Fault::Unknown(error.to_string());
     let endpoint = tonic::transport::Endpoint::from_shared(url).map_err(unsure)?;
     endpoint.connect_with_connector(once).await.map_err(unsure)
 }

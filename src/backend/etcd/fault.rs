@@ -5,40 +5,40 @@ use std::error::Error as _;
 use tonic::{Code, Status};
 
 use crate::driver::address::Cluster;
+use crate::driver::service::{Fault, LONGEST_REPLY};
 use crate::model::error::{Error, ErrorKind};
 
-pub(super) enum Fault {
-    /// The member or the way to it is in trouble. A write may have been applied, or may be yet.
-    Unsure(String),
+/// A [`Fault`], or one of the refusals that some caller can get round.
+pub(super) enum Failure {
     /// The token has expired or is missing, and nothing was applied.
     Token,
-    /// The lease that the request names has expired.
-    NoLease,
     /// The cluster has no users, so there is nothing to log in to.
     NoUsers,
-    Final(Error),
+    NoSpace,
+    Other(Fault),
 }
 
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Final(error)
+impl<F: Into<Fault>> From<F> for Failure {
+    fn from(fault: F) -> Self {
+        Self::Other(fault.into())
     }
 }
 
-impl Fault {
+impl Failure {
     /// etcd gives one code to several errors, so its own client tells them apart by their text too.
     pub(super) fn of(status: &Status, cluster: &Cluster, prefix: &str) -> Self {
         let text = status.message();
         let says = |words: &str| text.contains(words);
-        let fail = |kind, message: String| Self::Final(Error::new(kind, message));
+        let fail = |kind, message: String| Self::from(Error::new(kind, message));
+        let unknown = || Fault::Unknown(text.escape_debug().to_string()).into();
         if let Some(mut cause) = status.source() {
             while let Some(deeper) = cause.source() {
                 cause = deeper;
             }
-            return Self::Unsure(cause.to_string());
+            return Fault::Unknown(cause.to_string()).into();
         }
         match status.code() {
-            _ if says("requested lease not found") => Self::NoLease,
+            _ if says("requested lease not found") => Fault::Expired.into(),
             _ if says("authentication is not enabled") => Self::NoUsers,
             _ if says("invalid auth token") || says("auth store is old") || says("user name is empty") => {
                 Self::Token
@@ -54,24 +54,49 @@ impl Fault {
                      {prefix:?}"
                 ),
             ),
-            _ if says("database space exceeded") => fail(
+            _ if says("database space exceeded") => Self::NoSpace,
+            _ if says("for learner") || says("not capable") => unknown(),
+            _ if ["no leader", "not leader", "leader changed", "too many requests", "request timed out"]
+                .into_iter()
+                .any(says) =>
+            {
+                Fault::Passing(text.escape_debug().to_string()).into()
+            }
+            _ if says("failed to decode") => nonsense(cluster).into(),
+            _ if says("message length too large") => fail(
                 ErrorKind::Io,
-                format!("{cluster} is out of space; compact and defragment it, then disarm its alarm"),
+                format!("a reply of {cluster} is past the limit of {} MiB", LONGEST_REPLY >> 20),
             ),
-            _ if says("too many requests") || says("not leader") => Self::Unsure(text.into()),
-            _ if says("failed to decode") => Self::Final(nonsense(cluster)),
             Code::Unavailable
             | Code::Unknown
             | Code::Internal
             | Code::Cancelled
             | Code::Aborted
-            | Code::DeadlineExceeded => Self::Unsure(text.escape_debug().to_string()),
+            | Code::DeadlineExceeded => unknown(),
             Code::Unimplemented => fail(
                 ErrorKind::Io,
                 format!("{cluster} does not serve etcd's v3 API; check that the port is its client port"),
             ),
             _ => fail(ErrorKind::Io, format!("{cluster} refused a request: {}", text.escape_debug())),
         }
+    }
+
+    /// For a caller that has no way round it.
+    pub(super) fn into_fault(self, cluster: &Cluster) -> Fault {
+        let (kind, why) = match self {
+            Self::Other(fault) => return fault,
+            Self::NoUsers => return nonsense(cluster).into(),
+            Self::NoSpace => {
+                (ErrorKind::Io, "is out of space; compact and defragment it, then disarm its alarm")
+            }
+            Self::Token if cluster.user.is_some() => {
+                (ErrorKind::Denied, "refuses the tokens that it issues; check its --auth-token setting")
+            }
+            Self::Token => {
+                (ErrorKind::Denied, "needs a user; write USER@ before the hosts, and add ?password_file=FILE")
+            }
+        };
+        Error::new(kind, format!("{cluster} {why}")).into()
     }
 }
 

@@ -8,6 +8,8 @@ use prost::Message;
 /// A request that has one reply.
 pub(super) trait Call: Message + Clone + 'static {
     const PATH: &'static str;
+    /// Whether the API makes it a stream.
+    const IS_STREAM: bool = false;
     type Reply: Message + Default + 'static;
 }
 
@@ -254,7 +256,7 @@ pub(super) struct Grant {
     pub(super) seconds: i64,
 }
 
-/// The reply to both [`Grant`] and [`KeepAlive`].
+/// The reply to [`Grant`], [`KeepAlive`] and [`TimeToLive`].
 #[derive(Clone, Message)]
 pub(super) struct LeaseReply {
     #[prost(message, required, tag = 1)]
@@ -270,7 +272,6 @@ impl Call for Grant {
     type Reply = LeaseReply;
 }
 
-/// The API makes this a stream, and a stream of one message is a plain call.
 #[derive(Clone, Message)]
 pub(super) struct KeepAlive {
     #[prost(int64, tag = 1)]
@@ -279,6 +280,19 @@ pub(super) struct KeepAlive {
 
 impl Call for KeepAlive {
     const PATH: &'static str = "/etcdserverpb.Lease/LeaseKeepAlive";
+    const IS_STREAM: bool = true;
+    type Reply = LeaseReply;
+}
+
+/// The reply has the whole seconds that are left, or -1.
+#[derive(Clone, Message)]
+pub(super) struct TimeToLive {
+    #[prost(int64, tag = 1)]
+    pub(super) id: i64,
+}
+
+impl Call for TimeToLive {
+    const PATH: &'static str = "/etcdserverpb.Lease/LeaseTimeToLive";
     type Reply = LeaseReply;
 }
 

@@ -1,24 +1,23 @@
-//! A session is one lease, with its connection, its heartbeat and its watches. They stop when it ends.
+//! Reading and watching queues.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::select_all;
 
-use super::fault::Fault;
-use super::heartbeat::keep_alive;
-use super::join::{Joiner, undo};
+use super::join::Joiner;
 use super::keys::{self, Queue};
-use super::orphan;
-use super::proto::{Compare, Operation, Range, Revoke, Txn};
+use super::proto::{Compare, Operation, Range, Txn};
+use super::service::Etcd;
+use super::shared::Shared;
 use super::store::{BATCH, Store};
-use super::subject::Subject;
-use super::table::Interest;
 use super::ticket::Ticket;
 use super::watch::Watches;
+use super::watch_table::Interest;
+use super::watched_key::WatchedKey;
+use crate::driver::session::Driver;
 use crate::model::data;
 use crate::model::error::Result;
 use crate::model::name::Name;
@@ -31,34 +30,20 @@ const NAMES_PAGE: i64 = 10_000;
 
 pub(super) struct EtcdSession(Arc<Shared>);
 
-pub(super) struct Shared {
-    pub(super) store: Store,
-    pub(super) watches: Watches,
-    pub(super) joiner: Joiner,
-    /// Our tickets, by lock and sequence.
-    pub(super) own: Mutex<BTreeMap<(Name, u64), Arc<Subject>>>,
-}
-
 impl EtcdSession {
-    /// `term` is the one in which the lease was granted.
-    pub(super) fn start(store: Store, ttl: Duration, term: u64) -> Self {
-        let (watches, joiner, own) = Default::default();
+    pub(super) fn start(driver: Arc<Driver<Etcd>>) -> Arc<dyn Session> {
+        let store = Store::new(driver);
+        let (joiner, watches, own) = (Joiner::new(store.clone()), Watches::default(), Mutex::default());
         let shared = Arc::new(Shared { store, watches, joiner, own });
-        let session = Self(shared.clone());
-        session.0.store.settings.runtime.spawn(Box::pin(async move {
-            let store = &shared.store;
-            store.lease.end(tokio::select! {
-                biased;
-                why = store.lease.ended() => why,
-                why = keep_alive(store, ttl, term) => why,
-                why = shared.watches.serve(store) => why,
-            });
+        let kept = shared.clone();
+        shared.store.runtime.spawn(Box::pin(async move {
+            let _ = kept.store.while_live(kept.watches.serve(&kept.store)).await;
         }));
-        session
+        Arc::new(Self(shared))
     }
 
     fn queue(&self, name: &Name) -> Queue {
-        self.0.store.settings.layout.queue(name)
+        self.0.store.layout().queue(name)
     }
 
     /// Whether a ticket that has gone left a receipt, which only its release from the front does.
@@ -72,14 +57,14 @@ impl EtcdSession {
         };
         let later = (name.clone(), gone.sequence + 1)..=(name.clone(), u64::MAX);
         let next = lock(&self.0.own).range(later).next().map(|(_, subject)| subject.clone());
-        let mut ranges = vec![Range::key(&store.settings.layout.receipt(maker))];
+        let mut ranges = vec![Range::key(&store.layout().receipt(maker))];
         ranges.extend(next.iter().map(|next| next.range()));
         let found = store.read_since(next.as_ref().map_or(0, |next| next.created()), ranges).await?;
         let sequence = gone.sequence.to_string();
         let cleared = found[0].iter().any(|receipt| receipt.lease == maker && receipt.value == sequence);
         if let Some(next) = next {
             next.note_read(&found[1]);
-            next.seen.update(|seen| seen.confirmed = cleared.then(|| store.settings.runtime.now()));
+            next.seen.update(|seen| seen.confirmed = cleared.then(|| store.runtime.now()));
         }
         Ok(cleared)
     }
@@ -92,17 +77,15 @@ impl Session for EtcdSession {
     }
 
     async fn enqueue(&self, join: &Join<'_>) -> Result<Joined> {
-        let (name, mode, data, list) = (join.name, join.mode, join.data.clone(), join.list);
-        join.is_sent.store(true, std::sync::atomic::Ordering::Relaxed);
-        let (store, queue, data) = (&self.0.store, self.queue(name), Bytes::from(data));
-        let mut made = self.0.joiner.join(&self.0, &queue, mode, &data, list).await?;
+        let (store, queue, tenancy) = (&self.0.store, self.queue(join.name), self.0.store.tenancy(0));
+        let mut made = self.0.joiner.join(&queue, join).await?;
         let entry = queue.entry(&made.key, made.created).filter(|entry| entry.sequence > 0);
         let Some(entry) = entry else {
-            orphan::leave(&self.0, undo(store, &queue, &made.key), None);
+            store.leave_orphan(self.0.joiner.undo(&queue, &made.key));
             return Err(store.nonsense());
         };
         let view = std::mem::take(&mut made.view);
-        let ticket = Ticket::new(self.0.clone(), name.clone(), entry, made, data, &view);
+        let ticket = Ticket::new(self.0.clone(), tenancy, join, entry, made, &view);
         Ok(Joined { ticket: Box::new(ticket), view })
     }
 
@@ -128,7 +111,7 @@ impl Session for EtcdSession {
         }
         let queue = self.queue(name);
         let subjects: Vec<_> =
-            tickets.iter().map(|ticket| Subject::ticket(queue.key(ticket), ticket)).collect();
+            tickets.iter().map(|ticket| WatchedKey::ticket(queue.key(ticket), ticket)).collect();
         let interest = if until == Until::Gone { Interest::Deletion } else { Interest::Any };
         let watch = |subject| self.0.watches.add(&self.0.store, subject, interest);
         let _watches: Vec<_> = subjects.iter().map(watch).collect();
@@ -144,7 +127,7 @@ impl Session for EtcdSession {
     }
 
     async fn wait_for_any(&self, name: &Name) -> Result<()> {
-        let subject = Subject::empty_queue(self.queue(name));
+        let subject = WatchedKey::empty_queue(self.queue(name));
         let _watch = self.0.watches.add(&self.0.store, &subject, Interest::Any);
         self.0.store.while_live(subject.seen.when(|seen| seen.over || seen.unreadable)).await
     }
@@ -161,7 +144,7 @@ impl Session for EtcdSession {
     }
 
     async fn names(&self) -> Result<Vec<Name>> {
-        let layout = &self.0.store.settings.layout;
+        let layout = self.0.store.layout();
         let mut page = Range { limit: NAMES_PAGE, ..Range::under(&layout.prefix).keys_only() };
         let mut names = BTreeSet::new();
         loop {
@@ -190,16 +173,6 @@ impl Session for EtcdSession {
     }
 
     async fn close(&self) -> Result<()> {
-        if self.0.store.must_run_out() {
-            return Ok(());
-        }
-        let (connection, revoke) = (&self.0.store.connection, Revoke { id: self.0.store.lease_id });
-        loop {
-            match connection.probe(&*connection.wire().await?, &revoke).await {
-                Ok(()) | Err(Fault::NoLease) => return Ok(()),
-                Err(Fault::Unsure(_)) => {}
-                Err(fault) => return Err(connection.explain(fault)),
-            }
-        }
+        self.0.store.close().await
     }
 }

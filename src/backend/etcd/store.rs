@@ -1,55 +1,51 @@
 //! Requests on behalf of one lease. They are repeated until they have an answer or the session is over.
 
+use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
-use super::Settings;
-use super::connection::Connection;
-use super::fault::{Fault, nonsense};
+use super::fault::nonsense;
+use super::keys::Layout;
 use super::proto::{Call, Compare, KeyValue, Put, Range, Txn, TxnReply};
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::store::lease::Lease;
+use super::service::Etcd;
+use crate::driver::session::Driver;
+use crate::model::error::{Error, Result};
 
 /// Thousands of requests at once would only delay the heartbeat, and cost memory on both sides.
-pub(super) const MOST_REQUESTS: usize = 64;
+const MOST_REQUESTS: usize = 64;
 /// Well below the 128 operations that etcd allows in a transaction by default.
 pub(super) const BATCH: usize = 32;
 
 pub(super) struct Store {
-    pub(super) settings: Arc<Settings>,
-    pub(super) connection: Connection,
-    pub(super) lease: Arc<Lease>,
-    pub(super) lease_id: i64,
-    pub(super) barrier: Bytes,
-    /// The cluster's revision at the last heartbeat.
-    pub(super) revision: AtomicI64,
+    driver: Arc<Driver<Etcd>>,
     turns: Semaphore,
 }
 
+impl Deref for Store {
+    type Target = Arc<Driver<Etcd>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.driver
+    }
+}
+
 impl Store {
-    pub(super) fn new(settings: Arc<Settings>, connection: Connection, lease: Arc<Lease>, id: i64) -> Self {
-        let (barrier, turns) = (settings.layout.barrier(id), Semaphore::new(MOST_REQUESTS));
-        Self { settings, connection, lease, lease_id: id, barrier, revision: 0.into(), turns }
+    pub(super) fn new(driver: Arc<Driver<Etcd>>) -> Arc<Self> {
+        Arc::new(Self { driver, turns: Semaphore::new(MOST_REQUESTS) })
     }
 
-    /// Sends a request once, whatever has become of the session.
-    pub(super) async fn send<C: Call>(&self, call: &C) -> Result<C::Reply, Fault> {
-        let _turn = self.turns.acquire().await;
-        // Boxed, so that a request that waits for its turn is small.
-        Box::pin(async { self.connection.send(&*self.connection.wire().await?, call).await }).await
+    pub(super) fn layout(&self) -> &Layout {
+        &self.service.account.layout
     }
 
     /// Sends a request once. `None` means that its outcome is unknown.
     pub(super) async fn attempt<C: Call>(&self, call: &C) -> Result<Option<C::Reply>> {
-        match self.while_live(self.send(call)).await? {
-            Ok(reply) => Ok(Some(reply)),
-            Err(Fault::Unsure(_)) => Ok(None),
-            Err(Fault::NoLease) => Err(self.lease.expire()),
-            Err(fault) => Err(self.connection.explain(fault)),
-        }
+        let _turn = self.turns.acquire().await;
+        // Boxed, so that a request that waits for its turn is small.
+        Box::pin(self.driver.attempt(|connection| async move { connection.wire.send(call).await })).await
     }
 
     /// For requests that do no harm when they are applied twice, or late.
@@ -61,18 +57,13 @@ impl Store {
         }
     }
 
-    pub(super) async fn while_live<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        tokio::select! {
-            biased;
-            why = self.lease.ended() => Err(why),
-            done = work => Ok(done),
-        }
-    }
-
-    /// Whether the session has failed here while etcd still keeps it. Its holders had no warning, so their
-    /// tickets must stay until the lease runs out.
-    pub(super) fn must_run_out(&self) -> bool {
-        self.lease.ending().is_some_and(|why| !matches!(why.kind(), ErrorKind::Closed | ErrorKind::Lost))
+    /// Keeps trying to `delete` a ticket that etcd would not let us delete.
+    pub(super) fn leave_orphan(self: &Arc<Self>, delete: Txn) {
+        let this = self.clone();
+        self.driver.leave_orphan(move || {
+            let (this, delete) = (this.clone(), delete.clone());
+            async move { this.call(&delete).await.map(drop) }
+        });
     }
 
     /// Reads at most [`BATCH`] ranges at one revision, which a quorum confirms to be no older than the call.
@@ -83,6 +74,9 @@ impl Store {
     /// Like [`read`](Self::read), but any revision from `oldest` on will do. Asking a quorum would mean
     /// waiting for whatever write the member is flushing.
     pub(super) async fn read_since(&self, oldest: i64, ranges: Vec<Range>) -> Result<Vec<Vec<KeyValue>>> {
+        if oldest == i64::MAX {
+            return self.read(ranges).await;
+        }
         let locally = ranges.iter().map(|range| Range { serializable: true, ..range.clone() });
         match self.snapshot(locally.collect()).await? {
             (revision, found) if revision >= oldest => Ok(found),
@@ -133,14 +127,14 @@ impl Store {
 
     /// A put that lasts as long as the session, and fails if that has expired.
     pub(super) fn put(&self, key: &Bytes, value: Bytes) -> Put {
-        Put { key: key.clone(), value, lease: self.lease_id, ..Put::default() }
+        Put { key: key.clone(), value, lease: self.state.lease_id, ..Put::default() }
     }
 
     pub(super) fn last_revision(&self) -> i64 {
-        self.revision.load(Ordering::Relaxed)
+        self.state.revision.load(Ordering::Relaxed)
     }
 
     pub(super) fn nonsense(&self) -> Error {
-        nonsense(&self.settings.cluster)
+        nonsense(&self.service.account.cluster)
     }
 }

@@ -9,19 +9,20 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 
-use super::fault::Fault;
 use super::join::Made;
 use super::proto::{Compare, KeyValue, Operation, Put, Txn};
-use super::session::Shared;
-use super::subject::Subject;
-use super::table::Interest;
-use super::{keys, orphan, tail};
+use super::service::Etcd;
+use super::shared::Shared;
+use super::watch_table::Interest;
+use super::watched_key::WatchedKey;
+use super::{keys, tail};
+use crate::driver::tickets::Tenancy;
 use crate::model::data;
 use crate::model::error::{ErrorKind, Result};
 use crate::model::name::Name;
 use crate::model::ticket::{Entry, Mode};
 use crate::runtime::watched::lock;
-use crate::store::{Notice, OwnTicket, View};
+use crate::store::{Join, Notice, OwnTicket, View};
 
 /// Unless it has to wait, a ticket that is gone sooner than this is never watched. That halves the requests
 /// of a short hold.
@@ -33,13 +34,14 @@ const LAST_TRY: Duration = Duration::from_secs(2);
 
 pub(super) struct Ticket {
     shared: Arc<Shared>,
+    _tenancy: Tenancy<Etcd>,
     name: Name,
     entry: Entry,
     key: Bytes,
     number: Option<u64>,
     /// The value as it was put, kept only for a claim.
     data: Bytes,
-    subject: Arc<Subject>,
+    subject: Arc<WatchedKey>,
     /// Whether it was seen to join behind a ticket that it may have to wait for, or behind none.
     is_behind: Option<bool>,
     /// Whether the tail key may name it.
@@ -52,15 +54,16 @@ pub(super) struct Ticket {
 impl Ticket {
     pub(super) fn new(
         shared: Arc<Shared>,
-        name: Name,
+        tenancy: Tenancy<Etcd>,
+        join: &Join<'_>,
         entry: Entry,
         made: Made,
-        data: Bytes,
         view: &View,
     ) -> Self {
-        let subject = Subject::ticket(made.key.clone(), &entry);
+        let name = join.name.clone();
+        let subject = WatchedKey::ticket(made.key.clone(), &entry);
         lock(&shared.own).insert((name.clone(), entry.sequence), subject.clone());
-        let data = if matches!(entry.mode, Mode::Slots(_)) { data } else { Bytes::new() };
+        let data = if matches!(entry.mode, Mode::Slots(_)) { join.data.clone().into() } else { Bytes::new() };
         let all_read = |queue: &[Entry]| queue.iter().all(|entry| entry.mode == Mode::Shared);
         let is_behind = match view {
             View::Whole(queue) => Some(queue.len() > 1 && !all_read(queue)),
@@ -71,6 +74,7 @@ impl Ticket {
         let (watched, was_stripped, told_revoked) = Default::default();
         Self {
             shared,
+            _tenancy: tenancy,
             name,
             entry,
             key,
@@ -92,7 +96,7 @@ impl Ticket {
     fn deletion(&self) -> Txn {
         let mut txn = self.if_standing([Operation::delete(&self.key)]);
         if self.was_tail {
-            let queue = self.shared.store.settings.layout.queue(&self.name);
+            let queue = self.shared.store.layout().queue(&self.name);
             let retract = tail::retract(&queue, keys::created(&self.entry));
             txn.then.extend(retract.clone());
             txn.otherwise.extend(retract);
@@ -117,7 +121,7 @@ impl Ticket {
         loop {
             let mut txn = self.deletion();
             if with_receipt {
-                let receipt = store.settings.layout.receipt(store.lease_id);
+                let receipt = store.layout().receipt(store.state.lease_id);
                 txn.then.push(store.put(&receipt, self.entry.sequence.to_string().into()).into());
             }
             match store.attempt(&txn).await {
@@ -131,7 +135,7 @@ impl Ticket {
             may_have_landed = true;
         }
         // Did it go with the lease? A put on the lease is ordered after the delete, and fails if so.
-        let _ = store.call(&Txn::all([store.put(&store.barrier, Bytes::new()).into()])).await;
+        let _ = store.call(&Txn::all([store.put(&store.state.barrier, Bytes::new()).into()])).await;
         store.lease.ending().map_or(Ok(may_have_landed), Err)
     }
 
@@ -144,11 +148,14 @@ impl Ticket {
             return;
         }
         let txn = self.deletion();
-        let (shared, store) = (self.shared.clone(), &self.shared.store);
-        let deleting = async move { while let Err(Fault::Unsure(_)) = shared.store.send(&txn).await {} };
+        let (kept, store) = (self.shared.store.clone(), &self.shared.store);
+        let deleting = async move {
+            let txn = &txn;
+            kept.afterwards(|connection| async move { connection.wire.send(txn).await.map(drop) }).await
+        };
         if store.must_run_out() {
-            let ttl = store.lease.ttl().unwrap_or_default();
-            return store.settings.runtime.spawn(Box::pin(async move {
+            let ttl = store.ttl;
+            return store.runtime.spawn(Box::pin(async move {
                 sleep(ttl).await;
                 let _ = timeout(LAST_TRY, deleting).await;
             }));
@@ -200,7 +207,7 @@ impl OwnTicket for Ticket {
     async fn stands(&self) -> Result<bool> {
         let (store, seen) = (&self.shared.store, &self.subject.seen);
         let confirmed = seen.update(|seen| seen.confirmed.take());
-        if confirmed.is_none_or(|at| store.settings.runtime.now() - at > CONFIRMATION_LIFE) {
+        if confirmed.is_none_or(|at| store.runtime.now() - at > CONFIRMATION_LIFE) {
             self.subject.note_read(&store.call(&self.subject.range()).await?.found);
         }
         if seen.read(|seen| seen.revoked) {
@@ -224,8 +231,8 @@ impl OwnTicket for Ticket {
         match &deleted {
             Ok(_) => self.number.into_iter().for_each(|number| self.shared.joiner.reuse(number)),
             Err(_) => match self.shared.store.lease.ending() {
-                Some(why) => self.delete_after_session(why.kind()).await,
-                None => orphan::leave(&self.shared, self.deletion(), None),
+                Some(why) => Box::pin(self.delete_after_session(why.kind())).await,
+                None => self.shared.store.leave_orphan(self.deletion()),
             },
         }
         deleted

@@ -12,13 +12,12 @@ use futures_util::stream::poll_fn;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::sleep;
 
-use super::connection::Wire;
-use super::fault::Fault;
 use super::proto::KeyValue;
 use super::store::{BATCH, Store};
-use super::subject::Subject;
-use super::table::{Interest, LINGER, Table};
-use crate::model::error::{Error, Result};
+use super::watch_table::{Interest, LINGER, WatchTable};
+use super::watched_key::WatchedKey;
+use super::wire::Wire;
+use crate::driver::service::Fault;
 use crate::runtime::Runtime;
 use crate::runtime::watched::Watched;
 
@@ -29,7 +28,7 @@ const UNREADABLE_PAUSE: Duration = Duration::from_millis(500);
 const REOPEN_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub(super) struct Watches(Watched<Table>);
+pub(super) struct Watches(Watched<WatchTable>);
 
 /// Keeps a subject up to date until it is dropped.
 pub(super) struct Watch<'a> {
@@ -42,47 +41,42 @@ impl Watches {
     pub(super) fn add<'a>(
         &'a self,
         store: &'a Store,
-        subject: &Arc<Subject>,
+        subject: &Arc<WatchedKey>,
         interest: Interest,
     ) -> Watch<'a> {
         Watch {
             watches: self,
-            runtime: &*store.settings.runtime,
+            runtime: &*store.runtime,
             id: self.0.update(|table| table.add(subject, interest)),
         }
     }
 
-    /// Runs until the watches cannot be kept up, and says why.
-    pub(super) async fn serve(&self, store: &Store) -> Error {
-        let Err(why) = tokio::select! {
-            failed = self.keep_stream(store) => failed,
-            failed = self.read_subjects(store) => failed,
-            never = self.recheck(store) => Ok(never),
-            never = self.retry_refused() => Ok(never),
-            never = self.cancel_spares(store) => Ok(never),
-        };
-        why
+    pub(super) async fn serve(&self, store: &Store) -> Infallible {
+        tokio::select! {
+            never = self.keep_stream(store) => never,
+            never = self.read_subjects(store) => never,
+            never = self.recheck(store) => never,
+            never = self.retry_refused() => never,
+            never = self.cancel_spares(store) => never,
+        }
     }
 
-    async fn keep_stream(&self, store: &Store) -> Result<Infallible> {
+    async fn keep_stream(&self, store: &Store) -> Infallible {
         loop {
             self.0.when(|table| table.len() > 0).await;
-            let wire = store.connection.wire().await?;
-            tokio::select! {
-                () = wire.dropped() => {}
-                ended = self.follow_stream(store, &wire) => drop(store.connection.heed(&wire, ended)),
-            }
-            self.0.update(Table::end_stream);
+            let connection = store.connection().await;
+            let _ = store.exchange(&connection, || self.follow_stream(&connection.wire)).await;
+            self.0.update(WatchTable::end_stream);
             sleep(REOPEN_PAUSE).await;
         }
     }
 
-    async fn follow_stream(&self, store: &Store, wire: &Wire) -> Result<(), Fault> {
+    async fn follow_stream(&self, wire: &Wire) -> Result<(), Fault> {
         let (sender, mut requests) = unbounded_channel();
         self.0.update(|table| table.begin_stream(sender));
         let requests = poll_fn(move |context| requests.poll_recv(context));
-        let mut replies = store.connection.watch(wire, requests).await?;
-        while let Some(reply) = replies.message().await.map_err(|status| store.connection.fault(&status))? {
+        let mut replies = wire.watch(requests).await?;
+        while let Some(reply) = replies.message().await.map_err(|status| wire.fault(&status))? {
             if !self.0.update(|table| table.deliver(reply)) {
                 break;
             }
@@ -90,9 +84,9 @@ impl Watches {
         Ok(())
     }
 
-    async fn read_subjects(&self, store: &Store) -> Result<Infallible> {
+    async fn read_subjects(&self, store: &Store) -> Infallible {
         loop {
-            self.0.when(Table::is_read_due).await;
+            self.0.when(WatchTable::is_read_due).await;
             // The newest first: a hand-off may hang on it, while the rest is likely a routine check.
             let subjects: Vec<_> = self.0.update(|table| {
                 let ids: Vec<_> = std::iter::from_fn(|| table.unread.pop_last()).take(BATCH).collect();
@@ -122,11 +116,10 @@ impl Watches {
         }
     }
 
-    fn note_read(&self, id: i64, subject: &Subject, found: &[KeyValue]) {
+    fn note_read(&self, id: i64, subject: &WatchedKey, found: &[KeyValue]) {
         subject.note_read(found);
         if subject.seen.update(|seen| std::mem::take(&mut seen.unreadable)) {
-            // If the stream still has this watch, etcd refuses the second, and the stream is opened again.
-            self.0.read(|table| table.create(id));
+            self.0.update(|table| table.create(id));
         }
     }
 
@@ -141,9 +134,9 @@ impl Watches {
 
     async fn cancel_spares(&self, store: &Store) -> Infallible {
         loop {
-            self.0.when(Table::has_spares).await;
+            self.0.when(WatchTable::has_spares).await;
             sleep(LINGER).await;
-            self.0.update(|table| table.cancel_old_spares(store.settings.runtime.now()));
+            self.0.update(|table| table.cancel_old_spares(store.runtime.now()));
         }
     }
 
@@ -151,10 +144,10 @@ impl Watches {
         let mut checked = 0;
         loop {
             self.0.when(|table| table.len() > 0).await;
-            let count = self.0.read(Table::len);
+            let count = self.0.read(WatchTable::len);
             sleep(RECHECK_PERIOD.max(RECHECK_TIME_PER_WATCH.saturating_mul(count as u32))).await;
             if std::mem::replace(&mut checked, store.last_revision()) != checked {
-                self.0.update(Table::read_all);
+                self.0.update(WatchTable::read_all);
             }
         }
     }

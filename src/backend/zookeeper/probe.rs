@@ -1,75 +1,69 @@
-//! Why no session was had. A server that will not give one just hangs up, so each is asked how it is.
+//! Why no session was had. A server that will not give one just hangs up, so it is asked how it is.
 
 use std::io;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 
-use super::wire::Route;
-use crate::driver::address::{Cluster, Endpoint};
-use crate::driver::tls;
-use crate::model::error::Result;
+use super::wire::{Route, Socket};
+use crate::driver::address::Endpoint;
+use crate::driver::service::Fault;
+use crate::driver::socket;
 
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a full server may take to hang up on a client that says nothing.
+const HANG_UP_PATIENCE: Duration = Duration::from_millis(50);
+const TLS_ALERT: u8 = 21;
 
-/// What is wrong with each server. Fails if TLS was refused and no server is left to hope for.
-pub(super) async fn explain(cluster: &Cluster, route: &Route) -> Result<String> {
-    let probes = cluster.endpoints.iter().map(|endpoint| async {
-        let answer = tokio::time::timeout(PATIENCE, ask(route, endpoint)).await;
-        answer.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-    });
-    let answers = join_all(probes).await;
-    if !answers.iter().any(|answer| answer.as_ref().is_ok_and(|text| !text.is_empty())) {
-        let errors = answers.iter().filter_map(|answer| answer.as_ref().err()?.get_ref()?.downcast_ref());
-        if let Some(refusal) = errors.filter_map(|error| tls::refusal(&cluster.to_string(), error)).next() {
-            return Err(refusal);
+pub(super) async fn explain(route: &Route, member: &Endpoint, turn: usize) -> Fault {
+    let fault = async {
+        let mut plain = socket::connect(member, turn).await?;
+        if let Ok(Ok(0) | Err(_)) = timeout(HANG_UP_PATIENCE, plain.peek(&mut [0])).await {
+            let full = "the server closes the connection at once; this host may have used up its maxClientCnxns (60 \
+                        by default)";
+            return Ok(Fault::Passing(full.into()));
         }
-    }
-    let causes: Vec<_> = answers.iter().map(|answer| describe(answer, cluster.tls.is_some())).collect();
-    if causes.iter().all(|cause| *cause == causes[0]) {
-        return Ok(causes[0].clone());
-    }
-    let each: Vec<_> = cluster.endpoints.iter().zip(causes).map(|(at, why)| format!("{at}: {why}")).collect();
-    Ok(each.join(". "))
+        if route.tls.is_none() {
+            return Ok(describe(&ask(&mut plain).await?, "the port needs zks://"));
+        }
+        drop(plain);
+        Ok(describe(&ask(&mut route.open(member, turn).await?).await?, "it may want a client certificate"))
+    };
+    fault.await.unwrap_or_else(|error: io::Error| match error.kind() {
+        _ if !is_hang_up(&error) => socket::fault(member, &error),
+        _ if route.tls.is_some() => describe(&[], "the port does not speak TLS"),
+        _ => describe(&[], "the port needs zks://"),
+    })
+}
+
+pub(super) fn is_hang_up(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
 }
 
 /// `srvr` is the one four-letter word that servers answer by default.
-async fn ask(route: &Route, member: &Endpoint) -> io::Result<Vec<u8>> {
-    let mut stream = route.open(member).await?;
+async fn ask(stream: &mut impl Socket) -> io::Result<Vec<u8>> {
     // A server that has already hung up may have said why, so read even if this fails.
     let _ = stream.write_all(b"srvr\n").await;
-    let mut answer = Vec::with_capacity(256);
+    let mut answer = Vec::with_capacity(1024);
     stream.read_buf(&mut answer).await?;
     Ok(answer)
 }
 
-fn describe(answer: &io::Result<Vec<u8>>, tls: bool) -> String {
-    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, TimedOut, UnexpectedEof};
-    const TLS_ALERT: u8 = 21;
-    let hung_up = || {
-        let other = if tls { "the port does not speak TLS" } else { "the port needs zks://" };
-        format!(
-            "the server closes the connection at once; this host may have used up its maxClientCnxns (60 by \
-             default), or {other}"
-        )
-    };
-    match answer.as_deref() {
-        Ok([]) => hung_up(),
-        Ok([TLS_ALERT, ..]) => "the port speaks TLS; write zks://".into(),
-        Ok(text) if text.starts_with(b"This ZooKeeper instance is not") => {
-            "the server is not serving; it may be starting, or have no quorum".into()
+fn describe(answer: &[u8], if_silent: &str) -> Fault {
+    let text = String::from_utf8_lossy(answer);
+    match answer {
+        [] => Fault::Unknown(format!("the server hangs up; {if_silent}, or maxClientCnxns is used up")),
+        [TLS_ALERT, ..] => Fault::Unknown("the port speaks TLS; write zks://".into()),
+        _ if text.starts_with("This ZooKeeper instance is not") => {
+            Fault::Passing("the server is not serving; it may be starting, or have no quorum".into())
         }
-        Ok(text) if text.starts_with(b"Zookeeper version") || text.starts_with(b"srvr is not") => {
-            "the server runs but gave no session; see its log".into()
+        _ if text.to_lowercase().contains("read-only") => {
+            Fault::Passing("the server is read-only, as it has no quorum".into())
         }
-        Ok(_) => "what answers is not ZooKeeper; check the port".into(),
-        Err(error) => match error.kind() {
-            BrokenPipe | ConnectionReset | UnexpectedEof => hung_up(),
-            ConnectionRefused => "connection refused; check the port, and that the server runs".into(),
-            NotFound => "no such host; check its name".into(),
-            TimedOut => "no answer; check the servers and the network".into(),
-            _ => error.to_string(),
-        },
+        _ if text.starts_with("Zookeeper version") || text.starts_with("srvr is not") => {
+            Fault::Passing("the server runs but gave no session; see its log".into())
+        }
+        _ => Fault::Unknown("what answers is not ZooKeeper; check the port".into()),
     }
 }

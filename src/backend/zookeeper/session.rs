@@ -1,16 +1,19 @@
 //! Reading and watching queues. A watch is set by reading, and the server forgets it when it is dropped.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use futures_util::future::{select_all, try_join_all};
 
-use super::connection::{Connection, Tenancy};
-use super::ticket::{self, Ticket};
-use super::wire::{Answer, Children, Code, Delete, Event, Exists, Get, List, Watch};
-use super::{ahead, join, naming};
+use super::requests::Requests;
+use super::service::ZooKeeper;
+use super::shared::Shared;
+use super::ticket::Ticket;
+use super::wire::{Answer, Children, Code, Event, Exists, Get, List, Watch};
+use super::{join, naming};
+use crate::driver::session::Driver;
 use crate::model::data;
 use crate::model::error::Result;
 use crate::model::name::Name;
@@ -20,10 +23,35 @@ use crate::store::{Join, Joined, Session, StoredTicket, View, Wake};
 
 /// How many reads go out together, so that a heartbeat never waits behind very many.
 const BATCH: usize = 256;
+/// A server logs all the paths of a session that ends in one record, and cannot read one of about 2 MB again.
+const MOST_PATH_BYTES: usize = 768 << 10;
+/// What a ticket's name and its length add to the path of its lock.
+const TICKET_BYTES: usize = 80;
 
-pub(super) struct ZooKeeperSession(pub(super) Arc<Connection>);
+pub(super) struct ZooKeeperSession {
+    requests: Requests,
+    shared: Arc<Shared>,
+}
+
+/// Has the lease renewed for as long as it lives.
+struct Waiting<'a>(&'a AtomicUsize);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
 
 impl ZooKeeperSession {
+    pub(super) fn start(driver: Arc<Driver<ZooKeeper>>) -> Arc<dyn Session> {
+        Arc::new(Self { requests: Requests(driver.clone()), shared: Shared::new(Requests(driver)) })
+    }
+
+    fn waiting(&self) -> Waiting<'_> {
+        self.requests.state.waits.fetch_add(1, Ordering::Relaxed);
+        Waiting(&self.requests.state.waits)
+    }
+
     /// The tickets among a lock's children, in order.
     async fn queue_of(&self, name: &Name, children: Children) -> Result<Vec<Entry>> {
         let (mut queue, mut others) = (Vec::new(), Vec::new());
@@ -54,13 +82,13 @@ impl ZooKeeperSession {
 
     /// An ephemeral child is somebody's ticket. Any other is a nested lock, or none of our business.
     async fn unknown_ticket(&self, name: &Name, child: &str) -> Result<Option<Entry>> {
-        let path = &*self.0.site.child_path(name, child);
-        let stat = self.0.found(path, visible(self.0.call(&Exists(path)).await?))?;
+        let path = &*self.requests.site().child_path(name, child);
+        let stat = self.requests.found(path, visible(self.requests.call(&Exists(path)).await?))?;
         Ok(stat.filter(|stat| stat.owner != 0).map(|_| naming::unknown(child)))
     }
 
     fn warn_of_blind_owners(&self, name: &Name, queue: &[Entry]) {
-        let site = &self.0.site;
+        let site = self.requests.site();
         let blind = |entry: &Entry| Some((entry.id.clone(), naming::blind_owner(&entry.id, site.dialect)?));
         if let Some((id, remedy)) = queue.iter().find_map(blind)
             && !site.warned.swap(true, Ordering::Relaxed)
@@ -83,8 +111,8 @@ impl ZooKeeperSession {
     }
 
     async fn record(&self, name: &Name, entry: &Entry) -> Result<Option<StoredTicket>> {
-        let path = &*self.0.site.child_path(name, &entry.id);
-        let node = self.0.read(&Get(path)).await?;
+        let path = &*self.requests.site().child_path(name, &entry.id);
+        let node = self.requests.read(&Get(path)).await?;
         Ok(node.map(|(data, stat)| StoredTicket {
             entry: Entry { slot: data::slot(&data, entry.mode), ..entry.clone() },
             fence: stat.czxid as u64,
@@ -97,10 +125,10 @@ impl ZooKeeperSession {
 
     /// Watches `entry`, unless it is already as `until` says.
     async fn watch(&self, name: &Name, entry: &Entry, until: Until) -> Result<Option<Watch>> {
-        let path = &*self.0.site.child_path(name, &entry.id);
-        let (answer, watch) = self.0.watch(&Get(path)).await?;
+        let path = &*self.requests.site().child_path(name, &entry.id);
+        let (answer, watch) = self.requests.watch(&Get(path)).await?;
         let claimed = |data: &[u8]| until == Until::Claimed && data::slot(data, entry.mode).is_some();
-        Ok(self.0.found(path, answer)?.filter(|(data, _)| !claimed(data)).map(|_| watch))
+        Ok(self.requests.found(path, answer)?.filter(|(data, _)| !claimed(data)).map(|_| watch))
     }
 
     /// Sleeps until `entry` is as `until` says.
@@ -114,12 +142,13 @@ impl ZooKeeperSession {
     /// The children of the lock `name`, or of the root. A node that we may not read has none.
     async fn visible_children(&self, name: Option<&Name>) -> Result<Vec<String>> {
         let path = &*match name {
-            Some(name) => self.0.site.lock_path(name),
-            None if self.0.site.root.is_empty() => "/".into(),
-            None => self.0.site.root.clone(),
+            Some(name) => self.requests.site().lock_path(name),
+            None if self.requests.site().root.is_empty() => "/".into(),
+            None => self.requests.site().root.clone(),
         };
-        let children = self.0.call(&List(path)).await?;
-        let children = self.0.found(path, if name.is_some() { visible(children) } else { children })?;
+        let children = self.requests.call(&List(path)).await?;
+        let children =
+            self.requests.found(path, if name.is_some() { visible(children) } else { children })?;
         Ok(children.unwrap_or_default().iter().map(String::from).collect())
     }
 }
@@ -136,22 +165,26 @@ fn visible<T>(answer: Answer<T>) -> Answer<T> {
 #[async_trait]
 impl Session for ZooKeeperSession {
     fn lease(&self) -> &Arc<Lease> {
-        &self.0.lease
+        &self.requests.lease
+    }
+
+    fn has_room(&self) -> bool {
+        self.requests.weight() < MOST_PATH_BYTES
     }
 
     async fn enqueue(&self, join: &Join<'_>) -> Result<Joined> {
-        let (name, mode, data, list) = (join.name, join.mode, join.data.clone(), join.list);
-        join.is_sent.store(true, std::sync::atomic::Ordering::Relaxed);
-        let tenancy = Tenancy::begin(&self.0);
-        let made = join::join(&tenancy, name, mode, &data, list).await?;
-        let path = self.0.site.child_path(name, &made.id);
+        let (name, mode, site) = (join.name, join.mode, self.requests.site());
+        let tenancy = self.requests.tenancy(site.root.len() + name.as_str().len() + TICKET_BYTES);
+        let made = join::join(&self.shared, join).await?;
+        let path = self.requests.site().child_path(name, &made.id);
         let entry = Entry { id: made.id, sequence: made.number as u64, mode, slot: None };
         let view = match made.children {
             Some(children) => Box::pin(self.first_view(name, children, &entry)).await,
             None => View::Unread,
         };
         let alone = matches!(&view, View::Whole(queue) if queue.len() == 1);
-        let ticket = Box::new(Ticket::new(tenancy, entry, path, made.czxid as u64, alone));
+        let ticket =
+            Box::new(Ticket::new(self.shared.clone(), tenancy, entry, path, made.czxid as u64, alone));
         if let View::Tail(tail) = &view
             && leaves_proof(&tail[0])
         {
@@ -161,11 +194,11 @@ impl Session for ZooKeeperSession {
     }
 
     async fn list(&self, name: &Name) -> Result<Vec<Entry>> {
-        let path = &*self.0.site.lock_path(name);
-        let children = self.0.read(&List(path)).await?;
+        let path = &*self.requests.site().lock_path(name);
+        let children = self.requests.read(&List(path)).await?;
         let queue = self.queue_of(name, children.unwrap_or_default()).await?;
         // Someone who only looks at the queue is in nobody's way.
-        if self.0.has_tickets() {
+        if self.requests.tickets() > 0 {
             self.warn_of_blind_owners(name, &queue);
         }
         Ok(queue)
@@ -176,9 +209,12 @@ impl Session for ZooKeeperSession {
     }
 
     async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake> {
+        let _waiting = self.waiting();
         match tickets {
             [] => Ok(Wake::Changed),
-            [only] if until == Until::Gone && leaves_proof(only) => ahead::wait(&self.0, name, only).await,
+            [only] if until == Until::Gone && leaves_proof(only) => {
+                self.shared.predecessors.wait(name, only).await
+            }
             _ => {
                 let changes = tickets.iter().map(|entry| Box::pin(self.follow(name, entry, until)));
                 select_all(changes).await.0.map(|()| Wake::Changed)
@@ -187,28 +223,28 @@ impl Session for ZooKeeperSession {
     }
 
     async fn wait_for_any(&self, name: &Name) -> Result<()> {
-        let path = &*self.0.site.lock_path(name);
-        let (listed, children_watch) = self.0.watch(&List(path)).await?;
-        let watch = match self.0.found(path, listed)? {
+        let (path, _waiting) = (&*self.requests.site().lock_path(name), self.waiting());
+        let (listed, children_watch) = self.requests.watch(&List(path)).await?;
+        let watch = match self.requests.found(path, listed)? {
             Some(children) => self.queue_of(name, children).await?.is_empty().then_some(children_watch),
             None => {
-                let (node, watch) = self.0.watch(&Exists(path)).await?;
-                self.0.found(path, node)?.is_none().then_some(watch)
+                let (node, watch) = self.requests.watch(&Exists(path)).await?;
+                self.requests.found(path, node)?.is_none().then_some(watch)
             }
         };
         if let Some(watch) = watch {
             watch.fired().await;
         }
-        self.0.lease.ending().map_or(Ok(()), Err)
+        self.requests.lease.ending().map_or(Ok(()), Err)
     }
 
     async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>> {
-        self.0.confirm().await?;
+        self.requests.confirm().await?;
         self.records(name, &self.list(name).await?).await
     }
 
     async fn names(&self) -> Result<Vec<Name>> {
-        self.0.confirm().await?;
+        self.requests.confirm().await?;
         let nested = |parent: &str, children: &[String]| -> Vec<Name> {
             children.iter().filter_map(|child| Name::check(&format!("{parent}/{child}")).ok()).collect()
         };
@@ -225,19 +261,17 @@ impl Session for ZooKeeperSession {
     }
 
     async fn revoke(&self, name: &Name, ticket: &Entry) -> Result<()> {
-        ticket::rewrite(&self.0, &self.0.site.child_path(name, &ticket.id), data::revoked).await.map(drop)
+        self.requests
+            .rewrite(&self.requests.site().child_path(name, &ticket.id), data::revoked)
+            .await
+            .map(drop)
     }
 
     async fn remove(&self, name: &Name, ticket: &Entry) -> Result<()> {
-        let path = &*self.0.site.child_path(name, &ticket.id);
-        match self.0.call(&Delete(path)).await? {
-            Ok(()) | Err(Code::NO_NODE) => Ok(()),
-            Err(code) => Err(self.0.site.refused("delete", path, code)),
-        }
+        self.requests.delete(&self.requests.site().child_path(name, &ticket.id)).await
     }
 
     async fn close(&self) -> Result<()> {
-        self.0.close().await;
-        Ok(())
+        self.requests.close().await
     }
 }

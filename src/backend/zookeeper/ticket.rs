@@ -8,10 +8,12 @@ use async_trait::async_trait;
 use futures_util::future::join;
 
 use super::batch::{self, Deleted};
-use super::connection::{Connection, Tenancy};
-use super::orphan::Orphan;
-use super::wire::{Answer, Code, Delete, Event, Exists, Get, Lifetime, Multi, Set, Step, Watch};
-use super::{ahead, naming};
+use super::naming;
+use super::requests::Requests;
+use super::service::ZooKeeper;
+use super::shared::Shared;
+use super::wire::{Answer, Code, Delete, Event, Exists, Get, Lifetime, Multi, Step, Watch};
+use crate::driver::tickets::Tenancy;
 use crate::model::data;
 use crate::model::error::Result;
 use crate::model::name::Name;
@@ -26,7 +28,8 @@ const BRIEF: Duration = Duration::from_millis(5);
 const UNWATCHED_PACE: Duration = Duration::from_millis(500);
 
 pub(super) struct Ticket {
-    tenancy: Tenancy,
+    shared: Arc<Shared>,
+    _tenancy: Tenancy<ZooKeeper>,
     entry: Entry,
     path: String,
     fence: u64,
@@ -48,9 +51,17 @@ enum Watching {
 }
 
 impl Ticket {
-    pub(super) fn new(tenancy: Tenancy, entry: Entry, path: String, fence: u64, alone: bool) -> Self {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        tenancy: Tenancy<ZooKeeper>,
+        entry: Entry,
+        path: String,
+        fence: u64,
+        alone: bool,
+    ) -> Self {
         Self {
-            tenancy,
+            shared,
+            _tenancy: tenancy,
             entry,
             path,
             fence,
@@ -63,13 +74,13 @@ impl Ticket {
     /// Sets the watches for a wait behind `ahead`, if that can be done for less.
     pub(super) async fn prepare(&self, name: &Name, ahead: &Entry) {
         let own = (&*self.path, self.fence.cast_signed());
-        if let Some(watch) = ahead::prepare(self.connection(), name, ahead, own).await {
+        if let Some(watch) = self.shared.predecessors.prepare(name, ahead, own).await {
             self.watch.set(Watching::Set(Arc::new(watch)));
         }
     }
 
-    fn connection(&self) -> &Connection {
-        &self.tenancy.0
+    fn requests(&self) -> &Requests {
+        &self.shared.requests
     }
 
     /// Sets the watch, and returns what reading the ticket showed, if that is news.
@@ -81,13 +92,13 @@ impl Ticket {
         let is_first =
             self.watch.update(|watch| matches!(std::mem::replace(watch, Watching::Asked), Watching::NotYet));
         if is_first
-            && self.connection().tickets() >= batch::FEWEST
-            && let Some(watch) = batch::watch(&self.tenancy.0, &self.path, self.fence.cast_signed()).await
+            && self.requests().tickets() >= batch::FEWEST
+            && let Some(watch) = self.shared.batches.watch(&self.path, self.fence.cast_signed()).await
         {
             self.watch.set(Watching::Set(Arc::new(watch)));
             return None;
         }
-        match self.connection().watch(&Get(&self.path)).await {
+        match self.requests().watch(&Get(&self.path)).await {
             Ok((Ok((data, _)), watch)) => {
                 self.watch.set(Watching::Set(Arc::new(watch)));
                 (data::is_revoked(&data) && !self.told.swap(true, Ordering::Relaxed))
@@ -104,10 +115,10 @@ impl Ticket {
 
     /// One write, so the marker appears only if the ticket stood, and no listing ever shows it.
     async fn delete_with_marker(&self) -> Result<Option<Answer<()>>> {
-        let (connection, parent) = (self.connection(), &self.path[..self.path.len() - self.entry.id.len()]);
+        let (requests, parent) = (self.requests(), &self.path[..self.path.len() - self.entry.id.len()]);
         let marker = &*format!("{parent}{}", naming::release_marker(&self.entry.id));
-        let make = Step::Create(marker, Lifetime::Ephemeral, connection.site.acl);
-        connection.attempt(&Multi(&[make, Step::Delete(marker), Step::Delete(&self.path)])).await
+        let make = Step::Create(marker, Lifetime::Ephemeral, requests.site().acl);
+        requests.attempt(&Multi(&[make, Step::Delete(marker), Step::Delete(&self.path)])).await
     }
 }
 
@@ -140,21 +151,21 @@ impl OwnTicket for Ticket {
         if self.watch.read(|watch| matches!(watch, Watching::Set(watch) if watch.event().is_none())) {
             return Ok(true);
         }
-        let stat = self.connection().read(&Exists(&self.path)).await?;
-        Ok(stat.is_some_and(|stat| stat.owner == self.connection().session_id))
+        let stat = self.requests().read(&Exists(&self.path)).await?;
+        Ok(stat.is_some_and(|stat| stat.owner == self.requests().state.pass.session))
     }
 
     async fn claim(&self, slot: u32) -> Result<bool> {
-        rewrite(self.connection(), &self.path, |old| data::claimed(old, slot)).await
+        self.requests().rewrite(&self.path, |old| data::claimed(old, slot)).await
     }
 
     async fn release(&self, clears: bool) -> Result<bool> {
-        let connection = self.connection();
-        ahead::forget(connection);
+        let requests = self.requests();
+        self.shared.predecessors.forget();
         let mut marks = clears && !self.brief.load(Ordering::Relaxed);
         let mut may_have_deleted = false;
-        if !marks && connection.tickets() >= batch::FEWEST {
-            match batch::delete(&self.tenancy.0, &self.path, self.fence.cast_signed()).await {
+        if !marks && requests.tickets() >= batch::FEWEST {
+            match self.shared.batches.delete(&self.path, self.fence.cast_signed()).await {
                 Deleted::Yes => return Ok(true),
                 other => may_have_deleted = other == Deleted::Perhaps,
             }
@@ -163,37 +174,20 @@ impl OwnTicket for Ticket {
             let delete = async {
                 match marks {
                     true => self.delete_with_marker().await,
-                    false => connection.attempt(&Delete(&self.path)).await,
+                    false => requests.attempt(&Delete(&self.path)).await,
                 }
             };
-            match join(batch::flush_deletes(connection, &self.path), delete).await.1? {
+            match join(self.shared.batches.flush_deletes(&self.path), delete).await.1? {
                 Some(Ok(())) => return Ok(true),
                 Some(Err(Code::NO_NODE)) => return Ok(may_have_deleted),
                 // A quota or an ACL may refuse the marker and still allow the delete.
                 Some(Err(_)) if marks => marks = false,
                 Some(Err(code)) => {
-                    Orphan::At(self.path.clone()).leave(&self.tenancy);
-                    return Err(connection.site.refused("delete", &self.path, code));
+                    requests.leave_orphan(&self.path);
+                    return Err(requests.site().refused("delete", &self.path, code));
                 }
                 None => may_have_deleted = true,
             }
         }
     }
-}
-
-/// Changes a ticket's data without losing a concurrent change. Returns whether the ticket stood.
-pub(super) async fn rewrite(
-    connection: &Connection,
-    path: &str,
-    change: impl Fn(&[u8]) -> Vec<u8> + Sync,
-) -> Result<bool> {
-    while let Some((old, stat)) = connection.read(&Get(path)).await? {
-        match connection.attempt(&Set { path, data: &change(&old), if_version: stat.version }).await? {
-            Some(Ok(())) => return Ok(true),
-            Some(Err(Code::NO_NODE)) => break,
-            Some(Err(Code::BAD_VERSION)) | None => {}
-            Some(Err(code)) => return Err(connection.site.refused("write to", path, code)),
-        }
-    }
-    Ok(false)
 }

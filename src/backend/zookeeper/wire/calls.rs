@@ -17,6 +17,7 @@ impl Code {
     /// Marks the steps of a multi that follow the one that failed.
     const NOT_TRIED: Self = Self(-2);
     pub(crate) const CONNECTION_LOSS: Self = Self(-4);
+    pub(crate) const UNIMPLEMENTED: Self = Self(-6);
     pub(crate) const NO_NODE: Self = Self(-101);
     pub(crate) const NO_AUTH: Self = Self(-102);
     pub(crate) const BAD_VERSION: Self = Self(-103);
@@ -26,8 +27,13 @@ impl Code {
     pub(crate) const SESSION_EXPIRED: Self = Self(-112);
     pub(crate) const INVALID_ACL: Self = Self(-114);
     pub(crate) const AUTH_FAILED: Self = Self(-115);
+    pub(crate) const LOCAL_SESSION: Self = Self(-120);
     pub(super) const AUTH_REQUIRED: Self = Self(-124);
     pub(crate) const QUOTA_EXCEEDED: Self = Self(-125);
+    /// Our own: the reply is past our limit.
+    pub(crate) const TOO_LONG: Self = Self(1);
+    /// Our own: the server did not offer DIGEST-MD5.
+    pub(crate) const NO_DIGEST_MD5: Self = Self(2);
 
     /// A lost connection, two kinds of timeout, a session that has moved, and a server that sheds load.
     pub(crate) fn leaves_outcome_unknown(self) -> bool {
@@ -76,7 +82,7 @@ pub(crate) struct Stat {
     pub(crate) czxid: i64,
     pub(crate) created_ms: i64,
     pub(crate) version: i32,
-    /// The session, if the node is ephemeral, or else zero.
+    /// The session, if the node is ephemeral, or else zero. ClickHouse Keeper marks a container otherwise.
     pub(crate) owner: i64,
 }
 
@@ -85,7 +91,12 @@ impl Stat {
         let (czxid, _mzxid, created_ms, _mtime) =
             (reply.long()?, reply.long()?, reply.long()?, reply.long()?);
         let (version, _cversion, _aversion) = (reply.int()?, reply.int()?, reply.int()?);
-        Some(Self { czxid, created_ms, version, owner: reply.long()? })
+        Some(Self {
+            czxid,
+            created_ms,
+            version,
+            owner: reply.long().map(|owner| if owner == i64::MIN { 0 } else { owner })?,
+        })
     }
 }
 
@@ -299,6 +310,21 @@ impl Call for Multi<'_> {
                 code => return Some(Err(code)),
             }
         }
+    }
+}
+
+/// Ends the session.
+pub(crate) struct Close;
+
+impl Call for Close {
+    const OPCODE: i32 = -11;
+    const KIND: Kind = Kind::Read;
+    type Reply = ();
+
+    fn encode(&self, _: &mut Writer<'_>) {}
+
+    fn decode(_: &mut Reader<'_>) -> Option<Answer<()>> {
+        Some(Ok(()))
     }
 }
 

@@ -76,8 +76,8 @@ impl Watches {
         }
     }
 
-    pub(super) fn end_all(&mut self) {
-        let Self { children, data } = std::mem::take(self);
+    pub(super) fn end_all(self) {
+        let Self { children, data } = self;
         children.values().chain(data.values()).flatten().for_each(|slot| slot.event.set(Some(Event::Other)));
     }
 }

@@ -3,42 +3,45 @@
 //! Only the leader expires sessions, and an answer to a read shows nothing about the leader. A committed
 //! write shows that the session lived, but does not itself restart the leader's timer. That takes the
 //! follower's report of whom it has heard from, which it sends only in reply to the leader's ping. The leader
-//! pings every half tick, which is at most a quarter of the TTL, and each direction of their link keeps order.
+//! pings every half tick, and each direction of their link keeps order. The relay time is three fifths of a tick
+//! where we have learned that, and at most a quarter of the TTL, since a session lasts at least two ticks.
 //!
 //! So it takes two committed writes to vouch for a contact:
 //!
-//! 1. One sent a quarter of the TTL after the contact was answered. Its commit reaches the follower behind a
+//! 1. One sent the relay time after the contact was answered. Its commit reaches the follower behind a
 //!    ping that is later than the contact, so by its answer the report has been sent.
 //! 2. One sent after that answer. It reaches the leader behind the report, so the session still lived when
 //!    the report restarted its timer.
 //!
 //! The lease then runs from the sending of the contact. The first write alone is not enough: a follower that
-//! has long heard nothing can forward it, and later answer it just before it learns of the expiry. A reconnect
-//! in between changes nothing, since the leader restarts the timer when it allows one.
+//! has long heard nothing can forward it, and later answer it just before it learns of the expiry.
+//!
+//! A reconnect needs only one write. The leader itself restarts the timer when it allows one, and the commit shows
+//! that it still led, or that its successor, which starts every timer afresh, had the session.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::connection::Connection;
 use super::wire::Kind;
 use crate::runtime::Moment;
-use crate::runtime::watched::lock;
 
-/// Three beats just span the quarter and a fourth follows, so the lease runs from at most five beats ago, and
-/// over two fifths of the TTL are left.
-const BEATS_PER_TTL: u32 = 11;
-/// The second write does not wait for its beat once the lease runs from this many hundredths of the TTL ago.
-const STALE_PERCENT: u32 = 48;
+/// With the longest relay time, three beats just span it and a fourth follows. So the lease runs from at most
+/// five beats ago, and over two fifths of the TTL are left.
+const FEWEST_BEATS_PER_TTL: u32 = 11;
+/// Where one beat can span the relay time it does, and the lease runs from at most three beats ago.
+const MOST_BEATS_PER_TTL: u32 = 13;
 /// A busy session remembers about this many requests per TTL.
 const CONTACTS_PER_TTL: u32 = 100;
 
-/// The answered requests that a write may yet vouch for.
+/// The answered requests of one connection that a write may yet vouch for.
 pub(super) struct Contacts {
     ttl: Duration,
+    relay: Duration,
     /// By rising time of answer.
     recent: VecDeque<Contact>,
     last_sent: Moment,
     last_write_sent: Moment,
+    last_write_answered: Moment,
     /// When the lease runs from.
     proven: Moment,
 }
@@ -52,12 +55,26 @@ struct Contact {
 
 impl Contacts {
     pub(super) fn new(ttl: Duration, since: Moment) -> Self {
-        Self { ttl, recent: VecDeque::new(), last_sent: since, last_write_sent: since, proven: since }
+        let [last_sent, last_write_sent, last_write_answered, proven] = [since; 4];
+        Self {
+            ttl,
+            relay: ttl / 4,
+            recent: VecDeque::new(),
+            last_sent,
+            last_write_sent,
+            last_write_answered,
+            proven,
+        }
+    }
+
+    /// Takes in the shortest timeout that the server grants, which is at least two ticks.
+    pub(super) fn learn(&mut self, shortest: Duration) {
+        self.relay = self.relay.min(shortest * 3 / 10);
     }
 
     /// Records an answer. Returns a later time for the lease to run from, if this proves one.
     pub(super) fn note(&mut self, kind: Kind, sent: Moment, answered: Moment) -> Option<Moment> {
-        let relay = self.ttl / 4;
+        let relay = self.relay;
         self.last_sent = self.last_sent.max(sent);
         if self.recent.back().is_none_or(|last| sent - last.sent >= self.ttl / CONTACTS_PER_TTL) {
             self.recent.push_back(Contact { sent, answered, reported: None });
@@ -70,6 +87,7 @@ impl Contacts {
             return None;
         }
         self.last_write_sent = self.last_write_sent.max(sent);
+        self.last_write_answered = answered;
         for contact in self.recent.iter_mut().take_while(|contact| contact.answered + relay <= sent) {
             contact.reported.get_or_insert(answered);
         }
@@ -80,67 +98,27 @@ impl Contacts {
 
     /// When the lease can wait no longer for a second write, if one would renew it.
     fn second_write_due(&self) -> Option<Moment> {
-        self.recent.front()?.reported.map(|_| self.proven + self.ttl / 100 * STALE_PERCENT)
+        let stale = self.relay + self.longest_period() * 2 + self.ttl / 20;
+        self.recent.front()?.reported.map(|_| self.proven + stale)
     }
 
     /// Whether a write is due before a beat that was planned earlier may come.
     pub(super) fn is_pressing(&self, now: Moment) -> bool {
-        self.second_write_due().is_some_and(|due| due < now + self.ttl / BEATS_PER_TTL)
+        self.second_write_due().is_some_and(|due| due < now + self.longest_period())
     }
 
-    fn next_beat(&self, kind: Kind) -> Moment {
-        let period = self.ttl / BEATS_PER_TTL;
+    fn longest_period(&self) -> Duration {
+        self.ttl / FEWEST_BEATS_PER_TTL
+    }
+
+    pub(super) fn next_beat(&self, kind: Kind) -> Moment {
         if kind == Kind::Read {
-            return self.last_sent + period;
+            return self.last_sent + self.longest_period();
         }
-        let usual = self.last_write_sent + period;
+        let [soonest, latest] = [self.ttl / MOST_BEATS_PER_TTL, self.longest_period()]
+            .map(|period| self.last_write_sent + period);
+        let usual = (self.last_write_answered + self.relay).clamp(soonest, latest);
         self.second_write_due().map_or(usual, |due| due.min(usual))
-    }
-}
-
-/// Renews the lease until it is ended, and ends it when it can no longer be trusted. Returns how long to
-/// leave the session open after that.
-pub(super) async fn keep_alive(connection: &Connection) -> Duration {
-    let mut changes = connection.wire.status();
-    let mut disconnected = false;
-    loop {
-        let status = changes.borrow_and_update().clone();
-        if let Some((member, granted)) = &status.shortened {
-            return connection.end_early(member, *granted);
-        }
-        status.ending.into_iter().for_each(|ending| _ = connection.end(ending));
-        if disconnected && !connection.has_tickets() {
-            // After an outage, a new session can grant sooner than this one's lease could be proven again.
-            connection.lease.expire();
-        }
-        tokio::select! {
-            biased;
-            _ = connection.lease.ended() => return Duration::ZERO,
-            _ = changes.changed() => disconnected = true,
-            // After a disconnect, this is the first request on the next connection.
-            () = beat(connection, disconnected) => disconnected = false,
-        }
-    }
-}
-
-async fn beat(connection: &Connection, at_once: bool) {
-    // Without tickets nothing rests on the lease, and the next create and one more write will vouch for the
-    // reads.
-    let kind = || if connection.has_tickets() { Kind::Write } else { Kind::Read };
-    let due_in = || lock(&connection.contacts).next_beat(kind()) - connection.runtime.now();
-    while !at_once && !due_in().is_zero() {
-        let _ = tokio::time::timeout(due_in(), connection.hurry.notified()).await;
-    }
-    let answered = match kind() {
-        Kind::Write => connection.confirm().await,
-        Kind::Read => connection.touch().await,
-    };
-    if let Err(error) = answered.as_ref()
-        && connection.lease.ending().is_none()
-    {
-        tracing::warn!("a heartbeat failed: {error}");
-        let pause = lock(&connection.contacts).ttl / BEATS_PER_TTL;
-        tokio::time::sleep(pause).await;
     }
 }
 
@@ -190,13 +168,18 @@ mod tests {
     }
 
     #[test]
-    fn on_a_healthy_link_the_lease_runs_from_less_than_half_the_ttl_ago() {
-        let (mut contacts, mut since) = (Contacts::new(TTL, at(0)), at(0));
-        for _ in 0..100 {
-            let sent = contacts.next_beat(Kind::Write);
-            let answered = sent + Duration::from_millis(100);
-            assert!(answered - since < TTL / 2);
-            since = contacts.note(Kind::Write, sent, answered).unwrap_or(since);
+    fn on_a_healthy_link_the_lease_runs_from_under_half_the_ttl_ago_or_a_quarter_with_the_stock_tick() {
+        for (shortest, oldest) in
+            [(TTL, TTL / 2), (Duration::from_secs(4), TTL / 4 + Duration::from_millis(1))]
+        {
+            let (mut contacts, mut since) = (Contacts::new(TTL, at(0)), at(0));
+            contacts.learn(shortest);
+            for _ in 0..100 {
+                let sent = contacts.next_beat(Kind::Write);
+                let answered = sent + Duration::from_millis(100);
+                assert!(answered - since < oldest, "{:?}", answered - since);
+                since = contacts.note(Kind::Write, sent, answered).unwrap_or(since);
+            }
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::model::ticket::{Entry, Mode};
 use crate::runtime::Moment;
 use crate::runtime::watched::Watched;
 
-pub(super) struct Subject {
+pub(super) struct WatchedKey {
     target: Target,
     pub(super) seen: Watched<Seen>,
 }
@@ -39,7 +39,7 @@ pub(super) struct Seen {
     modified: i64,
 }
 
-impl Subject {
+impl WatchedKey {
     pub(super) fn ticket(key: Bytes, entry: &Entry) -> Arc<Self> {
         let target = Target::Ticket { key, created: keys::created(entry), mode: entry.mode };
         let seen = Seen { lease: keys::maker(entry).unwrap_or_default(), ..Seen::default() };
