@@ -2,6 +2,7 @@
 # Takes the last release from the repository's history into target/released, and prints a path there:
 #   source   its files
 #   binary   its command, built
+#   driver   its benchmark, built, which today's runs as a contestant
 #   pages    its library's documentation, built
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -39,12 +40,21 @@ binary)
     [[ -x $home/debug/fairlock ]] || old_cargo build --bin fairlock --example deploy
     echo "$home/debug/fairlock"
     ;;
+driver)
+    if [[ ! -x $home/driver ]]; then
+        built=$(cargo bench --no-run --bench compare --locked --manifest-path "$home/source/Cargo.toml" \
+            --target-dir "$home" --message-format json --config "build.build-dir='$target'" |
+            sed -n 's/.*"executable":"\([^"]*compare-[^"]*\)".*/\1/p')
+        cp "$built" "$home/driver"
+    fi
+    echo "$home/driver"
+    ;;
 pages)
     old_cargo doc --no-deps --lib
     echo "$home/doc/fairlock"
     ;;
 *)
-    echo "usage: $0 source|binary|pages" >&2
+    echo "usage: $0 source|binary|driver|pages" >&2
     exit 64
     ;;
 esac

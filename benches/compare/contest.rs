@@ -27,6 +27,8 @@ pub struct Contestant<'a> {
     pub label: String,
     pub lock: Lock<'a>,
     pub parties: Vec<Party>,
+    /// The milliseconds of each hold, and of the longest rest after it. Without, there is neither.
+    pub pace: Option<(u64, u64)>,
 }
 
 impl<'a> Contestant<'a> {
@@ -39,7 +41,12 @@ impl<'a> Contestant<'a> {
         };
         let share = |total: usize, index: usize| (total + index) / processes;
         let party = |i| Party { program, sessions: share(sessions, i), contenders: share(contenders, i) };
-        Contestant { label: program.label().into(), lock, parties: (0..processes).map(party).collect() }
+        Contestant {
+            label: program.label().into(),
+            lock,
+            parties: (0..processes).map(party).collect(),
+            pace: None,
+        }
     }
 
     pub fn labelled(self, label: impl Into<String>) -> Self {
@@ -98,13 +105,14 @@ impl<'a> Lane<'a> {
         for party in &contestant.parties {
             let address = match (contestant.lock.site, party.program) {
                 (Site::Directory, _) => String::new(),
-                (Site::Server(cluster), Program::Fairlock) => cluster.url(""),
+                (Site::Server(cluster), Program::Fairlock | Program::Released) => cluster.url(""),
                 (Site::Server(cluster), _) => cluster.endpoints(),
             };
             let (path, ttl) = (&contestant.lock.path, TTL.as_secs());
             let counts = format!("{}\t{}\t{contenders}", party.sessions, party.contenders);
             let mut driver = stage.hire(party.program);
             driver.ask(&format!("open\t{address}\t{path}\t{counts}\t{ttl}"));
+            contestant.pace.inspect(|(work, rest)| _ = driver.ask(&format!("pace\t{work}\t{rest}")));
             drivers.push(driver);
             contenders += party.contenders;
         }

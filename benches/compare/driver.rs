@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `open ADDRESS PATH SESSIONS CONTENDERS FIRST TTL` | connects, and starts contenders numbered from `FIRST`, paused |
 //! | `go`, `pause` | lets the holder release, or makes it hold on |
+//! | `pace WORK REST` | has each hold last WORK ms, and be followed by a rest of up to REST; only drivers in Rust |
 //! | `finish` | makes each contender stop after its next release |
 //! | `close` | waits for them, and ends its sessions |
 //!
@@ -28,6 +29,8 @@ const PATIENCE: Duration = Duration::from_secs(180);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
 pub enum Program {
     Fairlock,
+    /// The last release of fairlock.
+    Released,
     Curator,
     Kazoo,
     ZookeeperClient,
@@ -49,6 +52,7 @@ impl Program {
     pub fn label(self) -> &'static str {
         match self {
             Program::Fairlock | Program::Crowd => "fairlock",
+            Program::Released => "fairlock, last release",
             Program::Curator => "Curator",
             Program::Kazoo => "kazoo",
             Program::ZookeeperClient => "zookeeper-client",
@@ -81,6 +85,14 @@ impl Program {
                 compile(javac.arg(sources.join("CuratorDriver.java")));
                 command = Command::new("java");
                 command.args(["-cp", &format!("{}:{jars}", built.display()), "CuratorDriver"]);
+            }
+            Program::Released => {
+                let mut script =
+                    Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/released.sh"));
+                let built = script.arg("driver").stderr(Stdio::inherit()).output().expect("run released.sh");
+                assert!(built.status.success(), "the last release did not build");
+                command = Command::new(String::from_utf8_lossy(&built.stdout).trim());
+                command.args(["--bench", "--driver", "fairlock"]);
             }
             Program::Kazoo => {
                 command = Command::new(peers::python());

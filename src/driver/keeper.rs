@@ -186,12 +186,12 @@ impl<S: Service> Driver<S> {
 
     /// On a new connection, a heartbeat is due at once.
     async fn beat_due(&self, last: Moment, is_new: bool) {
-        while !is_new {
+        loop {
             let longest =
                 if self.wants_beat.load(Ordering::Relaxed) { WORRIED_PERIOD } else { LONGEST_PERIOD };
             let left =
                 S::next_beat(self, last).clamp(last + SHORTEST_PERIOD, last + longest) - self.runtime.now();
-            if left.is_zero() {
+            if is_new || left.is_zero() {
                 break;
             }
             let _ = timeout(left, self.replan.notified()).await;

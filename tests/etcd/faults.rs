@@ -152,6 +152,30 @@ fn a_full_database_is_named_and_still_lets_a_holder_release() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn a_full_database_can_be_read_and_cleared_and_a_client_goes_on_once_there_is_space() {
+    let cluster = Cluster::builder(Service::Etcd).flag("--quota-backend-bytes=200000").start();
+    let holder = hold(&connect(&cluster.url("/r")), "a");
+    let ballast = "x".repeat(100_000);
+    eventually("the alarm", || {
+        cluster.etcdctl_command().args(["put", "ballast", &ballast]).output().unwrap();
+        cluster.etcdctl(&["alarm", "list"]).contains("NOSPACE")
+    });
+    let late = connect(&cluster.url("/r"));
+    assert!(late.names().unwrap() == ["a"] && late.is_current("a", holder.fence()).unwrap());
+    assert!(late.mutex("b").unwrap().lock().wait().unwrap_err().to_string().contains("out of space"));
+    assert_eq!(late.force_revoke("a", None).unwrap().len(), 1);
+    assert!(holder.lost_within(LIMIT).is_some());
+
+    let deleted: serde_json::Value =
+        serde_json::from_str(&cluster.etcdctl(&["del", "ballast", "-w", "json"])).unwrap();
+    cluster.etcdctl(&["compact", "--physical", &deleted["header"]["revision"].to_string()]);
+    cluster.etcdctl(&["defrag"]);
+    cluster.etcdctl(&["alarm", "disarm"]);
+    hold(&late, "b").release().unwrap();
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn a_holder_and_its_waiter_ride_out_a_restart() {
     let cluster = Cluster::builder(Service::Etcd).fsync(true).start();
     let clients = [(); 2].map(|()| connect_with_ttl(&cluster.url("/r"), LIMIT));

@@ -4,6 +4,7 @@
 
 mod failover;
 mod faults;
+mod mocks;
 mod peers;
 mod security;
 mod stored;

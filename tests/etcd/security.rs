@@ -108,6 +108,18 @@ fn a_client_certificate_is_checked_and_names_the_user() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn a_client_reads_its_certificates_again() {
+    let (files, stale) = (Certificates::generate(), Certificates::generate());
+    let cluster = Cluster::builder(Service::Etcd).tls(&files, Some(&files.ca)).start();
+    let client = Client::builder(&tls_url(&cluster, &files, Some(&stale))).build().unwrap();
+    assert_eq!(client.names().unwrap_err().kind(), ErrorKind::Denied);
+    std::fs::copy(&files.client_cert, &stale.client_cert).unwrap();
+    std::fs::copy(&files.client_key, &stale.client_key).unwrap();
+    hold(&client, "a").release().unwrap();
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn wrong_credentials_are_refused_by_name_and_never_shown() {
     let cluster = start_with_users("--auth-token=simple");
     hand_over(&user_url(&cluster, PASSWORD, "/r"));

@@ -148,10 +148,13 @@ impl Task<'_> {
         self.note(Step::Asked { lock: self.lock.into(), mode: self.mode });
         let ticket = request.enqueue().await?;
         self.note(Step::Made { id: ticket.id() });
-        let guard = ticket.await?;
+        let mut guard = ticket.await?;
         let (id, sequence, fence, slot) = (guard.id().into(), guard.sequence(), guard.fence(), guard.slot());
         self.note(Step::Granted { id, sequence, fence, slot });
-        self.hold(&guard).await;
+        while let Some(regained) = self.hold(&guard).await {
+            self.note(Step::Regained);
+            guard = regained;
+        }
         self.note(Step::Releasing);
         let released = guard.release().await;
         let broken = released.as_ref().is_err_and(|error| error.kind() == ErrorKind::Lost);
@@ -168,7 +171,8 @@ impl Task<'_> {
         })
     }
 
-    async fn hold(&mut self, guard: &Guard) {
+    /// A lingering holder that is lost asks for its hold back, as `run --pause` does.
+    async fn hold(&mut self, guard: &Guard) -> Option<Guard> {
         let is_brief = self.lock == BUSY && self.random.u8(..6) > 0;
         let end = Instant::now() + if is_brief { Duration::ZERO } else { self.millis(0..80) };
         let lingers = self.must_linger();
@@ -191,7 +195,7 @@ impl Task<'_> {
         tokio::select! {
             biased;
             () = lost => {}
-            () = work => return,
+            () = work => return None,
         }
         if lingers {
             // The loss may have come before the first note of this.
@@ -199,10 +203,15 @@ impl Task<'_> {
         }
         let mut refused = self.write(guard).await;
         while lingers && self.must_linger() {
-            sleep(4 * SAMPLE_PERIOD).await;
+            if let (Ok(regained), ()) =
+                tokio::join!(guard.regain(4 * SAMPLE_PERIOD), sleep(4 * SAMPLE_PERIOD))
+            {
+                return Some(regained);
+            }
             self.sample(guard);
             refused = refused || self.write(guard).await;
         }
+        None
     }
 
     fn must_linger(&self) -> bool {

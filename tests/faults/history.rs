@@ -83,6 +83,8 @@ pub enum Step {
     Lost {
         why: String,
     },
+    /// After a loss, it has a new guard for the same ticket. Nobody may have held since it was first valid.
+    Regained,
     /// The time was read before the release began.
     Releasing,
     Released {

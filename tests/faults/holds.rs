@@ -71,6 +71,7 @@ impl Hold {
             }
             Step::Admitted => self.admitted.push(at),
             Step::Lost { .. } => self.lost = Some(at),
+            Step::Regained => self.lost = None,
             Step::Releasing => self.releasing = Some(at),
             _ => {}
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 
 use crate::contender::BUSY;
-use crate::history::{Fault, Mode, Step, now};
+use crate::history::{Event, Fault, Mode, Step, now};
 use crate::stage::{Lingerer, MEMBERS, Stage, run_length};
 use crate::support::{Cluster, Member, Service, eventually, signal};
 
@@ -67,6 +67,7 @@ fn run(service: Service) {
         let fault = FAULTS[stage.random.usize(..FAULTS.len())];
         Blow::aim(&mut stage, fault, false).strike();
     }
+    assert!((0..3).any(|_| regains_after_a_restart(&mut stage)), "no hold was regained");
 
     if service == Service::ZooKeeper {
         let contenders = stage.contenders.values().filter(|contender| contender.tasks[0].0 == BUSY);
@@ -81,6 +82,23 @@ fn run(service: Service) {
     // The first round takes a lock from five holders. Four live to be refused, and three of those run on.
     assert!(summary.deadline_margins.len() >= 5 && summary.lost_margins.len() >= 3, "too few takeovers");
     assert!(summary.losses >= 4 && summary.refused >= 4, "too few losses");
+}
+
+/// Keeps every member down until a holder is lost. A member that is slow to come back can still cost the session.
+fn regains_after_a_restart(stage: &mut Stage) -> bool {
+    let (&victim, _) =
+        stage.contenders.iter().find(|(_, contender)| contender.tasks[0].0 == "mutex").unwrap();
+    let holder = stage.linger(victim, 0);
+    stage.note_fault(Fault::ClusterRestarted, victim);
+    stage.cluster.members().iter().for_each(Member::kill);
+    stage.wait_for_step("the holder to be lost", holder, |_, step| matches!(step, Step::Lost { .. }));
+    stage.cluster.members().iter().for_each(Member::restart);
+    let ended =
+        stage.wait_for_step("an outcome", holder, |_, step| matches!(step, Step::Regained | Step::Refused));
+    let outcome =
+        stage.wait_for("that step", ended, |history| history.iter().find(|entry| entry.at == ended).cloned());
+    stage.heal();
+    outcome.event == Event::Step(holder.turn, Step::Regained)
 }
 
 struct Blow<'a> {

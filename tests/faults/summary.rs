@@ -11,6 +11,7 @@ pub struct Summary {
     pub grants: usize,
     pub faults: BTreeMap<Fault, usize>,
     pub losses: usize,
+    pub regained: usize,
     /// Waiters that lost their place with their session.
     pub rejoins: usize,
     pub admitted: usize,
@@ -30,6 +31,7 @@ impl Summary {
             match entry.event {
                 Event::Fault { kind, .. } => *summary.faults.entry(kind).or_default() += 1,
                 Event::Step(_, Step::Released { unbroken: false }) => summary.losses += 1,
+                Event::Step(_, Step::Regained) => summary.regained += 1,
                 Event::Step(_, Step::Admitted) => summary.admitted += 1,
                 Event::Step(_, Step::Refused) => summary.refused += 1,
                 _ => {}
@@ -55,6 +57,7 @@ fn was_stopped(hold: &Hold, until: Seconds, history: &[Entry]) -> bool {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "  grants: {}; holds lost: {}; places lost: {}", self.grants, self.losses, self.rejoins)?;
+        writeln!(f, "  holds regained after a loss: {}", self.regained)?;
         writeln!(f, "  faults: {:?}", self.faults)?;
         writeln!(f, "  writes admitted: {}; refused as stale: {}", self.admitted, self.refused)?;
         for (from, margins) in [("lost()", &self.lost_margins), ("the deadline", &self.deadline_margins)] {

@@ -33,15 +33,21 @@ macro_rules! everywhere {
     };
 }
 
+mod delivery;
 mod ending;
 mod exits;
 mod inheritance;
+mod limits;
 mod nesting;
 mod outages;
+mod pausing;
 mod pty;
 mod queueing;
+mod recipes;
 mod rig;
 mod signals;
+mod slips;
+mod stopped;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;

@@ -1,8 +1,12 @@
 //! Runs whose service falls silent.
 #![cfg(any(feature = "zookeeper", feature = "etcd"))]
 
-use crate::rig::{IDLE, Rig, STUBBORN};
-use crate::support::{Cluster, Proxy, unique_root};
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use crate::rig::{IDLE, Rig, STUBBORN, is_alive};
+use crate::support::{Cluster, Proxy, Service, eventually, unique_root};
 
 on_services!(
     silence_ends_the_tree_before_the_next_holder_starts,
@@ -12,10 +16,14 @@ on_services!(
     an_unconfirmed_release_keeps_the_jobs_code,
     a_job_outlasts_its_ttl_and_a_dropped_connection,
     another_spelling_of_the_address_still_re_enters,
+    a_job_survives_a_server_that_stops_for_four_seconds,
+    a_release_lands_after_the_command_has_returned,
+    a_silent_first_host_does_not_use_up_a_short_wait,
+    a_cluster_without_a_leader_is_waited_for,
 );
 
 /// A proxy, and the words to run on `x` through it.
-fn detour(rig: &Rig) -> (Proxy, String) {
+pub fn detour(rig: &Rig) -> (Proxy, String) {
     let proxy = rig.cluster.unwrap().member(0).proxy();
     let words = format!("x --ttl 4 --url {}", proxy.url(&rig.root));
     (proxy, words)
@@ -50,7 +58,7 @@ fn a_frozen_server_never_runs_two_jobs_at_once(shared: &Rig) {
     cluster.member(0).freeze();
     holder.exits(76);
     // The holder leaves shortly before its TTL is over, and every session must be past it.
-    std::thread::sleep(std::time::Duration::from_secs(3));
+    std::thread::sleep(Duration::from_secs(3));
     cluster.member(0).thaw();
     waiters.into_iter().for_each(|mut waiter| _ = waiter.exits(0));
     assert_eq!(rig.read("log").trim_start_matches("old\n"), "new\n".repeat(4));
@@ -61,7 +69,7 @@ fn a_timeout_holds_on_a_silent_service(rig: &Rig) {
     let _holder = rig.hold("x", IDLE);
     let mut interrupted = rig.join(&format!("{words} --connect-timeout 10m"), "echo ran");
     proxy.swallow();
-    interrupted.signal(rustix::process::Signal::TERM);
+    interrupted.signal(Signal::TERM);
     interrupted.exits(143).prints("");
     rig.run(&format!("{words} -w 0.5 --connect-timeout 10m"), "echo ran").exits(69).prints("");
     rig.run(&format!("{words} -n --connect-timeout 0.5"), "echo ran").exits(69).prints("");
@@ -84,4 +92,76 @@ fn a_job_outlasts_its_ttl_and_a_dropped_connection(rig: &Rig) {
 fn another_spelling_of_the_address_still_re_enters(rig: &Rig) {
     let (_proxy, words) = detour(rig);
     rig.run(&words, "fairlock run -n x echo inside").exits(0).prints("inside\n");
+}
+
+/// A server with stock timing, which grants any TTL.
+fn stock(shared: &Rig) -> Cluster {
+    match shared.cluster.unwrap().service() {
+        Service::Etcd => Cluster::start(Service::Etcd),
+        service => {
+            Cluster::builder(service).tick(Duration::from_secs(2)).config("maxSessionTimeout=600000").start()
+        }
+    }
+}
+
+fn a_job_survives_a_server_that_stops_for_four_seconds(shared: &Rig) {
+    let cluster = stock(shared);
+    let rig = Rig::at(&cluster, unique_root());
+    // The lease is a sawtooth, so each meets the outage at another age.
+    let holders = [(); 6].map(|()| {
+        std::thread::sleep(Duration::from_secs(1));
+        rig.hold("x --shared", "echo up; read -r _; fairlock check")
+    });
+    cluster.member(0).freeze();
+    std::thread::sleep(Duration::from_secs(4));
+    cluster.member(0).thaw();
+    holders.into_iter().for_each(|mut holder| _ = holder.end_input().exits(0).is_silent());
+}
+
+fn a_release_lands_after_the_command_has_returned(shared: &Rig) {
+    let cluster = stock(shared);
+    let (rig, proxy) = (Rig::at(&cluster, unique_root()), cluster.member(0).proxy());
+    let mut holder =
+        rig.hold(&format!("x --ttl 10m --connect-timeout 1 --url {}", proxy.url(&rig.root)), IDLE);
+    let (supervisor, mut next) = (holder.supervisor(), rig.join("x", "true"));
+    proxy.refuse();
+    holder.end_input().exits(0).says("has not confirmed the release");
+    assert_eq!(rig.tickets("x").len(), 2);
+    proxy.heal();
+    next.exits(0);
+    eventually("the supervisor to go", || !is_alive(supervisor));
+}
+
+fn a_silent_first_host_does_not_use_up_a_short_wait(rig: &Rig) {
+    let (cluster, (proxy, _)) = (rig.cluster.unwrap(), detour(rig));
+    proxy.swallow();
+    let url = cluster.service().url([proxy.address(), cluster.member(0).address()], &rig.root);
+    // On ZooKeeper the first host is chosen at random.
+    for _ in 0..6 {
+        rig.run(&format!("x --ttl 1m -w 2 --url {url}"), "true").exits(0).is_silent();
+    }
+}
+
+fn a_cluster_without_a_leader_is_waited_for(shared: &Rig) {
+    let cluster = Cluster::builder(shared.cluster.unwrap().service()).members(2).start();
+    let rig = Rig::at(&cluster, unique_root());
+    cluster.member(1).kill();
+    eventually("the quorum to be missed", || !cluster.member(0).is_ready());
+    let mut run = rig.run("x --connect-timeout 5", "echo ran");
+    run.await_message("still trying");
+    cluster.member(1).restart();
+    run.exits(0).prints("ran\n");
+}
+
+#[test]
+#[cfg(feature = "zookeeper")]
+#[ignore = "needs ZooKeeper"]
+fn a_server_that_is_full_is_waited_for() {
+    let cluster = Cluster::builder(Service::ZooKeeper).config("maxClientCnxns=2").start();
+    let rig = Rig::at(&cluster, unique_root());
+    let holders = [(); 2].map(|()| rig.hold("x --shared", IDLE));
+    let runs = [(); 8].map(|()| rig.run("x --connect-timeout 1", "true"));
+    runs.iter().for_each(|run| run.await_message("maxClientCnxns"));
+    holders.into_iter().for_each(|mut holder| _ = holder.end_input().exits(0));
+    runs.into_iter().for_each(|mut run| _ = run.exits(0));
 }

@@ -67,6 +67,18 @@ impl Rig {
         File::create(self.path(name)).unwrap();
     }
 
+    pub fn script(&self, name: &str, text: &str) {
+        // A descriptor of ours that is open to write it could be inherited, and make running it fail.
+        let mut command = self.program("sh");
+        assert!(
+            command
+                .args(["-c", r#"printf %s "$1" > "$0"; chmod +x "$0""#, name, text])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
     /// A command that runs in the directory, and finds `fairlock` and the address.
     pub fn program(&self, program: &str) -> Command {
         let binaries = Path::new(FAIRLOCK).parent().unwrap().display();
@@ -266,6 +278,11 @@ pub fn send(pid: Pid, signal: Signal) {
 fn children(parent: Pid) -> Vec<Pid> {
     let list = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).unwrap();
     list.split_whitespace().map(pid).collect()
+}
+
+/// A process, and then its descendants.
+pub fn tree(root: Pid) -> Vec<Pid> {
+    [root].into_iter().chain(children(root).into_iter().flat_map(tree)).collect()
 }
 
 pub fn only_child(parent: Pid) -> Pid {

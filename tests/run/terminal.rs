@@ -38,6 +38,17 @@ fn ctrl_z_keeps_the_lock_and_fg_goes_on(rig: &Rig) {
 }
 
 #[test]
+fn a_narrow_terminal_still_shows_the_position_and_the_holder() {
+    let rig = Rig::local();
+    let _holder = rig.hold("a/name/that/takes/up/most/of/the/line", IDLE);
+    let mut terminal = Terminal::shell(&rig);
+    let line = terminal
+        .enter("stty cols 40; fairlock run a/name/that/takes/up/most/of/the/line true")
+        .until("\x1b[K");
+    assert!(line.contains("next") && line.contains(", held by ") && line.len() < 40, "{line:?}");
+}
+
+#[test]
 fn nothing_is_shown_when_quiet_or_in_the_background() {
     let rig = Rig::local();
     let _holder = rig.hold("x", IDLE);

@@ -63,3 +63,38 @@ async fn a_server_without_a_quorum_is_named() {
     eventually("the quorum to be missed", async || !cluster.member(0).is_ready()).await;
     assert_mentions(&unreachable(&cluster.member(0).url("/locks")).await, "no quorum");
 }
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn a_read_only_member_is_named() {
+    let cluster = Cluster::builder(Service::ZooKeeper).members(2).flag("-Dreadonlymode.enabled=true").start();
+    cluster.member(1).kill();
+    let is_read_only = async || cluster.member(0).four_letters("isro").is_ok_and(|answer| answer == "ro");
+    eventually("the member to turn read-only", is_read_only).await;
+    assert_mentions(&unreachable(&cluster.member(0).url("/locks")).await, "read-only");
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn local_sessions_and_a_lack_of_sasl_are_named() {
+    let cluster = Cluster::builder(Service::ZooKeeper).members(2).config("localSessionsEnabled=true").start();
+    let client = builder(&cluster.url("/locks")).build().unwrap();
+    assert_mentions(
+        &fails(ErrorKind::Io, client.mutex("job").unwrap().lock()).await,
+        "localSessionsUpgradingEnabled",
+    );
+    let sasl = builder(&format!("zk://ops:secret@{}/locks?auth=sasl", cluster.endpoints()));
+    assert_mentions(&fails(ErrorKind::Denied, sasl.connect()).await, "fips-mode");
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn no_session_owns_more_paths_than_a_server_can_log_at_its_end() {
+    let cluster = Cluster::start(Service::ZooKeeper);
+    let lock =
+        builder(&cluster.url("/locks")).build().unwrap().rwlock(&vec!["n".repeat(199); 5].join("/")).unwrap();
+    let _guards = ok(futures_util::future::try_join_all((0..2200).map(|_| lock.read().into_future()))).await;
+    let dump = cluster.member(0).four_letters("dump").unwrap();
+    let owned = Vec::from_iter(dump.split("\n0x").map(|session| session.matches("\t/locks/").count()));
+    assert!(owned.iter().sum::<usize>() == 2200 && owned.iter().all(|&count| count < 900), "{owned:?}");
+}

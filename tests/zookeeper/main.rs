@@ -14,6 +14,7 @@ mod site;
 mod batches;
 mod connecting;
 mod counter;
+mod mocks;
 mod nodes;
 mod requests;
 mod security;

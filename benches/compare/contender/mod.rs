@@ -7,7 +7,7 @@ mod zookeeper;
 use std::error::Error;
 use std::io::{BufWriter, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -33,6 +33,7 @@ trait Contender: Send + 'static {
 struct Shared {
     running: watch::Sender<bool>,
     finishing: AtomicBool,
+    pace: OnceLock<(u64, u64)>,
     grants: Mutex<Vec<[i64; 5]>>,
 }
 
@@ -81,10 +82,11 @@ fn obey(program: Program, mut commands: impl Iterator<Item = String>) -> Result<
     println!("ok");
 
     for command in commands {
-        match command.as_str() {
-            "go" | "pause" => drop(shared.running.send_replace(command == "go")),
-            "finish" => shared.finishing.store(true, Ordering::Relaxed),
-            "close" => runtime.block_on(team.close())?,
+        match command.split('\t').collect::<Vec<_>>()[..] {
+            ["go" | "pause"] => drop(shared.running.send_replace(command == "go")),
+            ["pace", work, rest] => drop(shared.pace.set((work.parse()?, rest.parse()?))),
+            ["finish"] => shared.finishing.store(true, Ordering::Relaxed),
+            ["close"] => runtime.block_on(team.close())?,
             _ => return Err(format!("unknown command {command:?}").into()),
         }
         let grants = std::mem::take(&mut *shared.grants.lock().unwrap());
@@ -170,8 +172,15 @@ async fn contend(number: i64, mut contender: impl Contender, shared: &Shared) ->
         if !*running.borrow() {
             running.wait_for(|&running| running).await?;
         }
+        if let Some(&(work, _)) = shared.pace.get() {
+            // Tokio's timer would add up to a millisecond.
+            tokio::task::block_in_place(|| std::thread::sleep(Duration::from_millis(work)));
+        }
         shared.grants.lock().unwrap().push([number, asked, granted, now(), ticket]);
         contender.release().await?;
+        if let Some(&(_, rest)) = shared.pace.get() {
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(..=rest))).await;
+        }
         if shared.finishing.load(Ordering::Relaxed) {
             return Ok(());
         }

@@ -11,7 +11,7 @@ use crate::stage::{Site, Stage};
 
 type Scenario = (&'static str, fn(&Stage) -> Report);
 
-pub const ALL: [Scenario; 17] = [
+pub const ALL: [Scenario; 18] = [
     ("zookeeper-1", |stage| throughput::zookeeper(stage, 1, 0.95)),
     ("zookeeper-16", |stage| throughput::zookeeper(stage, 16, 1.5)),
     ("zookeeper-256", |stage| throughput::zookeeper(stage, stage.options.size(256, 32), 1.6)),
@@ -24,6 +24,7 @@ pub const ALL: [Scenario; 17] = [
     ("etcd-256", |stage| throughput::etcd(stage, stage.options.size(256, 32), 1.5)),
     ("etcd-aged", throughput::etcd_aged),
     ("local", throughput::local),
+    ("returning", throughput::returning),
     ("command-time", command::time),
     ("command-memory", command::memory),
     ("waiters-local", |stage| waiters::run(stage, Site::Directory)),

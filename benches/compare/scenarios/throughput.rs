@@ -1,18 +1,19 @@
-//! Grants a second, with every contender in a tight loop.
+//! Grants a second, mostly with every contender in a tight loop.
 
 use std::time::{Duration, Instant};
 
 use crate::chart;
 use crate::contest::{self, Contestant, Lane, Outcome, Party};
 use crate::driver::Program::{
-    self, Curator, EtcdWrites, Fairlock, Flock, GoMutex, Kazoo, PipeRing, ZookeeperClient, ZookeeperWrites,
+    self, Curator, EtcdWrites, Fairlock, Flock, GoMutex, Kazoo, PipeRing, Released, ZookeeperClient,
+    ZookeeperWrites,
 };
 use crate::report::Bound::AtLeast;
 use crate::report::{NONE, Report, Table, duration, number};
 use crate::stage::{Site, Stage, new_etcd};
 
-const ON_ZOOKEEPER: [Program; 5] = [Fairlock, Curator, Kazoo, ZookeeperClient, ZookeeperWrites];
-const ON_ETCD: [Program; 3] = [Fairlock, GoMutex, EtcdWrites];
+const ON_ZOOKEEPER: [Program; 6] = [Fairlock, Released, Curator, Kazoo, ZookeeperClient, ZookeeperWrites];
+const ON_ETCD: [Program; 4] = [Fairlock, Released, GoMutex, EtcdWrites];
 const BEST_PEER: &str = "grants, against the best peer";
 
 pub fn zookeeper(stage: &Stage, contenders: usize, factor: f64) -> Report {
@@ -28,7 +29,7 @@ pub fn zookeeper(stage: &Stage, contenders: usize, factor: f64) -> Report {
 
 pub fn zookeeper_crowded(stage: &Stage) -> Report {
     let (sessions, contenders) = stage.options.size((100, 2000), (10, 100));
-    let programs = [Fairlock, Curator, ZookeeperClient];
+    let programs = [Fairlock, Released, Curator, ZookeeperClient];
     let field = field(stage, stage.zookeeper(), &programs, sessions, contenders);
     let title = format!("ZooKeeper, {} contenders on {sessions} sessions", number(contenders as f64));
     let (mut report, outcomes) = race(stage, &title, field);
@@ -39,7 +40,7 @@ pub fn zookeeper_crowded(stage: &Stage) -> Report {
 pub fn zookeeper_one_client(stage: &Stage) -> Report {
     const MIXED: &str = "fairlock, with 4 outsiders";
     let site = stage.zookeeper();
-    let mut field = field(stage, site, &[Fairlock, Curator, Kazoo, ZookeeperClient], 1, 64);
+    let mut field = field(stage, site, &[Fairlock, Released, Curator, Kazoo, ZookeeperClient], 1, 64);
     let mut mixed = Contestant::new(Fairlock, stage.lock(site), 1, 64).labelled(MIXED);
     let outsiders = [Fairlock, ZookeeperClient].map(|program| Party { program, sessions: 2, contenders: 2 });
     mixed.parties.extend(outsiders);
@@ -91,11 +92,28 @@ pub fn etcd_aged(stage: &Stage) -> Report {
 
 pub fn local(stage: &Stage) -> Report {
     let contestant = |program| Contestant::new(program, stage.lock(Site::Directory), 16, 16);
-    let field = [Fairlock, Flock, PipeRing].map(contestant).into();
+    let field = [Fairlock, Released, Flock, PipeRing].map(contestant).into();
     let (mut report, outcomes) = race(stage, "A local directory, 16 processes", field);
     let share = ratio(&outcomes, Fairlock.label(), PipeRing.label());
     report.target("grants, against the pipe ring", AtLeast(0.1), "x", share);
     report
+}
+
+/// Contenders that work while they hold and come back later, as real ones do.
+pub fn returning(stage: &Stage) -> Report {
+    let [local, zookeeper, etcd] = stage.sites();
+    let entries = [
+        (Fairlock, local),
+        (Flock, local),
+        (Fairlock, zookeeper),
+        (ZookeeperClient, zookeeper),
+        (Fairlock, etcd),
+    ];
+    let field = entries.map(|(program, (name, site))| {
+        let contestant = Contestant::new(program, stage.lock(site), 16, 16);
+        Contestant { pace: Some((2, 60)), ..contestant.labelled(format!("{}, {name}", program.label())) }
+    });
+    race(stage, "16 contenders that work for 2 ms and rest for up to 60 ms", field.into()).0
 }
 
 /// A contestant for each program. A server's floor is a single writer.
@@ -151,6 +169,10 @@ fn race(stage: &Stage, title: &str, field: Vec<Contestant>) -> (Report, Vec<Outc
     if outcomes.iter().any(|outcome| outcome.contenders > 1) {
         report.chart = Some(chart::bars(&format!("{title} (grants a second)"), &outcomes));
     }
+    if find(&outcomes, Released.label()).is_some() {
+        let share = ratio(&outcomes, Fairlock.label(), Released.label());
+        report.target("grants, against the last release", AtLeast(0.9), "x", share);
+    }
     (report, outcomes)
 }
 
@@ -167,6 +189,8 @@ fn ratio(outcomes: &[Outcome], ours: &str, other: &str) -> Option<f64> {
 }
 
 fn against_best_peer(outcomes: &[Outcome]) -> Option<f64> {
-    let peers = outcomes.iter().filter(|outcome| outcome.program != Fairlock && !outcome.program.is_floor());
+    let peers = outcomes
+        .iter()
+        .filter(|outcome| ![Fairlock, Released].contains(&outcome.program) && !outcome.program.is_floor());
     peers.filter_map(|peer| ratio(outcomes, Fairlock.label(), &peer.label)).reduce(f64::min)
 }

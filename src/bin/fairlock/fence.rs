@@ -12,6 +12,7 @@ use rustix::process::{self, Pid, WaitOptions};
 
 use crate::exit::{Exit, Failure};
 use crate::os::caller::Caller;
+use crate::os::process::leads_session;
 use crate::os::signals::{self, Caught, ENDING, Inbox, Mask, Origin};
 use crate::program;
 use crate::relay::{Recipient, Relay};
@@ -73,8 +74,10 @@ fn attend(child: Pid, inbox: &Inbox, relay: &mut Relay) -> (ExitStatus, bool) {
             match origin {
                 _ if signal == libc::SIGCHLD => has_news = true,
                 Origin::Process(sender) => relay.note(signal, sender, Recipient::Front),
-                Origin::Terminal
-                    if !is_apart && !(signal == libc::SIGHUP && crate::os::process::leads_session()) => {}
+                Origin::Terminal if is_apart || signal == libc::SIGHUP && leads_session() => {
+                    owed.push(signal)
+                }
+                Origin::Terminal => {}
                 _ => owed.push(signal),
             }
         }

@@ -61,6 +61,7 @@ impl Sending {
 pub struct Relay {
     witness: Option<Pid>,
     socket: UnixStream,
+    has_hung_up: bool,
     unread: Vec<u8>,
     sendings: Vec<Sending>,
 }
@@ -76,12 +77,12 @@ impl Relay {
         shell.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
         signals::hear_all(&mut shell);
         let witness = shell.spawn().ok().map(|child| Pid::from_child(&child));
-        Ok(Self { witness, socket, unread: Vec::new(), sendings: Vec::new() })
+        Ok(Self { witness, socket, has_hung_up: false, unread: Vec::new(), sendings: Vec::new() })
     }
 
     /// Readable when there is something to [`listen`](Self::listen) to.
     pub fn socket(&self) -> Option<&UnixStream> {
-        self.witness.map(|_| &self.socket)
+        self.witness.filter(|_| !self.has_hung_up).map(|_| &self.socket)
     }
 
     fn begin(&mut self, signal: i32) -> &mut Sending {
@@ -124,7 +125,8 @@ impl Relay {
     /// Takes in what the witness has seen. If there is news, have the front report its signals, and then call
     /// [`front_has_reported`](Self::front_has_reported).
     pub fn listen(&mut self) -> bool {
-        let _ = self.socket.read_to_end(&mut self.unread);
+        let read = self.socket.read_to_end(&mut self.unread);
+        self.has_hung_up = !read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
         let whole = self.unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
         let lines: Vec<_> = self.unread.drain(..whole).collect();
         String::from_utf8_lossy(&lines)

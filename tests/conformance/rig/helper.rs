@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::ChildStdout;
 
 use super::{Rig, soon};
-use crate::{cost, processes, support};
+use crate::{cost, overload, processes, support};
 
 const ROLE: &str = "FAIRLOCK_TEST_ROLE";
 const URL: &str = "FAIRLOCK_TEST_URL";
@@ -23,6 +23,7 @@ pub enum Role {
     Forker,
     Impatient,
     Idler,
+    Quitter,
 }
 
 pub(super) fn play_role_if_asked() {
@@ -32,6 +33,7 @@ pub(super) fn play_role_if_asked() {
         "Forker" => processes::forker(&url),
         "Impatient" => cost::impatient(&url),
         "Idler" => cost::idler(&url),
+        "Quitter" => overload::quitter(&url),
         other => panic!("no role {other}"),
     }
     std::process::exit(0);
