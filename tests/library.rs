@@ -47,10 +47,10 @@ fn a_client_that_expires_loses_its_tickets_and_goes_on() {
 fn a_directory_is_given_as_any_path_and_cannot_be_cut_off() {
     let parent = tempfile::tempdir().unwrap();
     let path = parent.path().join(OsStr::from_bytes(b"not \xff text"));
-    let guards = Client::directory(&path).unwrap().lock_all(["b", "a"]).wait().unwrap().into_guards();
+    let mut guards = Client::directory(&path).unwrap().lock_all(["b", "a"]).wait().unwrap().into_guards();
     let other = Client::directory(&path).unwrap();
     assert_eq!(other.names().unwrap(), ["a", "b"]);
-    guards.into_iter().next().unwrap().release().unwrap();
+    guards.remove(0).release().unwrap();
     assert_eq!(other.names().unwrap(), ["b"]);
     assert_eq!(testing::cut_off(other.as_ref()).unwrap_err().kind(), ErrorKind::InvalidInput);
 }

@@ -200,7 +200,7 @@ impl<S: Service> Driver<S> {
     }
 
     /// [`exchange`](Self::exchange), and the connection counts as silent while the answer is overdue.
-    /// `silences` counts those in a row: where every member is slow, waiting longer is the better cure.
+    /// `silences` counts those since a prompt answer: where every member is slow, waiting longer is the better cure.
     async fn timed<F: Future<Output = Result<(), Fault>>>(
         &self,
         connection: &Connection<S>,
@@ -225,7 +225,7 @@ impl<S: Service> Driver<S> {
             outcome = self.exchange(connection, request) => outcome,
             never = silence => never,
         };
-        if self.mark(connection, Health::Good) {
+        if self.mark(connection, Health::Good) && self.runtime.now() - sent < self.pace.patience {
             *silences = 0;
         }
         outcome

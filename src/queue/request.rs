@@ -43,7 +43,7 @@ pub(crate) fn removed(name: &Name) -> Error {
 
 pub(super) fn overloaded(name: &Name) -> Error {
     let message = format!(
-        "timed out on {name:?}: this client is overloaded with requests; make fewer at once, or allow more time"
+        "timed out on {name:?}: the service is overloaded with this client's requests; make fewer at once, or allow more time"
     );
     Error::new(ErrorKind::Unreachable, message)
 }

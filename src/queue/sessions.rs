@@ -19,7 +19,7 @@ use crate::store::{Backend, Session};
 pub(crate) const SETTLE: Duration = Duration::from_millis(400);
 /// Between one session's end and the next, so that a server that keeps dropping them is not hammered.
 pub(crate) const REOPEN_PAUSE: Duration = Duration::from_millis(50);
-/// With this many requests under way, one that is late although the service answers is late because of them.
+/// With this many requests under way, one that is late on a good connection is late because of them.
 const CROWD: usize = 64;
 
 pub(crate) struct Sessions {
@@ -96,8 +96,9 @@ impl Sessions {
         self.runtime.now() - *lock(&self.heard)
     }
 
-    pub(super) fn is_crowded(&self) -> bool {
+    pub(super) fn is_overloaded(&self) -> bool {
         self.tasks.read(|tasks| *tasks >= CROWD)
+            && self.live().iter().any(|handle| handle.session.lease().is_connected())
     }
 
     /// A live session for a new ticket, opened within `patience` if there is none.

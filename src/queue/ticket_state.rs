@@ -10,7 +10,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
 use crate::model::ticket::Entry;
 use crate::runtime::watched::Watched;
-use crate::runtime::{CleanUp, Moment, Runtime};
+use crate::runtime::{CleanUp, Moment, Runtime, events};
 use crate::store::lease::{Epoch, LONGEST_NAP, Lease};
 use crate::store::{Evidence, Session};
 
@@ -199,6 +199,8 @@ impl TicketState {
         });
         if let Some((since, cause, Some(ticket))) = loss {
             let (name, ticket, hold) = (self.name.as_str(), &*ticket.id, self.runtime.now() - since);
+            // This may be the holder's thread, which must not wait for a subscriber.
+            let _relay = events::relay();
             tracing::warn!(target: "fairlock::lost", name, ticket, ?hold, %cause, "{:?}: {cause}", self.name);
         }
         result

@@ -337,7 +337,7 @@ impl Task {
                 sleep(due + SETTLE - self.now()).await;
                 let why = match (self.sessions.silent_for() < SETTLE, self.held_up.load(Ordering::Relaxed)) {
                     (true, true) => terms.busy(name),
-                    (true, false) if self.sessions.is_crowded() => request::overloaded(name),
+                    _ if self.sessions.is_overloaded() => request::overloaded(name),
                     _ => self.sessions.backend.stalled(),
                 };
                 if self.state.fail(why) {

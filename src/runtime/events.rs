@@ -34,7 +34,7 @@ struct Pending {
 }
 
 /// Relays this thread's events for as long as the guard lives. Without a subscriber there are none.
-pub(super) fn relay() -> Option<DefaultGuard> {
+pub(crate) fn relay() -> Option<DefaultGuard> {
     if LevelFilter::current() == LevelFilter::OFF {
         return None;
     }

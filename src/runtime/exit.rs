@@ -7,8 +7,10 @@ use std::time::Duration;
 use super::watched::lock;
 use super::{events, os};
 
-/// How long the end of the process waits for releases that are still under way.
+/// How long the end of the process waits for releases that are still under way, and how many times over
+/// while they are getting fewer.
 const EXIT_PATIENCE: Duration = Duration::from_millis(500);
+const MOST_WAITS: usize = 10;
 
 static PENDING: os::PerProcess<Pending> = os::PerProcess::new();
 
@@ -69,6 +71,12 @@ extern "C" fn finish() {
     let is_last_thread = !parties.is_empty() && os::is_last_thread();
     parties.into_iter().for_each(|party| party.at_exit(is_last_thread));
     exiting.store(true, Ordering::SeqCst);
-    drop(done.wait_timeout_while(lock(count), EXIT_PATIENCE, |count| *count > 0));
+    for _ in 0..MOST_WAITS {
+        let before = *lock(count);
+        drop(done.wait_timeout_while(lock(count), EXIT_PATIENCE, |count| *count > 0));
+        if !(1..before).contains(&*lock(count)) {
+            break;
+        }
+    }
     events::catch_up();
 }

@@ -58,7 +58,10 @@ impl Runtime for Thread {
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {
-        self.tokio.spawn(task);
+        self.tokio.spawn(async {
+            relay_events();
+            task.await;
+        });
     }
 
     fn is_inherited(&self) -> bool {

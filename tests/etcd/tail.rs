@@ -96,9 +96,12 @@ fn a_tail_that_names_a_removed_ticket_only_costs_a_listing() {
 #[ignore = "needs etcd"]
 fn a_tail_whose_maker_has_died_goes_with_the_next_ticket() {
     let root = unique_root();
-    let [client, maker] = [(); 2].map(|()| connect(&shared().url(&root)));
+    let proxy = shared().member(0).proxy();
+    let [client, maker] = [shared().url(&root), proxy.url(&root)].map(|url| connect(&url));
     let (first, dead) = (hold(&client, "a"), enqueue(&maker, "a"));
     let [next, _last] = [(); 2].map(|()| enqueue(&client, "a"));
+    // Or it would join again, and make a new tail.
+    proxy.refuse();
     shared().etcdctl(&["lease", "revoke", lease_of(&dead.id())]);
     first.release().unwrap();
     granted(next).release().unwrap();

@@ -56,7 +56,7 @@ fn jobs_run_in_order_with_rising_fences(site: &Site) {
         assert!(fence > last);
         for version in [Released, Today] {
             site.expect(version, 0, &["check", "job", &fence.to_string()]);
-            site.expect(version, 76, &["check", "job", &(fence + 1).to_string()]);
+            site.expect(version, 76, &["check", "job", &last.to_string()]);
             site.expect(version, 75, &["run", "-n", "job", "true"]);
         }
         job.finish();

@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use crate::rig::{FAIRLOCK, Halt, IDLE, Rig, Run, STUBBORN, await_stop, only_child, pid, send, state};
+use crate::rig::{FAIRLOCK, Halt, IDLE, Rig, Run, STUBBORN, await_stop, first_child, pid, send, state};
 use crate::support::eventually;
 
 everywhere!(
@@ -149,7 +149,7 @@ fn killing_any_process_of_two_nested_runs_ends_the_tree_first() {
         fs::write(rig.path("job"), STUBBORN).unwrap();
         let outer = rig.hold("x", "exec fairlock run x sh job");
         let successor = rig.successor();
-        send((0..depth).fold(outer.pid(), |parent, _| only_child(parent)), Signal::KILL);
+        send((0..depth).fold(outer.pid(), |parent, _| first_child(parent)), Signal::KILL);
         rig.assert_clean_succession(successor);
     }
 }
@@ -198,7 +198,7 @@ fn a_nested_run_keeps_its_ticket_while_its_job_cannot_be_killed() {
         command.args("--bounding-set=-kill fairlock run a --grace 0 fairlock run x -c".split(' ')).arg(job);
         let mut outer = rig.spawn(command);
         outer.await_output("up");
-        let inner_supervisor = only_child(outer.job());
+        let inner_supervisor = first_child(outer.job());
         let mut next = rig.join("x", "true");
         if revoke {
             rig.fairlock("revoke a").exits(0);

@@ -44,7 +44,7 @@ fn a_job_whose_session_has_expired_never_runs_again(rig: &Rig) {
     successor.exits(0);
     assert!(is_alive(pid(&rig.read("stubborn"))));
     proxy.heal();
-    holder.exits(76).says("expired").prints("up\n");
+    holder.exits(76).says("the lock was lost").prints("up\n");
     assert!(rig.read("log").ends_with("old\nnew\n") && !is_alive(pid(&rig.read("stubborn"))));
 }
 

@@ -179,7 +179,7 @@ impl Run {
     }
 
     pub fn supervisor(&self) -> Pid {
-        only_child(self.pid())
+        first_child(self.pid())
     }
 
     pub fn job(&self) -> Pid {
@@ -285,8 +285,8 @@ pub fn tree(root: Pid) -> Vec<Pid> {
     [root].into_iter().chain(children(root).into_iter().flat_map(tree)).collect()
 }
 
-pub fn only_child(parent: Pid) -> Pid {
-    wait_for("a child", || children(parent).pop())
+pub fn first_child(parent: Pid) -> Pid {
+    wait_for("a child", || children(parent).first().copied())
 }
 
 pub fn pid(text: &str) -> Pid {

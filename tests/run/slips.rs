@@ -78,7 +78,7 @@ fn help_tells_of_passwords_and_fails_if_it_cannot_be_written() {
 fn a_cleaner_that_heeds_flock_spares_a_directory_in_use() {
     let rig = Rig::local();
     let mut holder = rig.hold("x", crate::rig::IDLE);
-    rig.shell("flock -n locks true").exits(1);
+    rig.shell("flock -n locks/fairlock.d true").exits(1);
     holder.end_input().exits(0);
-    rig.shell("flock -n locks true").exits(0);
+    rig.shell("flock -n locks/fairlock.d true").exits(0);
 }

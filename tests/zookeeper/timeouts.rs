@@ -51,14 +51,15 @@ async fn a_silent_member_does_not_cost_a_holder_its_lease_after_a_reconnect() {
     let before = live.counters();
     live.cut();
     eventually("a TTL of heartbeats", async || live.counters().requests > before.requests + 20).await;
-    assert_eq!(live.counters().connections, before.connections + 1);
-    assert_eq!(live.open_connections(), 1);
+    // One to resume, and one to learn the tick. The first connection may have lasted long enough for that too.
+    assert!((2..=3).contains(&(live.counters().connections - before.connections)));
+    eventually("one connection", async || live.open_connections() == 1).await;
     ok(guard.release()).await;
 }
 
 #[tokio::test]
 #[ignore = "needs ZooKeeper"]
-async fn a_session_with_no_ticket_is_replaced_after_a_disconnect() {
+async fn a_session_with_no_ticket_is_kept_after_a_disconnect() {
     let site = Site::shared().await;
     let proxy = site.cluster.member(0).proxy();
     let mutex = site::client(&proxy.url(&site.root)).mutex("job").unwrap();
@@ -70,11 +71,8 @@ async fn a_session_with_no_ticket_is_replaced_after_a_disconnect() {
     };
     let first = session().await;
     assert_eq!(session().await, first);
-    let before = proxy.counters().connections;
     proxy.cut();
-    let is_closed = async || proxy.counters().connections > before && proxy.open_connections() == 0;
-    eventually("the old session to be closed", is_closed).await;
-    assert_ne!(session().await, first);
+    assert_eq!(session().await, first);
 }
 
 #[tokio::test]

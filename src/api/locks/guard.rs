@@ -17,7 +17,7 @@ use crate::runtime::Runtime;
 /// Proof of holding a lock, for as long as it is not [lost](Self::lost).
 ///
 /// Dropping it releases the lock in the background, from any thread; a process that exits normally waits
-/// up to half a second for that. [`release`](Self::release) waits for the service to confirm.
+/// for that while the service keeps answering, and otherwise for half a second. [`release`](Self::release) waits for the service to confirm.
 ///
 /// ```
 /// # async fn deploy(fence: u64) -> fairlock::Result<()> { Ok(()) }
@@ -37,9 +37,10 @@ pub struct Guard {
     entered: Entered,
 }
 
+#[derive(Clone)]
 enum Entered {
     First,
-    Again(Option<Limit>),
+    Again(Option<Arc<Limit>>),
 }
 
 /// Shared by the guards of a reentrant handle, so the reference count is the count of entries.
@@ -64,7 +65,7 @@ impl Guard {
     pub(super) fn limit(&mut self, longest: Duration) {
         match &mut self.entered {
             Entered::First => drop(self.hold.handle.limit_hold(longest)),
-            Entered::Again(limit) => *limit = Some(self.hold.handle.limit_for_now(longest)),
+            Entered::Again(limit) => *limit = Some(self.hold.handle.limit_for_now(longest).into()),
         }
     }
 
@@ -206,8 +207,9 @@ impl Guard {
                 format!("the lock was lost: the service did not confirm it within {within:?}"),
             )
         })??;
-        let replace = |(Self { hold, .. }, epoch): (&Self, _)| {
-            Ok(Self::new(hold.handle.replace(epoch)?, hold.grant.clone(), hold.reentry.clone()))
+        let replace = |(Self { hold, entered }, epoch): (&Self, _)| {
+            let new = Self::new(hold.handle.replace(epoch)?, hold.grant.clone(), hold.reentry.clone());
+            Ok(Self { entered: entered.clone(), ..new })
         };
         guards.iter().zip(epochs).map(replace).collect()
     }

@@ -82,14 +82,14 @@ impl Etcd {
     /// Returns a time from which the lease runs, and the term of the leader that says so.
     ///
     /// etcd's proxy may answer with the reply to an earlier keep-alive, and calls a lease expired when it has had
-    /// no reply for a while. The time that the lease has left shows both.
+    /// no reply for a while. The time that the lease has left, which etcd rounds down, shows both.
     async fn keep_alive(driver: &Driver<Self>, wire: &Wire) -> Result<(Moment, u64), Fault> {
         let (id, now) = (driver.state.lease_id, || driver.runtime.now());
         let (mut since, follows_another) = (now(), driver.state.is_unanswered.swap(true, Relaxed));
         let kept = wire.send(&KeepAlive { id }).await?;
         if follows_another || kept.seconds <= 0 || now() - since > PROMPT {
             let (asked, left) = (now(), wire.send(&TimeToLive { id }).await?.seconds);
-            let left = Duration::from_secs(u64::try_from(left).map_err(|_| Fault::Expired)? + 1);
+            let left = Duration::from_secs(u64::try_from(left).map_err(|_| Fault::Expired)?);
             since = since.min(Moment((asked + left).0.saturating_sub(driver.ttl)));
         }
         if kept.seconds <= 0 {

@@ -67,9 +67,10 @@ impl Contacts {
         }
     }
 
-    /// Takes in the shortest timeout that the server grants, which is at least two ticks.
-    pub(super) fn learn(&mut self, shortest: Duration) {
-        self.relay = self.relay.min(shortest * 3 / 10);
+    /// Takes in the shortest timeout that the server grants, which is at least two ticks. A report takes two `hops`
+    /// from an observer that is attached to a follower, and waits for a ping at each.
+    pub(super) fn learn(&mut self, shortest: Duration, hops: u32) {
+        self.relay = self.relay.min(shortest * 3 / 10 * hops);
     }
 
     /// Records an answer. Returns a later time for the lease to run from, if this proves one.
@@ -173,7 +174,7 @@ mod tests {
             [(TTL, TTL / 2), (Duration::from_secs(4), TTL / 4 + Duration::from_millis(1))]
         {
             let (mut contacts, mut since) = (Contacts::new(TTL, at(0)), at(0));
-            contacts.learn(shortest);
+            contacts.learn(shortest, 1);
             for _ in 0..100 {
                 let sent = contacts.next_beat(Kind::Write);
                 let answered = sent + Duration::from_millis(100);

@@ -12,7 +12,9 @@ use super::contacts::Contacts;
 use super::options::{Auth, Options};
 use super::probe;
 use super::site::{NOT_ZOOKEEPER, Site};
-use super::wire::{Answer, Call, Close, Code, Confirm, Exists, Greeting, Kind, Login, Pass, Route, Wire};
+use super::wire::{
+    Answer, Call, Close, Code, Confirm, Exists, Get, Greeting, Kind, Login, Pass, Route, Wire,
+};
 use crate::driver::address::Cluster;
 use crate::driver::connection::Connection;
 use crate::driver::service::{Begun, Fault, Service, Way};
@@ -77,7 +79,9 @@ impl Link {
             Ok(_) => kind,
             // A follower may turn a write down without asking the leader.
             Err(Code::NO_NODE | Code::NO_AUTH) => Kind::Read,
-            Err(code) if code.leaves_outcome_unknown() => return Err(driver.service.fault(code)),
+            Err(code) if code.leaves_outcome_unknown() || code == Code::SESSION_EXPIRED => {
+                return Err(driver.service.fault(code));
+            }
             Err(_) => return Ok(answer),
         };
         let (mut contacts, now) = (lock(&self.contacts), driver.runtime.now());
@@ -137,7 +141,7 @@ impl ZooKeeper {
 
     /// A member may be behind the last, but no request overtakes this write.
     async fn catch_up(driver: &Driver<Self>, greeting: &mut Greeting, began: Moment) -> Answer<()> {
-        if greeting.call(&Confirm).await? < driver.state.zxid.load(Ordering::Relaxed) {
+        if greeting.call(&Confirm).await?.0 < driver.state.zxid.load(Ordering::Relaxed) {
             // The servers have been restored from a snapshot.
             return Err(Code::SESSION_EXPIRED);
         }
@@ -152,7 +156,11 @@ impl ZooKeeper {
                 link.way.credentials.open(&driver.service.cluster.endpoints[link.way.member], link.way.turn);
             let mut greeting =
                 Greeting::new(socket.await.ok()?, &Pass::new(Duration::from_millis(1))).await.ok()?;
-            lock(&link.contacts).learn(greeting.pass.timeout);
+            greeting.log_in(link.way.credentials.login.as_ref()).await.ok()?;
+            let members = greeting.call(&Get("/zookeeper/config")).await;
+            let all_vote =
+                members.is_ok_and(|(_, (text, _))| !String::from_utf8_lossy(&text).contains(":observer"));
+            lock(&link.contacts).learn(greeting.pass.timeout, if all_vote { 1 } else { 2 });
             let _ = greeting.call(&Close).await;
             Some(())
         };

@@ -130,10 +130,13 @@ impl Greeting {
         self.ask(PING, |_| {}).await.map(drop)
     }
 
-    /// Makes a request that must succeed, and returns the latest change that the server has seen.
-    pub(crate) async fn call<C: Call>(&mut self, call: &C) -> Answer<i64> {
+    /// Makes a request that must succeed, and returns its reply behind the latest change that the server has seen.
+    pub(crate) async fn call<C: Call>(&mut self, call: &C) -> Answer<(i64, C::Reply)> {
         let (zxid, reply) = self.ask((1, C::OPCODE), |out| call.encode(out)).await?;
-        C::decode(&mut Reader(&reply)).and_then(Result::ok).map(|_| zxid).ok_or(Code::CONNECTION_LOSS)
+        C::decode(&mut Reader(&reply))
+            .and_then(Result::ok)
+            .map(|reply| (zxid, reply))
+            .ok_or(Code::CONNECTION_LOSS)
     }
 
     async fn sasl(&mut self, token: &str) -> Answer<String> {

@@ -22,15 +22,17 @@ pub async fn keep_showing(
         reporter.line_wanted().await;
         let standing = tokio::time::timeout(PATIENCE, Box::pin(standing(client, wanted, front))).await;
         let standing = standing.ok().and_then(Result::ok);
-        let mut forms = standing.unwrap_or_else(|| vec![format!("an answer from {}", client.address())]);
+        let silence = || (vec![format!("an answer from {}", client.address())], String::new());
+        let (mut forms, details) = standing.unwrap_or_else(silence);
         forms[0] = format!("waiting {} for {}", duration::brief(began.elapsed()), forms[0]);
         forms.insert(0, format!("fairlock: {}", forms[0]));
-        reporter.show(&forms);
+        reporter.show(&forms, &details);
     }
 }
 
-/// Where we stand, in ever shorter forms. The last to go are the position and the holder.
-async fn standing(client: &Client, wanted: &[Wanted], front: i32) -> fairlock::Result<Vec<String>> {
+/// Where we stand, in ever shorter forms. The last to go are the position and the holder. Then
+/// the details, which may be cut short.
+async fn standing(client: &Client, wanted: &[Wanted], front: i32) -> fairlock::Result<(Vec<String>, String)> {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let is_ours =
         |ticket: &TicketInfo| ticket.pid() == Some(front.unsigned_abs()) && ticket.host() == Some(&host);
@@ -38,16 +40,19 @@ async fn standing(client: &Client, wanted: &[Wanted], front: i32) -> fairlock::R
         let queue = client.queue(name).await?;
         let (holders, waiters) = queue.split_at(queue.partition_point(TicketInfo::is_holding));
         if let Some(ahead) = waiters.iter().position(is_ours) {
-            let (position, [full, short]) = (ordinal(ahead + 1), held_by(holders));
-            return Ok(vec![
-                format!("{name}: {position} in line{full}"),
-                format!("{name}: {position} in line{short}"),
-                format!("{position} in line{short}"),
-                format!("{position}{short}"),
-            ]);
+            let (position, [full, short, details]) = (ordinal(ahead + 1), held_by(holders));
+            return Ok((
+                vec![
+                    format!("{name}: {position} in line{full}"),
+                    format!("{name}: {position} in line{short}"),
+                    format!("{position} in line{short}"),
+                    format!("{position}{short}"),
+                ],
+                details,
+            ));
         }
     }
-    Ok(vec![format!("{}: not ready to start", wanted[0].name), "not ready to start".into()])
+    Ok((vec![format!("{}: not ready to start", wanted[0].name), "not ready to start".into()], String::new()))
 }
 
 fn ordinal(number: usize) -> String {
@@ -62,7 +67,7 @@ fn ordinal(number: usize) -> String {
     format!("{number}{ending}")
 }
 
-fn held_by(holders: &[TicketInfo]) -> [String; 2] {
+fn held_by(holders: &[TicketInfo]) -> [String; 3] {
     let Some(first) = holders.first() else { return Default::default() };
     let (who, pid) = match (first.user(), first.host(), first.pid()) {
         (Some(user), Some(host), Some(pid)) => (format!("{user}@{host}"), format!(" pid {pid}")),
@@ -70,7 +75,7 @@ fn held_by(holders: &[TicketInfo]) -> [String; 2] {
     };
     let label = first.label().map(|label| format!(" ({label})")).unwrap_or_default();
     let more = if holders.len() > 1 { format!(" and {} more", holders.len() - 1) } else { String::new() };
-    [format!(", held by {who}{pid}{label}{more}"), format!(", held by {who}")]
+    [format!(", held by {who}{pid}"), format!(", held by {who}"), label + &more]
 }
 
 #[cfg(test)]

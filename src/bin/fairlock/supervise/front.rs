@@ -175,8 +175,10 @@ impl Front {
     fn heed(&mut self, message: ToFront) {
         match message {
             ToFront::Say(message) => self.screen.say(&message),
-            ToFront::Show(forms) if self.phase == Phase::Waiting => self.screen.show_line(&forms),
-            ToFront::Show(_) | ToFront::Keep => {}
+            ToFront::Show(forms, details) if self.phase == Phase::Waiting => {
+                self.screen.show_line(&forms, &details)
+            }
+            ToFront::Show(..) | ToFront::Keep => {}
             ToFront::Ticket(ticket) => self.tickets.push(ticket),
             ToFront::Enter(phase, number) => {
                 self.screen.erase_line();

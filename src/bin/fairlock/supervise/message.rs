@@ -16,8 +16,8 @@ pub enum ToFront {
     /// A line for standard error. The supervisor writes none itself: a full pipe or a paused terminal would
     /// keep it from ending the job in time.
     Say(String),
-    /// The live line, in ever shorter forms.
-    Show(Vec<String>),
+    /// The live line, in ever shorter forms, and what follows it.
+    Show(Vec<String>, String),
     /// Keep the attached descriptor open for as long as you live.
     Keep,
     /// Remove this ticket if I am killed, once the tree has ended.

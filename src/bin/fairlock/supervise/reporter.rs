@@ -30,10 +30,9 @@ impl Reporter {
         self.refresh.notified().await;
     }
 
-    /// The first of these that fits is shown.
-    pub fn show(&self, lines: &[String]) {
-        self.link.send(&ToFront::Show(
-            lines.iter().map(|line| line.chars().take(LONGEST_LINE).collect()).collect(),
-        ));
+    /// The first of the `forms` that fits is shown, with as much of the `details` as does.
+    pub fn show(&self, forms: &[String], details: &str) {
+        let cut = |text: &str| text.chars().take(LONGEST_LINE / 2).collect();
+        self.link.send(&ToFront::Show(forms.iter().map(|form| cut(form)).collect(), cut(details)));
     }
 }

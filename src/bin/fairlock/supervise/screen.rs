@@ -40,14 +40,15 @@ impl Screen {
         self.write(log::line(message));
     }
 
-    pub fn show_line(&mut self, forms: &[String]) {
+    pub fn show_line(&mut self, forms: &[String], details: &str) {
         if self.pending.is_empty() && Self::is_ours() {
             let columns = termios::tcgetwinsize(stderr()).map_or(0, |size| size.ws_col.into());
             // Room is left for the echo of ^C: a line that wraps cannot be erased.
             let room = if columns == 0 { 80 } else { usize::max(columns, 4) } - 3;
             let forms: Vec<_> = forms.iter().map(|form| text::escape(form)).collect();
             let line = forms.iter().find(|form| text::fit(form, room) == **form).or(forms.last());
-            self.write(format!("\r{}\x1b[K", text::fit(line.map_or("", |line| line), room)));
+            let line = line.cloned().unwrap_or_default() + &text::escape(details);
+            self.write(format!("\r{}\x1b[K", text::fit(&line, room)));
             self.line_shown = true;
         }
     }
