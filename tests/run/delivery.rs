@@ -67,6 +67,28 @@ fn what_a_job_started_gets_term_once_although_the_job_dies_of_it() {
 }
 
 #[test]
+fn a_nested_job_gets_term_once() {
+    let rig = Rig::local();
+    rig.script("tidy", &TIDY.replace("0.2", "0.6"));
+    for send in SENDERS {
+        let mut run = rig.hold("x", "fairlock run y sh tidy; true");
+        send(&run, Signal::TERM);
+        run.exits(143).prints("up\nclean\n");
+    }
+}
+
+#[test]
+fn a_signal_to_the_group_is_not_lost_while_a_gated_command_starts() {
+    let rig = Rig::local();
+    for _ in 0..20 {
+        let mut run = rig.fairlock("fence gate 1 sleep 1000");
+        while tree(run.pid()).len() < 2 && run.is_running() {}
+        run.signal_group(Signal::TERM);
+        run.exits(143);
+    }
+}
+
+#[test]
 fn signals_that_are_meant_for_a_program_reach_the_job() {
     let rig = Rig::local();
     let signals =

@@ -179,7 +179,7 @@ impl Run {
     }
 
     pub fn supervisor(&self) -> Pid {
-        first_child(self.pid())
+        wait_for("a supervisor", || children(self.pid()).last().copied())
     }
 
     pub fn job(&self) -> Pid {

@@ -42,14 +42,15 @@ pub fn main(Args { file, fence, command }: &Args, caller: Caller) -> Result<u8, 
     let admission = fairlock::blocking::FenceGate::new(file).admit(*fence)?;
     let failed = |error| Failure::io("start the command", error);
     let inbox = Inbox::open(&Mask::of(signals::for_programs()).with([libc::SIGCHLD])).map_err(failed)?;
-    let mut relay = Relay::start().map_err(failed)?;
+    let start_relay = Relay::prepare().map_err(failed)?;
     // Unlike ours, this descriptor survives exec. The command may close it, so we keep ours too.
-    let _inherited = rustix::io::dup(admission.as_fd()).map_err(|error| failed(error.into()))?;
+    let inherited = rustix::io::dup(admission.as_fd()).map_err(|error| failed(error.into()))?;
     caller.restore_streams();
-    let started = caller.command(command).spawn();
-    let ended = started.map(|child| attend(Pid::from_child(&child), &inbox, &mut relay));
+    let child = caller.command(command).spawn().map_err(|error| program::cannot_run(&command[0], &error))?;
+    drop(inherited);
+    let mut relay = start_relay();
+    let (status, was_asked_to_end) = attend(Pid::from_child(&child), &inbox, &mut relay);
     relay.finish();
-    let (status, was_asked_to_end) = ended.map_err(|error| program::cannot_run(&command[0], &error))?;
     // After a signal, what the command started may still be writing. The gate opens when the last of them closes it.
     if !was_asked_to_end && status.signal().is_none() {
         drop(admission);

@@ -67,8 +67,9 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Where there is no shell there is no witness, and every signal is passed on.
-    pub fn start() -> io::Result<Self> {
+    /// Gives what starts the witness. Call that once the job's process exists, or the witness could see a
+    /// signal that the job never had. Where there is no shell there is no witness, and every signal is passed on.
+    pub fn prepare() -> io::Result<impl FnOnce() -> Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
         let mut shell = Command::new("/bin/sh");
@@ -76,8 +77,14 @@ impl Relay {
         shell.env_clear().current_dir("/").stderr(Stdio::null());
         shell.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
         signals::hear_all(&mut shell);
-        let witness = shell.spawn().ok().map(|child| Pid::from_child(&child));
-        Ok(Self { witness, socket, has_hung_up: false, unread: Vec::new(), sendings: Vec::new() })
+        Ok(move || {
+            let witness = shell.spawn().ok().map(|child| Pid::from_child(&child));
+            Self { witness, socket, has_hung_up: false, unread: Vec::new(), sendings: Vec::new() }
+        })
+    }
+
+    pub fn witness(&self) -> Option<Pid> {
+        self.witness
     }
 
     /// Readable when there is something to [`listen`](Self::listen) to.

@@ -1,11 +1,11 @@
 //! Stops this process's descendants, and continues them as they were.
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 
 use super::tree::{self, Process};
 
-#[derive(Default)]
 pub struct Pause {
+    spared: Option<Process>,
     /// Parents first. Those that were stopped already are not among them, and so stay stopped.
     stopped: Vec<Process>,
     tree: Vec<Process>,
@@ -21,10 +21,15 @@ pub enum Progress {
 }
 
 impl Pause {
+    /// The child to spare must be none of the job.
+    pub fn sparing(child: Option<Pid>) -> Self {
+        Self { spared: child.and_then(Process::child), stopped: Vec::new(), tree: Vec::new() }
+    }
+
     /// Stops whatever is not stopped.
     pub fn pass(&mut self) -> Progress {
         let mut progress = Progress::Still;
-        let tree = tree::walk(&[], |process| {
+        let tree = tree::walk(self.spared.as_slice(), |process| {
             let states: Vec<_> = tree::thread_states(process.pid).collect();
             if states.iter().all(|state| b"TZX".contains(state)) {
                 return;

@@ -3,7 +3,7 @@
 //! We are a subreaper, so nothing leaves the tree by `setsid` or by outliving its parent. A walk can miss a
 //! process that is being born or adopted; the proof that the tree has ended is that no child is left.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::Read;
 use std::path::Path;
@@ -57,6 +57,10 @@ fn own_id() -> Option<i32> {
     fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()
 }
 
+fn proc_has_our_ids() -> bool {
+    own_id() == Some(process::getpid().as_raw_pid())
+}
+
 pub fn is_stopped(pid: i32) -> bool {
     stat(pid).is_some_and(|stat| stat.state == b'T')
 }
@@ -77,6 +81,18 @@ pub(super) fn has_ended(pid: i32) -> bool {
 }
 
 impl Process {
+    pub(super) fn child(child: Pid) -> Option<Self> {
+        let pid = child.as_raw_pid();
+        Some(Self { pid, born: stat(pid).filter(|_| proc_has_our_ids())?.born })
+    }
+
+    /// This process and its parent, if the two keep its group from being orphaned.
+    fn ties(&self) -> Option<[i32; 2]> {
+        let own = stat(self.pid)?;
+        let parent = stat(own.parent)?;
+        (parent.session == own.session && parent.group != own.group).then_some([self.pid, own.parent])
+    }
+
     /// Whether it is a nested fairlock, which may hold a lock for the sake of its descendants.
     fn is_fairlock(self, own_name: &[u8]) -> bool {
         stat(self.pid).is_some_and(|stat| stat.name == own_name || stat.name == b"fairlock")
@@ -113,9 +129,7 @@ impl Process {
         }
         match (process::pidfd_send_signal(&handle, signal), Pid::from_raw(self.pid)) {
             // An old kernel, or a filter on system calls.
-            (Err(Errno::NOSYS | Errno::PERM), Some(pid))
-                if own_id() == Some(process::getpid().as_raw_pid()) =>
-            {
+            (Err(Errno::NOSYS | Errno::PERM), Some(pid)) if proc_has_our_ids() => {
                 process::kill_process(pid, signal).is_ok()
             }
             (sent, _) => sent.is_ok(),
@@ -224,8 +238,11 @@ impl Sweep {
         // What is stopped cannot fork, so the walk outruns a fork bomb.
         let tree = walk(&self.spared, |process| _ = process.signal(Signal::STOP));
         let own_name = own_id().and_then(stat).map(|stat| stat.name).unwrap_or_default();
-        let (nested, others): (Vec<Process>, Vec<_>) =
+        let (nested, mut others): (Vec<Process>, Vec<_>) =
             tree.iter().rev().partition(|process| process.is_fairlock(&own_name));
+        // The kernel continues the stopped members of a group that is orphaned.
+        let ties: HashSet<_> = tree.iter().filter_map(Process::ties).flatten().collect();
+        others.sort_by_key(|process| ties.contains(&process.pid));
         // These wait for nothing: a child may be unable to end until its parent has, as under a tracer.
         for process in others {
             process.signal(Signal::KILL);

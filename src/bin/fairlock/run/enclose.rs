@@ -65,7 +65,8 @@ async fn answer(link: Rc<Link>, client: &Client, grant: &Grant, nested: &NestedR
                 Ok(()) => Reply::Checked(0, None),
                 Err(Failure { code, message }) => Reply::Checked(code, message),
             },
-            Question::Enter if grant.is_lost() => Reply::Denied,
+            // The job is being paused or ended, and a newcomer might not be.
+            Question::Enter if !grant.has_time_to_spare() => Reply::Denied,
             Question::Enter => {
                 nested.links.borrow_mut().push(link.clone());
                 Reply::Entered

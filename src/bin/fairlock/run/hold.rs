@@ -145,8 +145,7 @@ impl Watch<'_> {
         let may_pause = matches!(self.stage, Stage::Running) && self.grant.lease().is_some();
         if let Some(limit) = self.args.pause.filter(|_| may_pause && self.supervisor.status.is_none()) {
             tracing::warn!("{silence}; pausing the job for up to {}", humantime::format_duration(limit));
-            (self.supervisor.holds_tree_still, self.supervisor.signal) = (true, None);
-            self.stage = Stage::Paused(Paused::begin(self.grant));
+            self.stage = Stage::Paused(Paused::begin(self.supervisor.begin_pause(), self.grant));
             self.regaining = Some(self.grant.regain(limit).boxed_local());
         }
         let mut why = format!("{silence}, so the lock is about to be lost");
@@ -183,7 +182,8 @@ impl Watch<'_> {
     fn resume(&mut self) {
         if let Stage::Paused(mut paused) = std::mem::replace(&mut self.stage, Stage::Running) {
             paused.resume();
-            (self.supervisor.holds_tree_still, self.regaining) = (false, None);
+            self.supervisor.end_pause();
+            self.regaining = None;
         }
     }
 

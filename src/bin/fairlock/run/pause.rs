@@ -43,8 +43,8 @@ pub struct Paused {
 }
 
 impl Paused {
-    pub fn begin(grant: &Grant) -> Self {
-        Self { tree: Pause::default(), since: Instant::now(), is_still: false, is_timely: !grant.is_lost() }
+    pub fn begin(tree: Pause, grant: &Grant) -> Self {
+        Self { tree, since: Instant::now(), is_still: false, is_timely: !grant.is_lost() }
     }
 
     /// Stops whatever runs. Fails, with the reason, if the tree cannot be kept still.
@@ -59,10 +59,10 @@ impl Paused {
             Progress::Moving if has_time => Ok(()),
             Progress::Moving if was_still => Err("something has continued it".into()),
             Progress::Moving => Err("it did not stop in time".into()),
-            Progress::Still if was_still => Ok(()),
             Progress::Still if !nested.are_among(&self.tree.pids()) => {
                 Err("a nested run is not among its processes".into())
             }
+            Progress::Still if was_still => Ok(()),
             Progress::Still if !self.tree.supervisors().all(is_pausable) => {
                 Err("a nested run has a lease of its own".into())
             }

@@ -74,7 +74,7 @@ fn try_split(caller: Caller, argv: &[OsString], live_line: bool) -> io::Result<R
         drop((link, inbox, alarm, gate));
         job::wait_and_become(argv, caller, supervisor, jobs_end)
     };
-    let relay = Relay::start()?;
+    let relay = Relay::prepare()?();
     // In another session we are out of reach of the terminal and of signals to the group, and do not count
     // when the kernel asks whether the job's group is orphaned.
     setsid()?;

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
 use rustix::process::{self, Pid, WaitOptions, WaitStatus};
@@ -21,6 +21,7 @@ use crate::exit::Exit;
 use crate::log;
 use crate::os::caller::Caller;
 use crate::os::channel::{self, Channel, Link};
+use crate::os::pause::Pause;
 use crate::os::process::{DeathAlarm, leave_all_descriptors, leave_streams};
 use crate::os::signals::{self, Caught, ENDING, HARMLESS, Inbox, Origin, STOPPING};
 use crate::os::tree;
@@ -54,6 +55,10 @@ pub struct Supervisor {
     enclosing: Vec<i32>,
     /// The latest TERM that someone sent to more than fairlock.
     wide_term: Option<Sending>,
+    /// When an enclosing run last saw to it that the whole tree has had TERM.
+    tree_term: Option<Instant>,
+    /// The latest signal of job control that came while we held the tree still.
+    deferred: Option<(i32, Origin)>,
     asked: u32,
     answered: u32,
     /// Whether the front has been told to stop along with the job.
@@ -95,6 +100,8 @@ impl Supervisor {
             prober: Prober::new(caller),
             enclosing,
             wide_term: None,
+            tree_term: None,
+            deferred: None,
             asked: 0,
             answered: 0,
             front_follows: false,
@@ -183,21 +190,22 @@ impl Supervisor {
         let enclosing = matches!(origin, Origin::Process(sender) if self.enclosing.contains(&sender));
         let to_tree = enclosing && matches!(signal, libc::SIGTERM | libc::SIGCONT);
         let to_group = origin == Origin::Terminal || (enclosing && !to_tree);
-        let apart = self.job_is_apart();
-        let job_has_it = to_tree || (to_group && !apart);
+        let job_has_it = to_tree || (to_group && !self.job_is_apart());
         if asks_to_end(signal) {
             self.signal = Some(signal);
             let too_late_for_job = self.status.is_some() && self.has_answered();
             self.must_end_tree |= origin != Origin::Terminal || too_late_for_job;
         }
         if !is_for_program(signal) {
-            if !job_has_it && self.status.is_none() && !self.holds_tree_still {
-                self.stop_or_continue(signal, origin, apart);
+            if !job_has_it {
+                self.stop_or_continue(signal, origin);
             }
         } else if !self.job.has_started {
             if !HARMLESS.contains(&signal) && !signals::is_ignored(signal) {
                 self.signal = Some(signal);
             }
+        } else if to_tree {
+            self.tree_term = Some(Instant::now());
         } else if let (Origin::Process(sender), false) = (origin, to_group) {
             self.relay.note(signal, sender, recipient);
         } else if !job_has_it {
@@ -205,8 +213,25 @@ impl Supervisor {
         }
     }
 
-    fn stop_or_continue(&mut self, signal: i32, origin: Origin, apart: bool) {
-        let stop = STOPPING.contains(&signal);
+    /// The pause leaves out the witness, which must go on telling whom a signal has reached.
+    pub fn begin_pause(&mut self) -> Pause {
+        (self.holds_tree_still, self.signal) = (true, None);
+        Pause::sparing(self.relay.witness())
+    }
+
+    pub fn end_pause(&mut self) {
+        self.holds_tree_still = false;
+        if let Some((signal, origin)) = self.deferred.take() {
+            self.stop_or_continue(signal, origin);
+        }
+    }
+
+    fn stop_or_continue(&mut self, signal: i32, origin: Origin) {
+        if self.holds_tree_still || self.status.is_some() {
+            self.deferred = Some((signal, origin));
+            return;
+        }
+        let (stop, apart) = (STOPPING.contains(&signal), self.job_is_apart());
         let missed_by_fg = apart && self.front_follows && origin != Origin::Other;
         if stop || self.stop_forwarded || missed_by_fg {
             self.stop_forwarded = stop;
@@ -228,7 +253,8 @@ impl Supervisor {
     pub fn terminate_tree(&self, within: Duration) -> Vec<i32> {
         let (wide, ours) =
             (self.wide_term.as_ref().filter(|term| term.age() < within), signals::group_of(self.front));
-        tree::terminate(|group| wide.is_some_and(|term| term.has_reached(group != ours)))
+        let all_have_had_it = self.tree_term.is_some_and(|sent| sent.elapsed() < within);
+        tree::terminate(|group| all_have_had_it || wide.is_some_and(|term| term.has_reached(group != ours)))
     }
 
     fn reap(&mut self) {
