@@ -57,6 +57,12 @@ impl Store {
         }
     }
 
+    /// For when the session has ended here. It takes its turn, or thousands would hold up the lease's end.
+    pub(super) async fn call_afterwards(&self, txn: &Txn) -> Result<()> {
+        let _turn = self.turns.acquire().await;
+        self.afterwards(|connection| async move { connection.wire.send(txn).await.map(drop) }).await
+    }
+
     /// Keeps trying to `delete` a ticket that etcd would not let us delete.
     pub(super) fn leave_orphan(self: &Arc<Self>, delete: Txn) {
         let this = self.clone();

@@ -149,10 +149,7 @@ impl Ticket {
         }
         let txn = self.deletion();
         let (kept, store) = (self.shared.store.clone(), &self.shared.store);
-        let deleting = async move {
-            let txn = &txn;
-            kept.afterwards(|connection| async move { connection.wire.send(txn).await.map(drop) }).await
-        };
+        let deleting = async move { kept.call_afterwards(&txn).await };
         if store.must_run_out() {
             let ttl = store.ttl;
             return store.runtime.spawn(Box::pin(async move {
