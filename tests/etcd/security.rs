@@ -202,17 +202,26 @@ fn administer(cluster: &Cluster, command: &str) -> String {
     cluster.etcdctl(&["--user=root:root"].into_iter().chain(command.split(' ')).collect::<Vec<_>>())
 }
 
+/// Whether this etcd renews a lease only for a user who may write all its keys.
+fn checks_keep_alives() -> bool {
+    match crate::support::servers::etcd_version() {
+        [3, 4, patch] => patch >= 42,
+        [3, 5, patch] => patch >= 28,
+        later => later >= [3, 6, 9],
+    }
+}
+
 /// Replaces the permission for the whole prefix with one for each of `names`.
 fn allow_only(cluster: &Cluster, names: &[&str]) {
-    for name in names {
-        administer(cluster, &format!("role grant-permission locks --prefix readwrite /r/{name}/"));
+    for prefix in names.iter().flat_map(|name| [format!("/r/{name}/"), format!("/r/{name}./")]) {
+        administer(cluster, &format!("role grant-permission locks --prefix readwrite {prefix}"));
     }
     administer(cluster, "role revoke-permission locks --prefix /r/");
 }
 
 #[test]
 #[ignore = "needs etcd"]
-fn a_lock_that_is_closed_to_us_harms_no_other_and_its_ticket_goes_when_it_can() {
+fn a_lock_that_is_closed_to_us_harms_no_other_unless_etcd_refuses_the_lease() {
     let cluster = start_with_users("--auth-token=simple");
     let url = user_url(&cluster, PASSWORD, "/r");
     let (client, proxy) = (connect(&url), cluster.member(0).proxy());
@@ -225,6 +234,10 @@ fn a_lock_that_is_closed_to_us_harms_no_other_and_its_ticket_goes_when_it_can() 
     // A new stream reads every watched key.
     proxy.cut();
     assert_eq!(waiter.wait_for(LIMIT).unwrap_err().kind(), ErrorKind::Denied);
+    if checks_keep_alives() {
+        assert!(kept.lost_within(LIMIT).is_some() && refused.is_lost());
+        return;
+    }
     assert_eq!(refused.release().unwrap_err().kind(), ErrorKind::Denied);
     assert!(kept.lost_within(Duration::from_secs(1)).is_none());
 
