@@ -10,7 +10,6 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tonic::transport::Channel;
 
-use super::gather::Gather;
 use crate::driver::address::{Endpoint, TlsFiles};
 use crate::driver::service::Fault;
 use crate::driver::{socket, tls};
@@ -45,7 +44,7 @@ async fn speak_http2<S>(url: String, socket: S) -> Result<Channel, Fault>
 where
     S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
 {
-    let mut socket = Some(TokioIo::new(Gather::new(socket)));
+    let mut socket = Some(TokioIo::new(socket));
     let once = tower::service_fn(move |_: http::Uri| {
         std::future::ready(socket.take().ok_or_else(|| io::Error::other("the connection was closed")))
     });

@@ -3,7 +3,6 @@
 
 mod dial;
 mod fault;
-mod gather;
 mod join;
 mod keys;
 pub(super) mod options;
