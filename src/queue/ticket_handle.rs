@@ -191,7 +191,7 @@ impl TicketHandle {
         self.check_regainable().map(|()| epoch)
     }
 
-    fn check_regainable(&self) -> Result<()> {
+    pub(crate) fn check_regainable(&self) -> Result<()> {
         self.replaced.read(Clone::clone).map_or(Ok(()), Err)?;
         self.state.update(|shared| match shared.state.kept_hold() {
             Some(hold) => hold.check_limit(self.state.runtime.now()),

@@ -6,8 +6,8 @@
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -23,6 +23,7 @@ use super::ticket_state::{Grant, Review, TicketState, given_up, lost};
 use crate::model::data;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ticket::{Entry, Mode};
+use crate::runtime::watched::lock;
 use crate::runtime::{self, Moment};
 use crate::store::{Join, Joined, Notice, OwnTicket, View};
 
@@ -48,7 +49,13 @@ pub(crate) fn start(sessions: &Arc<Sessions>, request: Request) -> Result<Ticket
     let (runtime, name) = (sessions.runtime.clone(), request.name.clone());
     let state = Arc::new(TicketState { runtime, name, shared: Default::default() });
     sessions.tasks.update(|tasks| *tasks += 1);
-    let task = Task { sessions: sessions.clone(), request, state: state.clone(), held_up: false.into() };
+    let task = Task {
+        sessions: sessions.clone(),
+        request,
+        state: state.clone(),
+        held_up: false.into(),
+        parting: None.into(),
+    };
     sessions.runtime.spawn(Box::pin(async move {
         tokio::select! {
             biased;
@@ -65,6 +72,8 @@ struct Task {
     state: Arc<TicketState>,
     /// Whether anything but the service has kept the request waiting. Only then may it be called busy.
     held_up: AtomicBool,
+    /// Why the ticket is being deleted, where that is a better reason to fail than a slow deletion.
+    parting: Mutex<Option<Error>>,
 }
 
 impl Drop for Task {
@@ -228,7 +237,7 @@ impl Task {
         registration: &mut Registration<'_>,
         view: View,
     ) -> Result<std::convert::Infallible, End> {
-        let Self { sessions, request, held_up, state } = self;
+        let Self { sessions, request, held_up, state, .. } = self;
         let waiter =
             Waiter { sessions, session: &**session, request, own, siblings: &registration.siblings, held_up };
         let entry = Entry { slot: waiter.reach_front(view).await?, ..own.entry().clone() };
@@ -271,6 +280,11 @@ impl Task {
             // Nothing is in the way of a ticket that is gone: only the service can delay its error.
             self.held_up.store(false, Ordering::Relaxed);
         }
+        *lock(&self.parting) = match &end {
+            End::SteppedBack => Some(request::unready(&self.request.name)),
+            End::Failed(why) if why.kind() != ErrorKind::Lost => Some(why.clone()),
+            _ => None,
+        };
         let clears = registration.at_front
             && self.request.mode == Mode::Exclusive
             && matches!(end, End::Unwanted | End::SteppedBack);
@@ -291,7 +305,7 @@ impl Task {
                 deleting.await
             }
         };
-        drop(registration);
+        drop((registration, lock(&self.parting).take()));
         let ending = session.lease().ending();
         match &deleted {
             Ok(_) => self.sessions.note_answer(),
@@ -340,6 +354,7 @@ impl Task {
                     _ if self.sessions.is_overloaded() => request::overloaded(name),
                     _ => self.sessions.backend.stalled(),
                 };
+                let why = lock(&self.parting).take().unwrap_or(why);
                 if self.state.fail(why) {
                     break;
                 }

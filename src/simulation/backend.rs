@@ -225,7 +225,8 @@ impl SimulatedTicket {
     fn tell(&self, stands: bool) -> bool {
         if !stands {
             self.requests.world().log(format_args!("#{} is known to be gone", self.number()));
-            self.requests.world().ledger().ticket_mut(self.number()).is_known_gone = true;
+            let world = self.requests.world();
+            world.ledger().ticket_mut(self.number()).known_gone_at.get_or_insert(world.now());
         }
         stands
     }

@@ -95,7 +95,7 @@ pub(super) struct TicketFacts {
     pub(super) was_refused: bool,
     pub(super) gone: Option<Gone>,
     /// Whether the back end has told the queue that it is gone.
-    pub(super) is_known_gone: bool,
+    pub(super) known_gone_at: Option<Millis>,
 }
 
 #[derive(Clone, Copy)]
@@ -153,7 +153,7 @@ impl Ledger {
             is_released: false,
             was_refused: false,
             gone: None,
-            is_known_gone: false,
+            known_gone_at: None,
         });
     }
 
@@ -232,7 +232,7 @@ impl TicketFacts {
 
     /// The one exception to exclusion: removed by force, with the news still on its way.
     pub(super) fn is_excused(&self) -> bool {
-        self.was_forced() && !self.is_known_gone
+        self.was_forced() && self.known_gone_at.is_none()
     }
 }
 

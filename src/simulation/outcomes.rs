@@ -116,7 +116,8 @@ impl World {
             self.saw(if is_overdue { Event::HeldTooLong } else { Event::HoldLost });
         } else {
             self.require(!is_overdue, "max_hold", format_args!("#{number} is valid past its limit"));
-            let is_unaware = ticket.is_known_gone || ticket.gone.is_some_and(|gone| is_long_past(gone.at));
+            let is_unaware =
+                ticket.known_gone_at.is_some() || ticket.gone.is_some_and(|gone| is_long_past(gone.at));
             self.require(!is_unaware, "told promptly", format_args!("#{number} is valid long after it went"));
         }
         let is_stuck = ticket.hold_ends().is_some_and(is_long_past) && !ticket.is_released;
@@ -175,8 +176,12 @@ fn met_rivals(ledger: &Ledger, number: usize, lingering: Millis) -> bool {
     let request = &ledger.requests[number];
     ledger.tickets.iter().any(|other| {
         let ours = ledger.tickets_of(number).filter(|ticket| ticket.name == other.name).last();
+        // A session counts on its own ticket until it is told of the removal.
+        let seemed_to_stand = other.was_forced()
+            && ours.is_some_and(|ours| ours.session == other.session)
+            && other.known_gone_at.is_some_and(|known| known >= request.began);
         request.names.contains(&other.name)
-            && other.gone.is_none_or(|gone| gone.at + lingering >= request.began)
+            && (seemed_to_stand || other.gone.is_none_or(|gone| gone.at + lingering >= request.began))
             && ours.is_none_or(|ours| other.entry.sequence < ours.entry.sequence)
             && (request.primitive, other.entry.mode) != (Primitive::Read, Mode::Shared)
     })

@@ -207,6 +207,8 @@ impl Guard {
                 format!("the lock was lost: the service did not confirm it within {within:?}"),
             )
         })??;
+        // One may have gone while another was being confirmed.
+        guards.iter().try_for_each(|guard| guard.handle().check_regainable())?;
         let replace = |(Self { hold, entered }, epoch): (&Self, _)| {
             let new = Self::new(hold.handle.replace(epoch)?, hold.grant.clone(), hold.reentry.clone());
             Ok(Self { entered: entered.clone(), ..new })
