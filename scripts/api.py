@@ -8,10 +8,9 @@ api.py features OLD_TOML NEW_TOML     the same for Cargo's features
 import html
 import re
 import sys
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-
-import tomllib
 
 # The listing shows these. The other automatic traits come and go with the compiler.
 LISTED_TRAITS = ("Send", "Sync", "Unpin")
@@ -27,7 +26,9 @@ def text(markup: str) -> str:
 
 def exact(markup: str) -> str:
     """The text with each type's whole path, and without the names of parameters."""
-    link = r'<a class="(?:struct|enum|trait|type|union)"[^>]* title="\w+ ([\w:]+)">\w+</a>'
+    link = (
+        r'<a class="(?:struct|enum|trait|type|union)"[^>]* title="\w+ ([\w:]+)">\w+</a>'
+    )
     plain = text(re.sub(link, r"\1", markup)).replace(" ⓘ", "")
     return re.sub(r"(?<=\()[a-z_]\w*: |(?<=, )[a-z_]\w*: ", "", plain)
 
@@ -114,9 +115,13 @@ def main() -> None:
     if command == "list":
         print(*listing(Path(paths[0])), sep="\n")
         return
-    old, new = map({"compare": promises, "features": features}[command], map(Path, paths))
+    old, new = map(
+        {"compare": promises, "features": features}[command], map(Path, paths)
+    )
     if broken := sorted(old - new):
-        sys.exit("\n  ".join(["api: these were released, and are gone or changed:", *broken]))
+        sys.exit(
+            "\n  ".join(["api: these were released, and are gone or changed:", *broken])
+        )
 
 
 if __name__ == "__main__":
