@@ -11,6 +11,9 @@ use super::{events, os};
 /// while they are getting fewer.
 const EXIT_PATIENCE: Duration = Duration::from_millis(500);
 const MOST_WAITS: usize = 10;
+/// Each release gets its turn on the library's thread before any is answered, so each adds a millisecond to a
+/// wait, up to this many.
+const MOST_COUNTED: usize = 2500;
 
 static PENDING: os::PerProcess<Pending> = os::PerProcess::new();
 
@@ -71,9 +74,10 @@ extern "C" fn finish() {
     let is_last_thread = !parties.is_empty() && os::is_last_thread();
     parties.into_iter().for_each(|party| party.at_exit(is_last_thread));
     exiting.store(true, Ordering::SeqCst);
+    let patience = EXIT_PATIENCE + Duration::from_millis(MOST_COUNTED.min(*lock(count)) as u64);
     for _ in 0..MOST_WAITS {
         let before = *lock(count);
-        drop(done.wait_timeout_while(lock(count), EXIT_PATIENCE, |count| *count > 0));
+        drop(done.wait_timeout_while(lock(count), patience, |count| *count > 0));
         if !(1..before).contains(&*lock(count)) {
             break;
         }
