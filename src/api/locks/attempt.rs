@@ -21,6 +21,9 @@ use crate::queue::ticket_handle::TicketHandle;
 use crate::queue::ticket_task;
 use crate::runtime::{Moment, Wait, yield_now};
 
+/// Watching this many held locks costs more than taking a free one, so it begins only once the next is slow.
+const MANY: usize = 64;
+
 type Check = Box<dyn FnMut() -> BoxFuture<'static, bool> + Send>;
 
 /// A lock, and the way to take it.
@@ -234,16 +237,21 @@ impl Attempt {
         held: &mut Guards,
         ready: &mut Option<Check>,
     ) -> Result<(), Setback> {
-        for target in targets {
+        for (taken, target) in targets.iter().enumerate() {
             // Each lock may be answered a little late, and that must not add up.
             if self.answer_by().is_some_and(|latest| self.sessions.runtime.now() >= latest) {
                 let message = format!("timed out before asking for {:?}; allow more time", target.name);
                 return Err(Setback::Failed(Error::new(ErrorKind::Unreachable, message)));
             }
+            let is_a_wait = || async move {
+                if taken >= MANY {
+                    let _ = self.sessions.runtime.sleep(SETTLE).await;
+                }
+            };
             let guard = tokio::select! {
                 biased;
-                _ = held.lost() => break,
-                () = held.revoked() => {
+                _ = async { is_a_wait().await; held.lost().await } => break,
+                () = async { is_a_wait().await; held.revoked().await } => {
                     let message = format!("the request was revoked while it waited for {:?}", target.name);
                     return Err(Setback::Failed(Error::new(ErrorKind::Revoked, message)));
                 }
