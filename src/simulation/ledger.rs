@@ -94,7 +94,7 @@ pub(super) struct TicketFacts {
     pub(super) is_released: bool,
     pub(super) was_refused: bool,
     pub(super) gone: Option<Gone>,
-    /// Whether the back end has told the queue that it is gone.
+    /// When the back end first told the queue that it is gone.
     pub(super) known_gone_at: Option<Millis>,
 }
 

@@ -55,26 +55,25 @@ fn a_command_behind_a_gate_gets_term_once() {
     }
 }
 
-#[test]
-fn what_a_job_started_gets_term_once_although_the_job_dies_of_it() {
+/// The job's own shell dies of TERM, while `tidy` runs below it.
+fn a_descendant_cleans_up(job: &str, tidy: &str) {
     let rig = Rig::local();
-    rig.script("tidy", TIDY);
+    rig.script("tidy", tidy);
     for send in SENDERS {
-        let mut run = rig.hold("x", "sh tidy; true");
+        let mut run = rig.hold("x", job);
         send(&run, Signal::TERM);
         run.exits(143).prints("up\nclean\n");
     }
 }
 
 #[test]
+fn what_a_job_started_gets_term_once_although_the_job_dies_of_it() {
+    a_descendant_cleans_up("sh tidy; true", TIDY);
+}
+
+#[test]
 fn a_nested_job_gets_term_once() {
-    let rig = Rig::local();
-    rig.script("tidy", &TIDY.replace("0.2", "0.6"));
-    for send in SENDERS {
-        let mut run = rig.hold("x", "fairlock run y sh tidy; true");
-        send(&run, Signal::TERM);
-        run.exits(143).prints("up\nclean\n");
-    }
+    a_descendant_cleans_up("fairlock run y sh tidy; true", &TIDY.replace("0.2", "0.6"));
 }
 
 #[test]
