@@ -21,7 +21,8 @@
 //! |---|---|
 //! | Let one in at a time | [`Mutex`], or [`ReentrantMutex`] |
 //! | Let in many readers or one writer | [`RwLock`] |
-//! | Share out `n` things, such as GPUs | [`Semaphore`] |
+//! | Share out `n` things, such as GPUs | [`Semaphore`], or [`Pool`] for named ones |
+//! | Learn how the last holder ended, or do a thing once | [`Acquire::record`], [`Acquire::once`] |
 //! | Take several locks without deadlock | [`Client::lock_all`] |
 //! | Choose and follow a leader | [`Election`] |
 //! | Set a timeout, label, lease or readiness check | [`Acquire`] |
@@ -71,9 +72,11 @@ pub use api::client::Client;
 pub use api::fence::{Admission, FenceGate};
 pub use api::info::TicketInfo;
 pub use api::locks::{
-    Acquire, Election, Guard, Guards, Leadership, Mutex, Observer, ReentrantMutex, RwLock, Semaphore, Ticket,
+    Acquire, Election, Guard, Guards, Leadership, Mutex, Observer, Pool, ReentrantMutex, RwLock, Semaphore,
+    Ticket,
 };
 pub use api::{blocking, testing};
 pub use model::error::{Error, ErrorKind, Result};
+pub use model::record::{Outcome, RecordedHold};
 pub use model::ticket::Mode;
 pub use queue::connection::ConnectionState;

@@ -1,21 +1,24 @@
 //! The way in: locks by name, and the operations on their queues.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
-
 use crate::api::builder::ClientBuilder;
 use crate::api::info::{self, TicketInfo};
-use crate::api::locks::{Acquire, Election, Guards, Mutex, ReentrantMutex, RwLock, Semaphore, Target};
+use crate::api::locks::{Acquire, Election, Guards, Mutex, Pool, ReentrantMutex, RwLock, Semaphore, Target};
 use crate::backend::Address;
 use crate::model::error::{Error, Result};
 use crate::model::name::Name;
+use crate::model::pool::List;
+use crate::model::record::RecordedHold;
+use crate::model::ticket::Plea;
 use crate::queue::connection::ConnectionState;
+use crate::queue::record;
 use crate::queue::sessions::Sessions;
-use crate::store::StoredTicket;
+use crate::store::{Session, StoredTicket};
 
 /// The locks at one address.
 ///
@@ -99,6 +102,11 @@ impl Client {
         Semaphore::new(self.clone(), Name::parse(name)?, slots)
     }
 
+    /// The lock `name`, as a pool of up to 4,096 members, in 32 KiB. A member is ASCII letters, digits and `_.:@-`.
+    pub fn pool(&self, name: &str, members: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Pool> {
+        Ok(Pool::new(self.clone(), Name::parse(name)?, List::named(members)?))
+    }
+
     /// The lock `name`, as an election.
     pub fn election(&self, name: &str) -> Result<Election> {
         Ok(Election::new(self.clone(), Name::parse(name)?))
@@ -136,32 +144,37 @@ impl Client {
         self.sessions.ask(|session| async move { session.has_store(false).await }).await
     }
 
-    /// The tickets of a lock in order: its holders, then its waiters.
+    /// The tickets of a lock in order of arrival. Its holders come first, except in a pool.
     pub async fn queue(&self, name: &str) -> Result<Vec<TicketInfo>> {
         self.inspect(Name::parse(name)?).await.map(info::describe)
     }
 
     /// The names of the locks that have tickets, sorted.
     pub async fn names(&self) -> Result<Vec<String>> {
-        let names = self.sessions.ask(|session| async move {
-            let mut used = Vec::new();
-            for batch in session.names().await?.chunks(64) {
-                let queues = try_join_all(batch.iter().map(|name| async {
-                    session
-                        .reread(name, &session.list(name).await?)
-                        .await
-                        .map(|queue| (name.to_string(), queue))
-                }));
-                used.extend(
-                    queues.await?.into_iter().filter(|(_, queue)| !queue.is_empty()).map(|(name, _)| name),
-                );
-            }
-            Ok(used)
+        Ok(self.queues(None).await?.into_keys().collect())
+    }
+
+    /// The [queue](Self::queue) of every lock that has tickets, or of `top` and the names under it.
+    pub async fn queues(&self, top: Option<&str>) -> Result<BTreeMap<String, Vec<TicketInfo>>> {
+        let top = top.map(Name::parse).transpose()?;
+        let survey = self.sessions.ask(move |session| {
+            let top = top.clone();
+            async move { session.survey(top.as_ref()).await }
         });
-        let mut names: Vec<String> = names.await?;
-        names.sort();
-        names.dedup();
-        Ok(names)
+        let used = survey.await?.into_iter().filter(|(_, tickets)| !tickets.is_empty());
+        Ok(used.map(|(name, tickets)| (name.to_string(), info::describe(tickets))).collect())
+    }
+
+    /// The last 100 [recorded](Acquire::record) holds of a lock, oldest first.
+    pub async fn history(&self, name: &str) -> Result<Vec<RecordedHold>> {
+        self.ask(Name::parse(name)?, |session, name| async move { record::history(&*session, &name).await })
+            .await
+    }
+
+    /// Forgets the recorded holds of a lock, but for one that is running. This also mends a damaged record.
+    pub async fn clear_history(&self, name: &str) -> Result<()> {
+        self.ask(Name::parse(name)?, |session, name| async move { record::clear(&*session, &name).await })
+            .await
     }
 
     /// Whether the ticket of the grant with this fence still stands, as confirmed by a quorum.
@@ -177,7 +190,13 @@ impl Client {
     /// A holder sees [`Guard::revoked`](crate::Guard::revoked) and keeps the lock until it releases. A
     /// waiter leaves, with the error [`Revoked`](crate::ErrorKind::Revoked). This never breaks exclusion.
     pub async fn revoke(&self, name: &str, ticket: Option<&str>) -> Result<Vec<TicketInfo>> {
-        self.evict(name, ticket, false).await
+        self.evict(name, ticket, Some(Plea::Revoke)).await
+    }
+
+    /// Revokes the ticket with this id because its work is done, as `fairlock release` does. Returns whether there
+    /// was one. Its holder can tell by [`Guard::is_asked_to_release`](crate::Guard::is_asked_to_release).
+    pub async fn ask_to_release(&self, name: &str, ticket: &str) -> Result<bool> {
+        Ok(!self.evict(name, Some(ticket), Some(Plea::Release)).await?.is_empty())
     }
 
     /// Deletes the ticket with this id, or else those of every holder. Returns those that were deleted.
@@ -185,7 +204,7 @@ impl Client {
     /// **The next holder may start before the old one has stopped.** The old one is told promptly, but
     /// only its fence protects the resource.
     pub async fn force_revoke(&self, name: &str, ticket: Option<&str>) -> Result<Vec<TicketInfo>> {
-        self.evict(name, ticket, true).await
+        self.evict(name, ticket, None).await
     }
 
     /// Gives up every ticket and ends the sessions, for all clones. Guards are lost, and requests fail as
@@ -194,28 +213,32 @@ impl Client {
         self.sessions.close().await
     }
 
-    async fn inspect(&self, name: Name) -> Result<Vec<StoredTicket>> {
-        let inspect = self.sessions.ask(move |session| {
-            let name = name.clone();
-            async move { session.inspect(&name).await }
-        });
-        inspect.await
+    async fn ask<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
+        &self,
+        name: Name,
+        question: impl Fn(Arc<dyn Session>, Name) -> F + Send + 'static,
+    ) -> Result<T> {
+        self.sessions.ask(move |session| question(session, name.clone())).await
     }
 
-    async fn evict(&self, name: &str, ticket: Option<&str>, force: bool) -> Result<Vec<TicketInfo>> {
+    async fn inspect(&self, name: Name) -> Result<Vec<StoredTicket>> {
+        self.ask(name, |session, name| async move { session.inspect(&name).await }).await
+    }
+
+    /// Without a plea, it deletes.
+    async fn evict(&self, name: &str, ticket: Option<&str>, plea: Option<Plea>) -> Result<Vec<TicketInfo>> {
         // Chosen once, so that a retry cannot reach the next holder.
         let mut chosen = self.queue(name).await?;
         chosen.retain(|info| ticket.map_or(info.is_holding(), |id| info.id() == id));
         let name = Name::parse(name)?;
         for info in &chosen {
-            let (name, entry) = (name.clone(), info.entry.clone());
-            let evict = self.sessions.ask(move |session| {
-                let (name, entry) = (name.clone(), entry.clone());
+            let entry = info.entry.clone();
+            let evict = self.ask(name.clone(), move |session, name| {
+                let entry = entry.clone();
                 async move {
-                    if force {
-                        session.remove(&name, &entry).await
-                    } else {
-                        session.revoke(&name, &entry).await
+                    match plea {
+                        Some(plea) => session.plead(&name, &entry, plea).await,
+                        None => session.remove(&name, &entry).await,
                     }
                 }
             });

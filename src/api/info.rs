@@ -20,12 +20,12 @@ pub struct TicketInfo {
 
 pub(crate) fn describe(tickets: Vec<StoredTicket>) -> Vec<TicketInfo> {
     let entries: Vec<_> = tickets.iter().map(|ticket| ticket.entry.clone()).collect();
-    let holders = rule::holders(&entries);
+    let holding = rule::holding(&entries);
     let describe = |(position, StoredTicket { entry, fence, data, created }): (usize, StoredTicket)| {
         let details = data::details(&data);
         TicketInfo {
-            entry: Entry { slot: data::slot(&data, entry.mode), ..entry },
-            fence: (position < holders).then_some(fence),
+            entry: entry,
+            fence: holding[position].then_some(fence),
             revoked: data::is_revoked(&data),
             details: Details { since: details.since.or(created), ..details },
         }
@@ -64,9 +64,19 @@ impl TicketInfo {
         self.fence
     }
 
-    /// The slot that it has claimed.
+    /// The slot that it has claimed, or the lowest of several.
     pub fn slot(&self) -> Option<u32> {
-        self.entry.slot
+        self.entry.slot()
+    }
+
+    /// The members or slots that it has claimed.
+    pub fn members(&self) -> Vec<String> {
+        self.entry.members()
+    }
+
+    /// For a slot or pool ticket, how many members it takes, and how many its list has.
+    pub fn takes(&self) -> Option<(u32, u32)> {
+        Some((self.entry.share.as_ref().map_or(1, |share| share.take), self.entry.list()?.len()))
     }
 
     /// The owner's host.
@@ -92,5 +102,11 @@ impl TicketInfo {
     /// When it joined the queue, by its owner's clock or else the service's.
     pub fn since(&self) -> Option<SystemTime> {
         self.details.since
+    }
+
+    /// When a holder was granted the lock, by its own clock. It says so only once it has held for about half a
+    /// second, so that short holds cost no write.
+    pub fn held_since(&self) -> Option<SystemTime> {
+        self.details.held_since.filter(|_| self.is_holding())
     }
 }

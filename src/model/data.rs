@@ -3,12 +3,14 @@
 //! Anyone can overwrite it, so exclusion never rests on it surviving. Fields that a later version adds are
 //! ignored when read and kept when rewritten.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::ticket::Mode;
+use super::pool::{List, Share};
+use super::ticket::{Entry, Mode, Plea};
 use crate::model::error::{Error, Result};
 
 const VERSION: u32 = 1;
@@ -33,6 +35,61 @@ pub(crate) struct Details {
     pub(crate) user: Option<String>,
     pub(crate) label: Option<String>,
     pub(crate) since: Option<SystemTime>,
+    pub(crate) held_since: Option<SystemTime>,
+}
+
+/// What a new ticket says beyond its owner.
+#[derive(Default)]
+pub(crate) struct Wish<'a> {
+    pub(crate) label: Option<&'a str>,
+    /// See [`rank`].
+    pub(crate) supersede: Option<u64>,
+    /// For a pool ticket.
+    pub(crate) share: Option<&'a Share>,
+}
+
+/// What an owner adds to its ticket.
+pub(crate) enum Note<'a> {
+    Slot(u32),
+    Members(&'a Share),
+    HeldSince(SystemTime),
+}
+
+impl<'a> Note<'a> {
+    pub(crate) fn of_claim(entry: &'a Entry) -> Option<Self> {
+        if entry.mode == Mode::Pool {
+            entry.share.as_deref().map(Self::Members)
+        } else {
+            entry.slot().map(Self::Slot)
+        }
+    }
+}
+
+pub(crate) fn millis(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+/// Dates end with the year 9999, as they do in RFC 3339.
+pub(crate) fn time(millis: u64) -> Option<SystemTime> {
+    (millis < 253_402_300_800_000).then(|| SystemTime::UNIX_EPOCH + Duration::from_millis(millis))
+}
+
+#[derive(Serialize)]
+struct StoredShare {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slots: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pool: Option<String>,
+    take: u32,
+    claim: String,
+}
+
+impl StoredShare {
+    fn of(share: &Share) -> Self {
+        let slots = share.list.count();
+        let pool = slots.is_none().then(|| share.list.members().join(","));
+        Self { slots, pool, take: share.take, claim: share.bits() }
+    }
 }
 
 pub(crate) fn check_label(label: &str) -> Result<()> {
@@ -44,7 +101,8 @@ pub(crate) fn check_label(label: &str) -> Result<()> {
     }
 }
 
-pub(crate) fn encode(mode: Mode, owner: &Owner, label: Option<&str>) -> Vec<u8> {
+/// The data of a pool ticket ends with the digits of its claim and `"}`.
+pub(crate) fn encode(mode: Mode, owner: &Owner, Wish { label, supersede, share }: Wish<'_>) -> Vec<u8> {
     #[derive(Serialize)]
     struct Stored<'a> {
         fairlock: u32,
@@ -54,14 +112,20 @@ pub(crate) fn encode(mode: Mode, owner: &Owner, label: Option<&str>) -> Vec<u8> 
         #[serde(skip_serializing_if = "Option::is_none")]
         label: Option<&'a str>,
         since_ms: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        supersede: Option<u64>,
+        #[serde(flatten)]
+        share: Option<StoredShare>,
     }
     let mode = match mode {
         Mode::Exclusive => "exclusive",
         Mode::Shared => "shared",
         Mode::Slots(_) => "slot",
+        Mode::Pool => "pool",
     };
-    let since_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
-    serde_json::to_vec(&Stored { fairlock: VERSION, mode, owner, label, since_ms }).unwrap_or_default()
+    let (since_ms, share) = (millis(SystemTime::now()), share.map(StoredShare::of));
+    serde_json::to_vec(&Stored { fairlock: VERSION, mode, owner, label, since_ms, supersede, share })
+        .unwrap_or_default()
 }
 
 fn fields(data: &[u8]) -> Option<Map<String, Value>> {
@@ -75,14 +139,15 @@ fn small_number(fields: &Map<String, Value>, key: &str) -> Option<u32> {
 pub(crate) fn details(data: &[u8]) -> Details {
     let Some(fields) = fields(data) else { return foreign_details(data) };
     let text = |key: &str| fields.get(key).and_then(Value::as_str).map(String::from);
-    // Dates end with the year 9999, as they do in RFC 3339.
-    let since_ms = fields.get("since_ms").and_then(Value::as_u64).filter(|&ms| ms < 253_402_300_800_000);
+    let date = |key: &str| fields.get(key).and_then(Value::as_u64).and_then(time);
+    let since = date("since_ms");
     Details {
         host: text("host"),
         pid: small_number(&fields, "pid"),
         user: text("user"),
         label: text("label"),
-        since: since_ms.map(|ms| SystemTime::UNIX_EPOCH + Duration::from_millis(ms)),
+        since,
+        held_since: date("held_ms").filter(|&held| Some(held) >= since),
     }
 }
 
@@ -98,30 +163,81 @@ fn foreign_details(data: &[u8]) -> Details {
     }
 }
 
-/// The slot that a ticket has claimed, if that can be read.
-pub(crate) fn slot(data: &[u8], mode: Mode) -> Option<u32> {
-    let Mode::Slots(limit) = mode else { return None };
-    small_number(&fields(data)?, "slot").filter(|&slot| slot < limit)
+/// What a ticket draws from and has claimed, as far as that can be read.
+pub(crate) fn share(data: &[u8], mode: Mode) -> Option<Arc<Share>> {
+    let fields = mode.claims().then(|| fields(data))??;
+    if let Mode::Slots(count) = mode {
+        return Share::of_slot(count, small_number(&fields, "slot")?);
+    }
+    let list = match fields.get("pool") {
+        Some(members) => List::named(members.as_str()?.split(',')),
+        None => List::slots(small_number(&fields, "slots")?),
+    };
+    let share = Share::new(list.ok()?, small_number(&fields, "take")?).ok()?;
+    Some(share.with_bits(fields.get("claim")?.as_str()?).into())
+}
+
+pub(crate) fn has_claim(data: &[u8], mode: Mode) -> bool {
+    share(data, mode).is_some_and(|share| share.claim.is_some())
+}
+
+/// `entry` with what its data says.
+pub(crate) fn read_into(entry: Entry, data: &[u8]) -> Entry {
+    Entry { share: share(data, entry.mode), ..entry }
+}
+
+/// How new a superseding request is: the fence of its first ticket, which stores zero.
+pub(crate) fn rank(data: &[u8], fence: u64) -> Option<u64> {
+    fields(data)?.get("supersede")?.as_u64().map(|first| if first == 0 { fence } else { first })
+}
+
+pub(crate) fn plea(data: &[u8]) -> Option<Plea> {
+    let Some(fields) = fields(data) else { return (data == CURATOR_REVOCATION).then_some(Plea::Revoke) };
+    match ["revoked", "released", "superseded"].map(|key| fields.get(key) == Some(&true.into())) {
+        [true, true, _] => Some(Plea::Release),
+        [true, ..] => Some(Plea::Revoke),
+        [.., superseded] => superseded.then_some(Plea::GiveWay),
+    }
 }
 
 pub(crate) fn is_revoked(data: &[u8]) -> bool {
-    data == CURATOR_REVOCATION
-        || fields(data).is_some_and(|fields| fields.get("revoked") == Some(&true.into()))
+    plea(data) > Some(Plea::GiveWay)
 }
 
-/// `data` with a request to leave, in the form that its owner understands.
-pub(crate) fn revoked(data: &[u8]) -> Vec<u8> {
-    let Some(mut fields) = fields(data) else { return CURATOR_REVOCATION.into() };
-    fields.insert("revoked".into(), true.into());
+/// `data` with a plea, in the form that its owner understands. The first request to leave stands.
+pub(crate) fn pleading(data: &[u8], plea: Plea) -> Vec<u8> {
+    let keys: &[&str] = match plea {
+        _ if is_revoked(data) => return data.into(),
+        Plea::GiveWay => &["superseded"],
+        Plea::Release => &["revoked", "released"],
+        Plea::Revoke => &["revoked"],
+    };
+    let Some(mut fields) = fields(data) else {
+        return if plea == Plea::GiveWay { data } else { CURATOR_REVOCATION }.into();
+    };
+    fields.extend(keys.iter().map(|&key| (key.into(), true.into())));
     Value::Object(fields).to_string().into()
 }
 
-/// `data` with a claim. It replaces an outside write, but keeps a revocation.
-pub(crate) fn claimed(data: &[u8], slot: u32) -> Vec<u8> {
-    let mut fields = fields(data).unwrap_or_else(|| {
-        Map::from_iter([("fairlock".into(), VERSION.into()), ("revoked".into(), is_revoked(data).into())])
-    });
-    fields.insert("slot".into(), slot.into());
+/// `data` with a note. A claim replaces an outside write, but keeps a revocation.
+pub(crate) fn noted(data: &[u8], note: &Note<'_>) -> Vec<u8> {
+    let mut fields = match (fields(data), note) {
+        (Some(fields), _) => fields,
+        (None, Note::HeldSince(_)) => return data.into(),
+        (None, _) => {
+            Map::from_iter([("fairlock".into(), VERSION.into()), ("revoked".into(), is_revoked(data).into())])
+        }
+    };
+    match note {
+        Note::Slot(slot) => drop(fields.insert("slot".into(), (*slot).into())),
+        Note::HeldSince(time) => drop(fields.insert("held_ms".into(), millis(*time).into())),
+        Note::Members(share) => {
+            fields.remove("pool");
+            if let Ok(Value::Object(share)) = serde_json::to_value(StoredShare::of(share)) {
+                fields.extend(share);
+            }
+        }
+    }
     Value::Object(fields).to_string().into()
 }
 

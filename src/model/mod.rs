@@ -3,6 +3,8 @@
 pub(crate) mod data;
 pub(crate) mod error;
 pub(crate) mod name;
+pub(crate) mod pool;
+pub(crate) mod record;
 pub(crate) mod rule;
 #[cfg(test)]
 pub(crate) mod seeded;

@@ -42,6 +42,12 @@ impl Name {
     pub(crate) fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// Whether this is `top` or a name under it. Every name is within `None`.
+    pub(crate) fn is_within(&self, top: Option<&Self>) -> bool {
+        let is_under = |rest: &str| rest.is_empty() || rest.starts_with('/');
+        top.is_none_or(|top| self.0.strip_prefix(top.as_str()).is_some_and(is_under))
+    }
 }
 
 fn check_segment(segment: &str) -> Result<(), String> {

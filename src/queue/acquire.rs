@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::request::{End, Request};
+use super::request::{self, End, Request};
 use super::sessions::Sessions;
 use super::siblings::Siblings;
+use crate::model::data::{self, Note};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::rule::{self, Verdict};
-use crate::model::ticket::{self, Entry, Mode, Until};
+use crate::model::ticket::{self, Entry, Mode, Plea, Until};
 use crate::runtime::Moment;
 use crate::store::{OwnTicket, Session, View, Wake};
 
@@ -21,6 +22,8 @@ use crate::store::{OwnTicket, Session, View, Wake};
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
 /// Wake-ups that change nothing are slowed to this pace, so that odd data cannot make a waiter spin.
 const IDLE_PACE: Duration = Duration::from_millis(25);
+/// How many of the tickets just ahead a pool ticket reads first. In a long queue one of them is in its way.
+const NEAR: usize = 8;
 
 pub(super) struct Waiter<'a> {
     pub(super) sessions: &'a Sessions,
@@ -33,26 +36,29 @@ pub(super) struct Waiter<'a> {
 }
 
 impl Waiter<'_> {
-    /// Waits until the ticket may hold the lock, and returns its slot if it has one.
-    pub(super) async fn reach_front(&self, view: View) -> Result<Option<u32>, End> {
+    /// Waits until the ticket may hold the lock, and returns it with any claim.
+    pub(super) async fn reach_front(&self, view: View) -> Result<Entry, End> {
         let (name, mode) = (&self.request.name, self.request.mode);
+        let own = Entry { share: self.request.share.clone(), ..self.own.entry().clone() };
         let (mut queue, mut fresh) = self.first_view(view).await?;
         let mut pace = Pace::default();
         loop {
-            let position = ticket::position(&queue, self.own.entry()).ok_or(End::Removed)?;
+            let position = ticket::position(&queue, &own).ok_or(End::Removed)?;
             let mut ahead = &queue[..position];
             let with_claims;
             if rule::needs_claims(ahead, mode) {
-                with_claims = self.session.reread(name, ahead).await?;
+                with_claims = self.read_claims(ahead, &own).await?;
                 ahead = &with_claims;
             }
-            match rule::decide(ahead, mode) {
-                Verdict::Granted if fresh => return Ok(None),
-                Verdict::Granted => return self.verify().await,
-                Verdict::Claim(slot) => {
-                    return if self.own.claim(slot).await? { Ok(Some(slot)) } else { Err(End::Removed) };
+            match rule::decide(ahead, &own) {
+                Verdict::Granted if fresh => return Ok(own),
+                Verdict::Granted => return self.verify().await.map(|()| own),
+                Verdict::Claim(places) => {
+                    let own = own.with_claim(places);
+                    let note = Note::of_claim(&own).ok_or_else(crate::runtime::crashed)?;
+                    return if self.own.note(&note).await? { Ok(own) } else { Err(End::Removed) };
                 }
-                Verdict::Mismatch(other) => self.refuse_if_standing(other).await?,
+                Verdict::Mismatch(other) => self.refuse_if_standing(other, &own).await?,
                 Verdict::Wait(tickets, until) => {
                     let (ticket, behind) = (&*self.own.entry().id, &*tickets[tickets.len() - 1].id);
                     tracing::debug!(
@@ -61,16 +67,65 @@ impl Waiter<'_> {
                         "waiting for {name:?} behind the ticket {behind}"
                     );
                     self.held_up.store(true, Ordering::Relaxed);
-                    pace.keep(tickets, self.sessions.runtime.now()).await;
-                    let wake = self.wait(tickets, until, self.deadline(ahead)).await?;
-                    if wake == Wake::Cleared && !matches!(mode, Mode::Slots(_)) {
+                    pace.keep(&tickets, self.sessions.runtime.now()).await;
+                    let wake = self.wait(&tickets, until, self.deadline(ahead, &own)).await?;
+                    if wake == Wake::Cleared && !mode.claims() {
                         self.siblings.note_cleared(&tickets[0]);
-                        return self.verify().await;
+                        return self.verify().await.map(|()| own);
                     }
                 }
             }
             (queue, fresh) = (self.read().await?, true);
         }
+    }
+
+    /// `ahead`, with as many of their shares as the verdict needs.
+    async fn read_claims(&self, ahead: &[Entry], own: &Entry) -> Result<Vec<Entry>, End> {
+        let name = &self.request.name;
+        // A `try` must know of them all whether they are about to claim.
+        if let Some(list) = own.list().filter(|_| ahead.len() > 2 * NEAR && !self.request.terms.is_try)
+            && (own.mode == Mode::Pool || rule::has_pool(ahead))
+        {
+            // The first is read for its slot count.
+            let (far, near) = ahead[1..].split_at(ahead.len() - 1 - NEAR);
+            let mut read = self.session.reread(name, &[&ahead[..1], near].concat()).await?;
+            let gap = read.partition_point(|entry| entry.id == ahead[0].id);
+            if read[gap..].iter().any(|entry| rule::comes_first(entry, &list)) {
+                read.splice(gap..gap, far.iter().cloned());
+                return Ok(read);
+            }
+        }
+        Ok(self.session.reread(name, ahead).await?)
+    }
+
+    /// [`reach_front`](Self::reach_front), for a superseding request. It looks again at its turn, in case a
+    /// newer one has not told it yet.
+    pub(super) async fn reach_front_as_newest(&self, rank: u64) -> Result<Entry, End> {
+        self.supersede(rank, true).await?;
+        let own = self.reach_front(View::Unread).await?;
+        self.supersede(rank, false).await.map(|()| own)
+    }
+
+    /// Fails if the queue has a superseding request that is newer than `rank`. With `tell`, it also asks the
+    /// older ones to give way. Each looks after its ticket is made, so of any two at least one sees the other.
+    async fn supersede(&self, rank: u64, tell: bool) -> Result<(), End> {
+        let name = &self.request.name;
+        let mut rivals = self.session.inspect(name).await?;
+        self.sessions.note_answer();
+        if !rivals.iter().any(|ticket| ticket.entry.id == self.own.entry().id) {
+            return Err(End::Removed);
+        }
+        rivals.retain(|other| data::plea(&other.data).is_none());
+        let ranked =
+            || rivals.iter().filter_map(|other| Some((data::rank(&other.data, other.fence)?, &other.entry)));
+        if ranked().any(|(other, _)| other > rank) {
+            return Err(request::superseded(name).into());
+        }
+        for (_, older) in ranked().filter(|&(other, _)| tell && other < rank) {
+            // One that we may not write to finds out at its turn.
+            let _ = self.session.plead(name, older, Plea::GiveWay).await;
+        }
+        Ok(())
     }
 
     /// Any listing that shows our ticket will do, however old: nothing can get ahead of a ticket.
@@ -98,8 +153,8 @@ impl Waiter<'_> {
     async fn follow_siblings(&self) {
         let mode = self.request.mode;
         while let Some(sibling) = self.siblings.waiting_ahead_of(self.own.entry()) {
-            if matches!(mode, Mode::Slots(_)) && sibling.entry.mode != mode {
-                // Our slot count has not been checked against the queue's, and an error should not wait.
+            if mode == Mode::Pool || mode.claims() && sibling.entry.mode != mode {
+                // It may wait for other members than ours, and an error about our count should not wait.
                 break;
             }
             self.held_up.fetch_or(sibling.blocks(mode), Ordering::Relaxed);
@@ -115,21 +170,17 @@ impl Waiter<'_> {
         Ok(queue)
     }
 
-    async fn verify(&self) -> Result<Option<u32>, End> {
-        if self.own.stands().await? { Ok(None) } else { Err(End::Removed) }
+    async fn verify(&self) -> Result<(), End> {
+        if self.own.stands().await? { Ok(()) } else { Err(End::Removed) }
     }
 
     async fn wait(&self, tickets: &[Entry], until: Until, deadline: Option<Moment>) -> Result<Wake, End> {
         let name = &self.request.name;
         let sibling = match (tickets, until) {
-            ([only], Until::Gone)
-                if self.siblings.is_cleared(only) && !matches!(self.request.mode, Mode::Slots(_)) =>
-            {
+            ([only], Until::Gone) if self.siblings.is_cleared(only) && !self.request.mode.claims() => {
                 return Ok(Wake::Cleared);
             }
-            ([only], Until::Gone) if !matches!(self.request.mode, Mode::Slots(_)) => {
-                self.siblings.sibling(only)
-            }
+            ([only], Until::Gone) if !self.request.mode.claims() => self.siblings.sibling(only),
             _ => None,
         };
         let wake = async {
@@ -151,7 +202,7 @@ impl Waiter<'_> {
         }
         let standing = self.session.reread(name, tickets).await?;
         self.sessions.note_answer();
-        let claimed = until == Until::Claimed && standing.iter().any(|entry| entry.slot.is_some());
+        let claimed = until == Until::Claimed && standing.iter().any(|entry| entry.claim().is_some());
         if standing.len() < tickets.len() || claimed {
             Ok(Wake::Changed)
         } else {
@@ -159,8 +210,8 @@ impl Waiter<'_> {
         }
     }
 
-    fn deadline(&self, ahead: &[Entry]) -> Option<Moment> {
-        let patient = self.request.terms.is_try && rule::has_room(ahead, self.request.mode);
+    fn deadline(&self, ahead: &[Entry], own: &Entry) -> Option<Moment> {
+        let patient = self.request.terms.is_try && rule::has_room(ahead, own);
         // Past the connect timeout, a `try` would be taken for one that the service has not answered.
         let patience = CLAIM_PATIENCE.min(self.sessions.settings.connect_timeout);
         self.request.terms.deadline.map(|deadline| if patient { deadline + patience } else { deadline })
@@ -175,15 +226,19 @@ impl Waiter<'_> {
         }
     }
 
-    async fn refuse_if_standing(&self, other: &Entry) -> Result<(), End> {
+    async fn refuse_if_standing(&self, other: &Entry, own: &Entry) -> Result<(), End> {
         let name = &self.request.name;
         let leaving = self.siblings.sibling(other).is_some_and(|sibling| sibling.state.is_leaving());
         if leaving {
             self.session.wait(name, std::slice::from_ref(other), Until::Gone).await?;
             return Ok(());
         }
-        match (self.session.reread(name, std::slice::from_ref(other)).await?.first(), self.request.mode) {
-            (Some(Entry { mode: Mode::Slots(theirs), .. }), Mode::Slots(ours)) => {
+        let count = |entry: &Entry| entry.list()?.count();
+        match (
+            self.session.reread(name, std::slice::from_ref(other)).await?.first().and(count(other)),
+            count(own),
+        ) {
+            (Some(theirs), Some(ours)) => {
                 let message = format!(
                     "{name:?} is in use with {theirs} slots, not {ours}; use the same count, or wait until its \
                      queue is empty"

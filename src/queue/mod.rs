@@ -6,6 +6,8 @@
 
 mod acquire;
 pub(crate) mod connection;
+mod long_holds;
+pub(crate) mod record;
 pub(crate) mod request;
 pub(crate) mod sessions;
 mod siblings;

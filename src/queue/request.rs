@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use crate::model::error::{Error, ErrorKind};
 use crate::model::name::Name;
+use crate::model::pool::Share;
 use crate::model::ticket::Mode;
 use crate::runtime::Moment;
 
 pub(crate) struct Request {
     pub(crate) name: Name,
     pub(crate) mode: Mode,
+    /// What a pool ticket asks for.
+    pub(crate) share: Option<Arc<Share>>,
     pub(crate) terms: Terms,
 }
 
@@ -23,6 +26,7 @@ pub(crate) struct Terms {
     pub(crate) deadline: Option<Moment>,
     pub(crate) is_try: bool,
     pub(crate) claim_within: Option<Duration>,
+    pub(crate) supersedes: bool,
 }
 
 impl Terms {
@@ -39,6 +43,10 @@ pub(crate) fn unready(name: &Name) -> Error {
 
 pub(crate) fn removed(name: &Name) -> Error {
     Error::new(ErrorKind::Revoked, format!("the ticket for {name:?} was removed while it waited"))
+}
+
+pub(super) fn superseded(name: &Name) -> Error {
+    Error::new(ErrorKind::Superseded, format!("a newer request for {name:?} has superseded this one"))
 }
 
 pub(super) fn overloaded(name: &Name) -> Error {

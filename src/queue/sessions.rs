@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use super::long_holds::LongHolds;
 use super::siblings::SiblingsByName;
 use crate::model::data::Owner;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -33,6 +34,7 @@ pub(crate) struct Sessions {
     /// The sessions whose end the service has yet to confirm.
     closing: Mutex<Vec<Arc<SessionHandle>>>,
     pub(super) opened: Notify,
+    pub(super) long_holds: Arc<LongHolds>,
     this: Weak<Self>,
     /// How many tickets' tasks are running.
     pub(super) tasks: Watched<usize>,
@@ -63,7 +65,7 @@ pub(crate) struct SessionHandle {
 
 impl Sessions {
     pub(crate) fn new(runtime: Arc<dyn Runtime>, backend: Arc<dyn Backend>, settings: Settings) -> Arc<Self> {
-        let (groups, heard, closed, closing, opened, tasks) = Default::default();
+        let (groups, heard, closed, closing, opened, long_holds, tasks) = Default::default();
         Arc::new_cyclic(|this| Self {
             runtime,
             backend,
@@ -73,6 +75,7 @@ impl Sessions {
             closed,
             closing,
             opened,
+            long_holds,
             this: this.clone(),
             tasks,
         })
@@ -221,10 +224,19 @@ impl Sessions {
             .for_each(|state| state.ask_for_review());
     }
 
+    /// Waits for the recorded holds that have been dropped, which need their session to say how they ended.
+    async fn records_closed(&self) {
+        let states = Vec::from_iter(self.live().iter().flat_map(|handle| handle.siblings.states()));
+        for state in states.into_iter().filter(|state| state.is_closing_record()) {
+            state.shared.when(|shared| shared.released.is_some()).await;
+        }
+    }
+
     /// Ends every session. Guards are lost before any ticket goes. A later call goes on waiting.
     pub(crate) async fn close(self: &Arc<Self>) -> Result<()> {
         let this = self.clone();
         let work = async move {
+            let _ = timeout(this.settings.connect_timeout, this.records_closed()).await;
             this.closed.set(true);
             lock(&this.closing).extend(this.live());
             lock(&this.groups).clear();
@@ -247,6 +259,7 @@ impl AtExit for Sessions {
     fn at_exit(self: Arc<Self>, is_last_thread: bool) {
         let clean_up = CleanUp::begin();
         self.runtime.clone().spawn(Box::pin(async move {
+            self.records_closed().await;
             let mut live = self.live();
             live.retain(|handle| {
                 is_last_thread || !handle.siblings.states().iter().any(|state| state.may_hold())

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::record::{self, Recording};
 use super::ticket_state::{Event, Grant, Hold, Shared, State, TicketState, given_up, lost};
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::ticket::Entry;
+use crate::model::record::{Outcome, RecordedHold};
+use crate::model::ticket::{Entry, Plea};
 use crate::runtime::watched::Watched;
 use crate::runtime::{CleanUp, Moment, after_turn, at_once};
 use crate::store::lease::Epoch;
@@ -29,8 +31,8 @@ impl Shared {
         matches!(self.state, State::Offered(_)) || self.state.failure().is_some()
     }
 
-    fn is_revoked(&self) -> bool {
-        self.state.hold().is_some_and(|hold| hold.is_revoked)
+    fn plea(&self) -> Option<Plea> {
+        self.state.hold()?.plea
     }
 
     fn unless_failed<T>(&self, value: T) -> Result<T> {
@@ -98,7 +100,7 @@ impl TicketHandle {
                 return None;
             };
             let (lease, since) = (grant.lease.clone(), self.state.runtime.now());
-            shared.apply(Event::Accept(Hold { lease, epoch, since, limits: Vec::new(), is_revoked: false }));
+            shared.apply(Event::Accept(Hold { lease, epoch, since, limits: Vec::new(), plea: None }));
             Some(grant)
         })
     }
@@ -141,15 +143,39 @@ impl TicketHandle {
         }
     }
 
-    pub(crate) fn is_revoked(&self) -> bool {
-        !self.state.runtime.is_inherited() && self.shared().read(Shared::is_revoked)
+    pub(crate) fn plea(&self) -> Option<Plea> {
+        if self.state.runtime.is_inherited() { None } else { self.shared().read(Shared::plea) }
     }
 
     pub(crate) async fn revoked(&self) {
         if self.state.runtime.is_inherited() {
             return std::future::pending().await;
         }
-        after_turn(self.shared().when(Shared::is_revoked)).await;
+        after_turn(self.shared().when(|shared| shared.plea().is_some())).await;
+    }
+
+    /// Makes the hold's entry durable, and returns how the last one ended, with the lease fresh again.
+    pub(crate) async fn open_record(&self, grant: &Grant, hold: RecordedHold) -> Result<Option<Outcome>> {
+        self.state.update(|shared| shared.recording = Some(Recording::new(hold.clone()).into()));
+        let (name, grant) = (self.state.name.clone(), grant.clone());
+        let open = self.state.runtime.run(async move {
+            let session = grant.session.upgrade().ok_or_else(given_up)?;
+            let previous = record::open(&*session, &name, &grant.entry, &hold).await?;
+            grant.lease.fresh().await;
+            Ok(previous)
+        });
+        tokio::select! {
+            biased;
+            why = self.lost() => Err(why),
+            previous = open => self.check_hold().and(previous),
+        }
+    }
+
+    /// Does nothing unless the hold is recorded.
+    pub(crate) fn update_record(&self, change: impl FnOnce(&mut Recording)) {
+        if self.has_ticket() {
+            self.shared().update(|shared| shared.recording.as_deref_mut().map(change));
+        }
     }
 
     /// Sleeps until the lease is fresh and a quorum has shown the ticket, and returns that stretch of the lease.
@@ -221,8 +247,15 @@ impl Drop for TicketHandle {
         if self.state.runtime.is_inherited() {
             std::mem::forget(self.state.clone());
         } else if self.has_ticket() {
+            if self.shared().read(|shared| shared.recording.is_some()) {
+                // A `max_hold` that has passed unnoticed still makes it an interrupted hold.
+                let _ = self.check_hold();
+            }
             self.shared().update(|shared| {
                 shared.clean_up = (!matches!(shared.state, State::Done(..))).then(CleanUp::begin);
+                if let Some(recording) = &mut shared.recording {
+                    recording.has_panicked = std::thread::panicking();
+                }
                 shared.apply(Event::GiveUp);
             });
         }

@@ -6,9 +6,11 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use super::record::Recording;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
-use crate::model::ticket::Entry;
+use crate::model::record::RecordedHold;
+use crate::model::ticket::{Entry, Plea};
 use crate::runtime::watched::Watched;
 use crate::runtime::{CleanUp, Moment, Runtime, events};
 use crate::store::lease::{Epoch, LONGEST_NAP, Lease};
@@ -121,7 +123,8 @@ pub(super) struct Hold {
     pub(super) since: Moment,
     /// When each `max_hold` ends. The entries of a reentrant lock can have one each.
     pub(super) limits: Vec<Moment>,
-    pub(super) is_revoked: bool,
+    /// Any request to leave.
+    pub(super) plea: Option<Plea>,
 }
 
 impl Hold {
@@ -153,6 +156,7 @@ pub(super) struct Shared {
     /// How the deletion went. It is reported early when it is overdue.
     pub(super) released: Option<Result<()>>,
     pub(super) clean_up: Option<CleanUp>,
+    pub(super) recording: Option<Box<Recording>>,
 }
 
 impl Shared {
@@ -264,13 +268,33 @@ impl TicketState {
         self.shared.when(|shared| shared.needs_review).await;
     }
 
-    /// Passes a revocation to the holder. Returns false if there is none, and then there will be none.
-    pub(super) fn revoke(&self) -> bool {
+    /// Passes a plea to the holder. Returns false if there is none, and then there will be none.
+    pub(super) fn hear(&self, plea: Plea) -> bool {
         self.update(|shared| {
             shared.apply(Event::Retract);
-            shared.state.kept_hold().into_iter().for_each(|hold| hold.is_revoked = true);
+            if let Some(hold) = shared.state.kept_hold().filter(|_| plea != Plea::GiveWay) {
+                hold.plea.get_or_insert(plea);
+            }
             shared.state.hold().is_some()
         })
+    }
+
+    pub(super) async fn held_since(&self) -> Moment {
+        self.shared.when(|shared| shared.state.hold().is_some()).await;
+        self.shared.read(|shared| shared.state.hold().map(|hold| hold.since)).unwrap_or_default()
+    }
+
+    /// The entry of a recorded hold that is over, and whether its guard was delivered.
+    pub(super) fn last_entry(&self) -> Option<(RecordedHold, bool)> {
+        self.shared.read(|shared| {
+            let (recording, hold) = shared.recording.as_ref().zip(shared.state.hold())?;
+            let is_lost = shared.state.failure().is_some_and(|why| why.kind() == ErrorKind::Lost);
+            Some((recording.ended(is_lost, hold.plea == Some(Plea::Revoke)), recording.is_delivered))
+        })
+    }
+
+    pub(super) fn is_closing_record(&self) -> bool {
+        self.shared.read(|shared| shared.recording.is_some() && matches!(shared.state, State::Leaving(..)))
     }
 
     /// Takes back any offer, or marks a hold that its owner still wants as lost. Returns when any hold began.

@@ -7,7 +7,7 @@ use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -15,14 +15,15 @@ use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
 use super::acquire::Waiter;
+use super::record;
 use super::request::{self, End, Request};
 use super::sessions::{REOPEN_PAUSE, SETTLE, SessionHandle, Sessions};
 use super::siblings::Registration;
 use super::ticket_handle::TicketHandle;
 use super::ticket_state::{Grant, Review, TicketState, given_up, lost};
-use crate::model::data;
+use crate::model::data::{self, Wish};
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::ticket::{Entry, Mode};
+use crate::model::ticket::{Mode, Plea};
 use crate::runtime::watched::lock;
 use crate::runtime::{self, Moment};
 use crate::store::{Join, Joined, Notice, OwnTicket, View};
@@ -55,6 +56,7 @@ pub(crate) fn start(sessions: &Arc<Sessions>, request: Request) -> Result<Ticket
         state: state.clone(),
         held_up: false.into(),
         parting: None.into(),
+        first_fence: OnceLock::new(),
     };
     sessions.runtime.spawn(Box::pin(async move {
         tokio::select! {
@@ -74,6 +76,8 @@ struct Task {
     held_up: AtomicBool,
     /// Why the ticket is being deleted, where that is a better reason to fail than a slow deletion.
     parting: Mutex<Option<Error>>,
+    /// Of a superseding request, which stays as old as its first ticket however often it joins again.
+    first_fence: OnceLock<u64>,
 }
 
 impl Drop for Task {
@@ -139,6 +143,7 @@ impl Task {
             Ok(joined) => joined,
             Err(error) => return error.into(),
         };
+        self.first_fence.get_or_init(|| ticket.fence());
         self.state.joined(ticket.entry());
         registration.stand(ticket.entry(), &self.state);
         let stand = async {
@@ -188,12 +193,14 @@ impl Task {
     }
 
     async fn join(&self, session: &SessionHandle, registration: &Registration<'_>) -> Result<Joined> {
-        let Request { name, mode, terms } = &self.request;
+        let Request { name, mode, share, terms } = &self.request;
         if !terms.is_try && terms.deadline.is_some_and(|deadline| self.now() - deadline > SETTLE * 3 / 4) {
             // Nothing but other requests can have kept this one from being sent for so long.
             return Err(request::overloaded(name));
         }
-        let data = data::encode(*mode, &self.sessions.settings.owner, terms.label.as_deref());
+        let supersede = terms.supersedes.then(|| self.first_fence.get().copied().unwrap_or(0));
+        let wish = Wish { label: terms.label.as_deref(), supersede, share: share.as_deref() };
+        let data = data::encode(*mode, &self.sessions.settings.owner, wish);
         let join =
             Join { name, mode: *mode, data, list: registration.is_only_waiter(), is_sent: false.into() };
         let (mut enqueue, mut unwanted) =
@@ -220,10 +227,16 @@ impl Task {
     }
 
     async fn heed_notices(&self, ticket: &dyn OwnTicket) -> End {
-        while ticket.notice().await == Notice::Revoked {
-            if !self.state.revoke() {
-                let message = format!("the ticket for {:?} was revoked while it waited", self.request.name);
-                return Error::new(ErrorKind::Revoked, message).into();
+        let (name, mut heard) = (&self.request.name, None);
+        while let Notice::Asked(plea) = ticket.notice(heard).await {
+            heard = Some(plea);
+            match self.state.hear(plea) {
+                true => {}
+                false if plea == Plea::GiveWay => return request::superseded(name).into(),
+                false => {
+                    let message = format!("the ticket for {name:?} was revoked while it waited");
+                    return Error::new(ErrorKind::Revoked, message).into();
+                }
             }
         }
         End::Removed
@@ -240,11 +253,26 @@ impl Task {
         let Self { sessions, request, held_up, state, .. } = self;
         let waiter =
             Waiter { sessions, session: &**session, request, own, siblings: &registration.siblings, held_up };
-        let entry = Entry { slot: waiter.reach_front(view).await?, ..own.entry().clone() };
+        let entry = match self.first_fence.get().filter(|_| request.terms.supersedes) {
+            Some(&rank) => Box::pin(waiter.reach_front_as_newest(rank)).await?,
+            None => waiter.reach_front(view).await?,
+        };
         registration.reach_front();
         let (lease, session) = (session.lease().clone(), Arc::downgrade(session));
         let grant = Grant { entry, fence: own.fence(), lease, evidence: own.evidence(), session };
-        let mut accept_by = None;
+        let note = async {
+            sessions.long_holds.note(state, own).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            end = self.offer_and_watch(grant) => Err(end),
+            never = note => never,
+        }
+    }
+
+    async fn offer_and_watch(&self, grant: Grant) -> End {
+        let (Self { request, held_up, state, .. }, mut accept_by) = (self, None);
         loop {
             match state.review(accept_by) {
                 Review::Offer => {
@@ -256,9 +284,9 @@ impl Task {
                 Review::Sleep(Some(nap)) => drop(timeout(nap, state.review_needed()).await),
                 Review::StepBack => {
                     held_up.store(true, Ordering::Relaxed);
-                    return Err(End::SteppedBack);
+                    return End::SteppedBack;
                 }
-                Review::Overdue => return Err(End::Unwanted),
+                Review::Overdue => return End::Unwanted,
             }
         }
     }
@@ -288,21 +316,34 @@ impl Task {
         let clears = registration.at_front
             && self.request.mode == Mode::Exclusive
             && matches!(end, End::Unwanted | End::SteppedBack);
-        if clears {
-            registration.clear();
-        }
-        let mut deleting = pin!(own.release(clears && !registration.is_followed_by_sibling()));
-        let patience = if hold.is_some() { self.sessions.settings.connect_timeout } else { SETTLE };
-        let deleted = match timeout(patience, &mut deleting).await {
-            Ok(deleted) => deleted,
-            Err(_) => {
-                match &end {
-                    End::Unwanted => self.state.report_release(Err(self.unconfirmed())),
-                    End::Removed if hold.is_some() => self.state.report_release(Err(lost(REMOVED))),
-                    End::Failed(why) if why.kind() != ErrorKind::Lost => drop(self.state.fail(why.clone())),
-                    _ => {}
+        let entry = self.state.last_entry().filter(|_| matches!(end, End::Unwanted));
+        let mut unclosed = None;
+        let deleted = {
+            let mut deleting = pin!(async {
+                if let Some((hold, is_delivered)) = &entry {
+                    let close =
+                        record::close(&**session, &self.request.name, own.entry(), hold, *is_delivered);
+                    unclosed = Box::pin(close).await.err().filter(|_| *is_delivered);
                 }
-                deleting.await
+                if clears {
+                    registration.clear();
+                }
+                own.release(clears && !registration.is_followed_by_sibling()).await
+            });
+            let patience = if hold.is_some() { self.sessions.settings.connect_timeout } else { SETTLE };
+            match timeout(patience, &mut deleting).await {
+                Ok(deleted) => deleted,
+                Err(_) => {
+                    match &end {
+                        End::Unwanted => self.state.report_release(Err(self.unconfirmed())),
+                        End::Removed if hold.is_some() => self.state.report_release(Err(lost(REMOVED))),
+                        End::Failed(why) if why.kind() != ErrorKind::Lost => {
+                            self.state.fail(why.clone());
+                        }
+                        _ => {}
+                    }
+                    deleting.await
+                }
             }
         };
         drop((registration, lock(&self.parting).take()));
@@ -320,7 +361,7 @@ impl Task {
             }
             self.state.report_release(match deleted {
                 // The owner's thread may have found its hold unbroken just before the notice came.
-                Ok(true) if !matches!(end, End::Removed) => Ok(()),
+                Ok(true) if !matches!(end, End::Removed) => unclosed.map_or(Ok(()), Err),
                 Ok(_) => Err(lost(REMOVED)),
                 Err(_) if ending.is_some() => Err(self.unconfirmed()),
                 Err(error) => Err(error),

@@ -19,10 +19,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use self::lease::Lease;
+use crate::model::data::Note;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
 use crate::model::rule;
-use crate::model::ticket::{Entry, Mode, Until};
+use crate::model::ticket::{Entry, Mode, Plea, Until};
+use crate::runtime::watched::Watched;
 
 #[async_trait]
 pub(crate) trait Backend: Any + Send + Sync {
@@ -64,7 +66,7 @@ pub(crate) trait Session: Send + Sync {
     /// than a ticket that this session has made. It may include tickets whose owner has just gone.
     async fn list(&self, name: &Name) -> Result<Vec<Entry>>;
 
-    /// Those of `tickets` that still stand, in order, each with the slot that it has claimed.
+    /// Those of `tickets` that still stand, in order, each with its share.
     async fn reread(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<Entry>>;
 
     /// Sleeps until any of `tickets` is as `until` says, which may be at once. It may return
@@ -77,12 +79,26 @@ pub(crate) trait Session: Send + Sync {
     /// The queue's live tickets with their data, confirmed by a quorum to be no older than the call.
     async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>>;
 
-    /// Every name that has a ticket, in any order. A name without one may be among them.
-    async fn names(&self) -> Result<Vec<Name>>;
+    /// What [`inspect`](Self::inspect) gives for every name, or for those within `top`, in any order. Names
+    /// without a ticket may be among them.
+    async fn survey(&self, top: Option<&Name>) -> Result<Vec<(Name, Vec<StoredTicket>)>>;
 
-    /// Marks a ticket with [`data::revoked`](crate::model::data::revoked), never losing a concurrent
-    /// claim. Does nothing if the ticket is gone.
-    async fn revoke(&self, name: &Name, ticket: &Entry) -> Result<()>;
+    /// Marks a ticket with [`data::pleading`](crate::model::data::pleading), never losing a concurrent
+    /// note. Does nothing if the ticket is gone.
+    async fn plead(&self, name: &Name, ticket: &Entry, plea: Plea) -> Result<()>;
+
+    /// The name's record, confirmed by a quorum to be no older than the call.
+    async fn read_record(&self, name: &Name) -> Result<StoredRecord>;
+
+    /// Replaces the record durably, in one step with checking that it is still at `old` and that any `ticket`
+    /// stands. No data deletes it. False means that it was not written, or that this is unknown.
+    async fn write_record(
+        &self,
+        name: &Name,
+        ticket: Option<&Entry>,
+        old: Version,
+        data: &[u8],
+    ) -> Result<bool>;
 
     /// Deletes anyone's ticket, never a later one. Does nothing if it is gone.
     async fn remove(&self, name: &Name, ticket: &Entry) -> Result<()>;
@@ -105,17 +121,17 @@ pub(crate) trait OwnTicket: Send + Sync {
         None
     }
 
-    /// Sleeps until the ticket is revoked (reported once) or no longer stands. The queue polls this for
+    /// Sleeps until the ticket has a stronger plea than `heard`, or no longer stands. The queue polls this for
     /// the ticket's whole life, always before its other futures, and cancels it only to release.
-    async fn notice(&self) -> Notice;
+    async fn notice(&self, heard: Option<Plea>) -> Notice;
 
     /// Whether the ticket still stands, as of the last wake-up or later. It need not ask the service if a
     /// watch on the ticket is in place on a live connection and has not fired.
     async fn stands(&self) -> Result<bool>;
 
-    /// Records the slot with [`data::claimed`](crate::model::data::claimed), if the ticket still stands,
-    /// keeping a concurrent revocation. Returns whether it stood.
-    async fn claim(&self, slot: u32) -> Result<bool>;
+    /// Rewrites the ticket with [`data::noted`](crate::model::data::noted), if it still stands, keeping a
+    /// concurrent plea. Returns whether it stood.
+    async fn note(&self, note: &Note<'_>) -> Result<bool>;
 
     /// Deletes this ticket and no other. Never cancelled. `clears` says that the ticket was exclusive and
     /// at the front, so the same conditional write may leave the proof for [`Wake::Cleared`].
@@ -180,9 +196,44 @@ pub(crate) enum Wake {
     Cleared,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 pub(crate) enum Notice {
-    Revoked,
+    Asked(Plea),
     /// Deleted, by someone or with its session.
     Removed,
+}
+
+/// What a back end knows of one of our tickets.
+pub(crate) trait News {
+    fn notice(&self) -> Option<Notice>;
+}
+
+impl Notice {
+    pub(crate) fn of(is_gone: bool, plea: Option<Plea>) -> Option<Self> {
+        if is_gone { Some(Self::Removed) } else { plea.map(Self::Asked) }
+    }
+
+    /// Sleeps until there is more to tell an owner that has `heard` this much.
+    pub(crate) async fn next<T: News>(news: &Watched<T>, heard: Option<Plea>) -> Self {
+        loop {
+            news.when(match heard {
+                None => |news| news.notice().is_some(),
+                Some(Plea::GiveWay) => |news| news.notice() > Some(Self::Asked(Plea::GiveWay)),
+                Some(_) => |news| news.notice() == Some(Self::Removed),
+            })
+            .await;
+            if let Some(notice) = news.read(T::notice) {
+                return notice;
+            }
+        }
+    }
+}
+
+/// Changes with each write of a record. A record that does not exist has none.
+pub(crate) type Version = Option<u64>;
+
+#[derive(Clone, Default)]
+pub(crate) struct StoredRecord {
+    pub(crate) version: Version,
+    pub(crate) data: Vec<u8>,
 }

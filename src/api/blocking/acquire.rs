@@ -43,6 +43,21 @@ impl<T: 'static> Acquire<T> {
         Self(self.0.claim_within(limit))
     }
 
+    /// Replaces earlier waiters of its kind. See [`crate::Acquire::supersede`].
+    pub fn supersede(self) -> Self {
+        Self(self.0.supersede())
+    }
+
+    /// Keeps the hold in the lock's history. See [`crate::Acquire::record`].
+    pub fn record(self) -> Self {
+        Self(self.0.record())
+    }
+
+    /// Records the hold, unless `key` has been done. See [`crate::Acquire::once`].
+    pub fn once(self, key: impl Into<String>) -> Self {
+        Self(self.0.once(key))
+    }
+
     /// Blocks until the lock is granted.
     pub fn wait(self) -> Result<T> {
         block_on(self.0)

@@ -1,10 +1,14 @@
 //! The blocking client.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{Acquire, ClientBuilder, Election, Guards, Mutex, ReentrantMutex, RwLock, Semaphore, block_on};
+use super::{
+    Acquire, ClientBuilder, Election, Guards, Mutex, Pool, ReentrantMutex, RwLock, Semaphore, block_on,
+};
 use crate::api::info::TicketInfo;
 use crate::model::error::Result;
+use crate::model::record::RecordedHold;
 use crate::queue::connection::ConnectionState;
 
 /// The locks at one address. See [`crate::Client`].
@@ -86,6 +90,11 @@ impl Client {
         self.0.semaphore(name, slots).map(Semaphore)
     }
 
+    /// The lock `name`, as a pool. See [`crate::Client::pool`].
+    pub fn pool(&self, name: &str, members: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Pool> {
+        self.0.pool(name, members).map(Pool)
+    }
+
     /// The lock `name`, as an election.
     pub fn election(&self, name: &str) -> Result<Election> {
         self.0.election(name).map(Election)
@@ -106,7 +115,7 @@ impl Client {
         block_on(self.0.has_store())
     }
 
-    /// The tickets of a lock in order: its holders, then its waiters.
+    /// The tickets of a lock in order of arrival. See [`crate::Client::queue`].
     pub fn queue(&self, name: &str) -> Result<Vec<TicketInfo>> {
         block_on(self.0.queue(name))
     }
@@ -114,6 +123,26 @@ impl Client {
     /// The names of the locks that have tickets, sorted.
     pub fn names(&self) -> Result<Vec<String>> {
         block_on(self.0.names())
+    }
+
+    /// The queues of many locks. See [`crate::Client::queues`].
+    pub fn queues(&self, top: Option<&str>) -> Result<BTreeMap<String, Vec<TicketInfo>>> {
+        block_on(self.0.queues(top))
+    }
+
+    /// The last 100 recorded holds of a lock, oldest first.
+    pub fn history(&self, name: &str) -> Result<Vec<RecordedHold>> {
+        block_on(self.0.history(name))
+    }
+
+    /// Forgets the recorded holds of a lock. See [`crate::Client::clear_history`].
+    pub fn clear_history(&self, name: &str) -> Result<()> {
+        block_on(self.0.clear_history(name))
+    }
+
+    /// Tells a holder that its work is done. See [`crate::Client::ask_to_release`].
+    pub fn ask_to_release(&self, name: &str, ticket: &str) -> Result<bool> {
+        block_on(self.0.ask_to_release(name, ticket))
     }
 
     /// Whether a grant's ticket still stands. See [`crate::Client::is_current`].

@@ -52,6 +52,12 @@ primitive! {
 }
 
 primitive! {
+    /// A lock with named members.
+    #[derive(Clone)]
+    Pool: acquire, try_acquire
+}
+
+primitive! {
     /// One leader at a time among candidates.
     #[derive(Clone)]
     Election:
@@ -61,6 +67,20 @@ impl Mutex {
     /// Takes a place in the queue, to be waited for later.
     pub fn enqueue(&self) -> Result<Ticket> {
         self.lock().enqueue()
+    }
+}
+
+impl Semaphore {
+    /// See [`crate::Semaphore::acquire_many`].
+    pub fn acquire_many(&self, count: u32) -> Acquire {
+        Acquire::new(self.0.acquire_many(count))
+    }
+}
+
+impl Pool {
+    /// See [`crate::Pool::acquire_many`].
+    pub fn acquire_many(&self, count: u32) -> Acquire {
+        Acquire::new(self.0.acquire_many(count))
     }
 }
 

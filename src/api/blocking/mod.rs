@@ -25,7 +25,7 @@ pub use builder::ClientBuilder;
 pub use client::Client;
 pub use fence::FenceGate;
 pub use guards::{Guard, Guards, Leadership};
-pub use locks::{Election, Mutex, Observer, ReentrantMutex, RwLock, Semaphore};
+pub use locks::{Election, Mutex, Observer, Pool, ReentrantMutex, RwLock, Semaphore};
 
 fn block_on<F: IntoFuture>(future: F) -> F::Output {
     // On a Tokio thread whose task has used up its budget, a constrained future would never progress.

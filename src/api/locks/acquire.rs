@@ -8,6 +8,8 @@ use std::time::Duration;
 use super::attempt::{Options, Target};
 use super::{Guard, Guards, Ticket};
 use crate::model::error::Result;
+use crate::model::name::Name;
+use crate::model::pool::List;
 use crate::queue::sessions::Sessions;
 
 /// A request for a lock: set its options, then await it.
@@ -87,6 +89,51 @@ impl<T> Acquire<T> {
         self
     }
 
+    /// Makes this the only waiting request of its kind: earlier ones that were made with `supersede`, and still
+    /// wait, fail as [`Superseded`](crate::ErrorKind::Superseded). So does this one when a later one comes.
+    ///
+    /// Holders and other tickets are untouched. It is for one lock at a time, and a *try* supersedes nobody.
+    pub fn supersede(mut self) -> Self {
+        self.options.supersedes = true;
+        self
+    }
+
+    /// Keeps this exclusive hold in the lock's [history](crate::Client::history), so that the next recorded holder
+    /// learns by [`Guard::previous`] how it ended. It covers the locks named so far.
+    ///
+    /// The entry is durable before the guard is given, and is closed when that is released or dropped. It then says
+    /// [`Ok`](crate::Outcome::Ok), unless the hold was cut short, the thread panics, or
+    /// [`Guard::set_outcome`] has said otherwise. So where the work can return early or be cancelled, set
+    /// `Failed` first and `Ok` last.
+    ///
+    /// ```
+    /// # use fairlock::Outcome;
+    /// # async fn repair() -> fairlock::Result<()> { Ok(()) }
+    /// # async fn migrate() -> fairlock::Result<()> { Ok(()) }
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> fairlock::Result<()> {
+    /// # let client = fairlock::Client::connect("mem://record").await?;
+    /// let guard = client.mutex("db/migrate")?.lock().record().await?;
+    /// guard.set_outcome(Outcome::Failed);
+    /// if guard.previous().is_some_and(|outcome| outcome != Outcome::Ok) {
+    ///     repair().await?;
+    /// }
+    /// migrate().await?;
+    /// guard.set_outcome(Outcome::Ok);
+    /// guard.release().await
+    /// # }
+    /// ```
+    pub fn record(mut self) -> Self {
+        self.options.targets.iter_mut().for_each(|target| target.is_recorded = true);
+        self
+    }
+
+    /// [Records](Self::record) the hold under `key`, of up to 256 bytes. If one of the lock's last 100 recorded holds
+    /// has that key and ended well, the request fails at its turn as [`AlreadyDone`](crate::ErrorKind::AlreadyDone).
+    pub fn once(mut self, key: impl Into<String>) -> Self {
+        self.options.key = Some(key.into());
+        self.record()
+    }
+
     pub(crate) fn map_guards<U>(self, finish: fn(Vec<Guard>) -> U) -> Acquire<U> {
         Acquire { options: self.options, finish }
     }
@@ -95,6 +142,12 @@ impl<T> Acquire<T> {
 impl Acquire<Guard> {
     pub(crate) fn new(sessions: &Arc<Sessions>, target: Option<Target>) -> Self {
         Self { options: Options::new(sessions.clone(), target), finish: |mut guards| guards.swap_remove(0) }
+    }
+
+    pub(super) fn from_pool(sessions: &Arc<Sessions>, name: &Name, list: List, take: u32) -> Self {
+        let mut request = Self::new(sessions, None);
+        request.options.add_pool(name, list, take);
+        request
     }
 
     /// Takes a place in the queue now, to be awaited later. Any timeout counts from this call.

@@ -14,6 +14,8 @@ use crate::api::client::check_ttl;
 use crate::model::data;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
+use crate::model::pool::{List, Share};
+use crate::model::record::{self, RecordedHold};
 use crate::model::ticket::Mode;
 use crate::queue::request::{self, Request, Terms};
 use crate::queue::sessions::{SETTLE, Sessions};
@@ -31,12 +33,14 @@ type Check = Box<dyn FnMut() -> BoxFuture<'static, bool> + Send>;
 pub(crate) struct Target {
     pub(crate) name: Name,
     pub(crate) mode: Mode,
+    pub(crate) share: Option<Arc<Share>>,
     pub(crate) reentry: Option<Arc<Reentry>>,
+    pub(crate) is_recorded: bool,
 }
 
 impl Target {
     pub(crate) fn new(name: &Name, mode: Mode) -> Self {
-        Self { name: name.clone(), mode, reentry: None }
+        Self { name: name.clone(), mode, share: None, reentry: None, is_recorded: false }
     }
 }
 
@@ -49,13 +53,15 @@ impl fmt::Debug for Target {
 pub(super) struct Options {
     sessions: Arc<Sessions>,
     pub(super) targets: Vec<Target>,
-    bad_name: Option<Error>,
+    bad_input: Option<Error>,
     pub(super) timeout: Option<Duration>,
     pub(super) label: Option<Arc<str>>,
     pub(super) ttl: Option<Duration>,
     pub(super) max_hold: Option<Duration>,
     pub(super) claim_within: Option<Duration>,
     pub(super) ready: Option<Check>,
+    pub(super) supersedes: bool,
+    pub(super) key: Option<String>,
 }
 
 /// Options that have been checked, and whose clock has started.
@@ -64,6 +70,7 @@ struct Attempt {
     terms: Terms,
     began: Moment,
     max_hold: Option<Duration>,
+    key: Option<String>,
 }
 
 enum Started {
@@ -80,24 +87,35 @@ enum Setback {
 
 impl Options {
     pub(super) fn new(sessions: Arc<Sessions>, target: Option<Target>) -> Self {
-        let (bad_name, timeout, label, ttl, max_hold, claim_within, ready) = Default::default();
+        let (bad_input, timeout, label, ttl, max_hold, claim_within, ready, key) = Default::default();
         Self {
             sessions,
             targets: Vec::from_iter(target),
-            bad_name,
+            bad_input,
             timeout,
             label,
             ttl,
             max_hold,
             claim_within,
             ready,
+            supersedes: false,
+            key,
         }
     }
 
     pub(super) fn add_exclusive(&mut self, name: &str) {
         match Name::parse(name) {
             Ok(name) => self.targets.push(Target::new(&name, Mode::Exclusive)),
-            Err(error) => drop(self.bad_name.get_or_insert(error)),
+            Err(error) => drop(self.bad_input.get_or_insert(error)),
+        }
+    }
+
+    pub(super) fn add_pool(&mut self, name: &Name, list: List, take: u32) {
+        match Share::new(list, take) {
+            Ok(share) => {
+                self.targets.push(Target { share: Some(share.into()), ..Target::new(name, Mode::Pool) })
+            }
+            Err(error) => self.bad_input = Some(error),
         }
     }
 
@@ -111,7 +129,7 @@ impl Options {
             [only] => vec![attempt.accept(attempt.start(only).await?, &mut ready).await?],
             several => Box::pin(attempt.take_all(several, &mut ready)).await?,
         };
-        Ok(taken.into_iter().map(|guard| attempt.limit(guard)).collect())
+        attempt.deliver(&targets, taken).await
     }
 
     pub(super) async fn enqueue(self) -> Result<Ticket> {
@@ -123,17 +141,30 @@ impl Options {
         };
         let (sessions, state, first) =
             (attempt.sessions.clone(), handle.state.clone(), handle.joined().await?);
-        let grant =
-            async move { attempt.accept(started, &mut ready).await.map(|guard| attempt.limit(guard)) };
+        let grant = async move {
+            let guard = attempt.accept(started, &mut ready).await?;
+            attempt.deliver(&targets, vec![guard]).await.map(|mut guards| guards.swap_remove(0))
+        };
         let grant = Wait::new(sessions.runtime.clone(), grant);
         Ok(Ticket::new(sessions, state, first, grant))
     }
 
     fn check(self) -> Result<(Attempt, Vec<Target>, Option<Check>)> {
-        let Self { sessions, mut targets, bad_name, timeout, label, ttl, max_hold, claim_within, ready } =
-            self;
+        let Self {
+            sessions,
+            mut targets,
+            bad_input,
+            timeout,
+            label,
+            ttl,
+            max_hold,
+            claim_within,
+            ready,
+            supersedes,
+            key,
+        } = self;
         sessions.check_open()?;
-        bad_name.map_or(Ok(()), Err)?;
+        bad_input.map_or(Ok(()), Err)?;
         targets.sort_by(|a, b| a.name.cmp(&b.name));
         if targets.is_empty() {
             return Err(Error::invalid("no lock was named; give at least one"));
@@ -142,6 +173,18 @@ impl Options {
             return Err(Error::invalid(format!("the lock {:?} is named twice; name it once", pair[0].name)));
         }
         label.as_deref().map_or(Ok(()), data::check_label)?;
+        key.as_deref().map_or(Ok(()), record::check_key)?;
+        if targets
+            .iter()
+            .any(|target| target.is_recorded && (target.mode != Mode::Exclusive || target.reentry.is_some()))
+        {
+            return Err(Error::invalid("only an exclusive hold can be recorded, and not a reentrant one"));
+        }
+        if supersedes && targets.len() > 1 {
+            return Err(Error::invalid(
+                "a request for several locks cannot supersede; take the others inside the first",
+            ));
+        }
         for (option, limit) in [("max_hold", max_hold), ("claim_within", claim_within)] {
             if limit == Some(Duration::ZERO) {
                 return Err(Error::invalid(format!("{option} is zero; leave it out for no limit")));
@@ -149,14 +192,20 @@ impl Options {
         }
         let ttl = check_ttl(ttl.unwrap_or(sessions.settings.ttl))?;
         let (began, is_try) = (sessions.runtime.now(), timeout == Some(Duration::ZERO));
-        let terms =
-            Terms { label, ttl, deadline: timeout.map(|timeout| began + timeout), is_try, claim_within };
-        Ok((Attempt { sessions, terms, began, max_hold }, targets, ready))
+        let terms = Terms {
+            label,
+            ttl,
+            deadline: timeout.map(|timeout| began + timeout),
+            is_try,
+            claim_within,
+            supersedes: supersedes && !is_try,
+        };
+        Ok((Attempt { sessions, terms, began, max_hold, key }, targets, ready))
     }
 }
 
 impl Attempt {
-    async fn start(&self, Target { name, mode, reentry }: &Target) -> Result<Started> {
+    async fn start(&self, Target { name, mode, share, reentry, .. }: &Target) -> Result<Started> {
         let mut first = None;
         if let Some(reentry) = reentry {
             match self.sessions.runtime.within(self.terms.deadline, reentry.enter()).await {
@@ -165,7 +214,8 @@ impl Attempt {
                 None => return Err(self.terms.busy(name)),
             }
         }
-        let request = Request { name: name.clone(), mode: *mode, terms: self.terms.clone() };
+        let request =
+            Request { name: name.clone(), mode: *mode, share: share.clone(), terms: self.terms.clone() };
         let handle = self.sessions.runtime.assist(|| ticket_task::start(&self.sessions, request))?;
         if handle.is_answered() {
             // A loop of such requests must not starve the caller's other tasks.
@@ -201,10 +251,14 @@ impl Attempt {
 
     async fn is_ready(&self, ready: &mut Option<Check>) -> bool {
         let Some(check) = ready else { return true };
-        let (runtime, answer) = (&self.sessions.runtime, check());
+        let answer = check();
+        self.sessions.runtime.within(self.last_step_by(), answer).await.unwrap_or(false)
+    }
+
+    /// The deadline for a step that follows the ticket's turn.
+    fn last_step_by(&self) -> Option<Moment> {
         let least = if self.terms.is_try { self.sessions.settings.connect_timeout } else { SETTLE };
-        let deadline = self.terms.deadline.map(|deadline| deadline.max(runtime.now() + least));
-        runtime.within(deadline, answer).await.unwrap_or(false)
+        self.terms.deadline.map(|deadline| deadline.max(self.sessions.runtime.now() + least))
     }
 
     async fn take_all(&self, targets: &[Target], ready: &mut Option<Check>) -> Result<Vec<Guard>> {
@@ -278,8 +332,26 @@ impl Attempt {
         self.terms.deadline.filter(|_| !self.terms.is_try).map(|deadline| deadline + SETTLE)
     }
 
-    fn limit(&self, mut guard: Guard) -> Guard {
-        self.max_hold.into_iter().for_each(|longest| guard.limit(longest));
-        guard
+    /// Opens the records, and starts any `max_hold`.
+    async fn deliver(&self, targets: &[Target], mut guards: Vec<Guard>) -> Result<Vec<Guard>> {
+        if targets.iter().any(|target| target.is_recorded) {
+            let open = Box::pin(self.open_records(targets, &mut guards));
+            let opened = self.sessions.runtime.within(self.last_step_by(), open).await;
+            opened.unwrap_or_else(|| Err(self.sessions.backend.stalled()))?;
+            guards.iter().try_for_each(|guard| guard.handle().check_hold().map(drop))?;
+            guards.iter().for_each(|guard| guard.handle().update_record(|record| record.is_delivered = true));
+        }
+        if let Some(longest) = self.max_hold {
+            guards.iter_mut().for_each(|guard| guard.limit(longest));
+        }
+        Ok(guards)
+    }
+
+    async fn open_records(&self, targets: &[Target], guards: &mut [Guard]) -> Result<()> {
+        let (owner, label) = (&self.sessions.settings.owner, self.terms.label.as_deref());
+        for (_, guard) in targets.iter().zip(guards).filter(|(target, _)| target.is_recorded) {
+            guard.open_record(RecordedHold::begin(guard.fence(), owner, label, self.key.as_deref())).await?;
+        }
+        Ok(())
     }
 }

@@ -9,6 +9,8 @@ use futures_util::future::try_join_all;
 
 use super::reentry::Reentry;
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::record::{Outcome, RecordedHold};
+use crate::model::ticket::Plea;
 use crate::queue::sessions::SETTLE;
 use crate::queue::ticket_handle::{Limit, TicketHandle};
 use crate::queue::ticket_state::Grant;
@@ -35,6 +37,7 @@ use crate::runtime::Runtime;
 pub struct Guard {
     hold: Arc<Holding>,
     entered: Entered,
+    previous: Option<Outcome>,
 }
 
 #[derive(Clone)]
@@ -54,11 +57,11 @@ impl Guard {
     pub(super) fn new(handle: TicketHandle, grant: Grant, reentry: Option<Arc<Reentry>>) -> Self {
         let hold = Arc::new(Holding { handle, grant, reentry });
         hold.reentry.iter().for_each(|reentry| reentry.share(&hold));
-        Self { hold, entered: Entered::First }
+        Self { hold, entered: Entered::First, previous: None }
     }
 
     pub(super) fn reenter(hold: Arc<Holding>) -> Result<Self> {
-        hold.handle.check_hold().map(|_| Self { hold, entered: Entered::Again(None) })
+        hold.handle.check_hold().map(|_| Self { hold, entered: Entered::Again(None), previous: None })
     }
 
     /// The first entry's `max_hold` is that of the whole hold. A re-entry's goes with its guard.
@@ -67,6 +70,11 @@ impl Guard {
             Entered::First => drop(self.hold.handle.limit_hold(longest)),
             Entered::Again(limit) => *limit = Some(self.hold.handle.limit_for_now(longest).into()),
         }
+    }
+
+    pub(super) async fn open_record(&mut self, hold: RecordedHold) -> Result<()> {
+        self.previous = self.hold.handle.open_record(&self.hold.grant, hold).await?;
+        Ok(())
     }
 
     pub(super) fn handle(&self) -> &TicketHandle {
@@ -100,9 +108,30 @@ impl Guard {
         self.hold.grant.fence
     }
 
-    /// For a [`Semaphore`](crate::Semaphore), the slot in `0..n` that no other holder has.
+    /// For a [`Semaphore`](crate::Semaphore), the slot in `0..n` that no other holder has, or the lowest of several.
     pub fn slot(&self) -> Option<u32> {
-        self.hold.grant.entry.slot
+        self.hold.grant.entry.slot()
+    }
+
+    /// The members of a [`Pool`](crate::Pool), or the slots of a semaphore, that this holder has to itself. They are
+    /// in the order of its list.
+    pub fn members(&self) -> Vec<String> {
+        self.hold.grant.entry.members()
+    }
+
+    /// For a [recorded](crate::Acquire::record) hold, how the last one of this lock ended, if there was one.
+    pub fn previous(&self) -> Option<Outcome> {
+        self.previous
+    }
+
+    /// Sets what the record will say when this hold is released. A loss, `max_hold` or a panic overrides it.
+    pub fn set_outcome(&self, outcome: Outcome) {
+        self.handle().update_record(|record| record.outcome = Some(outcome));
+    }
+
+    /// Sets an exit code for the record to show. It does not change the outcome.
+    pub fn set_exit_code(&self, code: i32) {
+        self.handle().update_record(|record| record.exit_code = Some(code));
     }
 
     /// The TTL that the service granted. A local directory and memory have none.
@@ -149,7 +178,12 @@ impl Guard {
 
     /// Whether someone has asked the holder to leave.
     pub fn is_revoked(&self) -> bool {
-        self.handle().is_revoked()
+        self.handle().plea().is_some()
+    }
+
+    /// Whether the revocation came from [`Client::ask_to_release`](crate::Client::ask_to_release).
+    pub fn is_asked_to_release(&self) -> bool {
+        self.handle().plea() == Some(Plea::Release)
     }
 
     /// Resolves when someone asks the holder to leave. The lock is still held. Cancel safe.
@@ -209,9 +243,9 @@ impl Guard {
         })??;
         // One may have gone while another was being confirmed.
         guards.iter().try_for_each(|guard| guard.handle().check_regainable())?;
-        let replace = |(Self { hold, entered }, epoch): (&Self, _)| {
+        let replace = |(Self { hold, entered, previous }, epoch): (&Self, _)| {
             let new = Self::new(hold.handle.replace(epoch)?, hold.grant.clone(), hold.reentry.clone());
-            Ok(Self { entered: entered.clone(), ..new })
+            Ok(Self { entered: entered.clone(), previous: *previous, ..new })
         };
         guards.iter().zip(epochs).map(replace).collect()
     }

@@ -34,7 +34,10 @@ pub struct ReentrantMutex {
 
 impl ReentrantMutex {
     pub(crate) fn new(client: Client, name: Name) -> Self {
-        Self { client, target: Target { name, mode: Mode::Exclusive, reentry: Some(Default::default()) } }
+        Self {
+            client,
+            target: Target { reentry: Some(Default::default()), ..Target::new(&name, Mode::Exclusive) },
+        }
     }
 
     /// The lock's name, without a slash at either end.

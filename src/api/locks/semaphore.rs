@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::{Acquire, Target};
 use crate::api::client::Client;
-use crate::model::error::{Error, Result};
+use crate::model::error::Result;
 use crate::model::name::Name;
-use crate::model::ticket::{MAX_SLOTS, Mode};
+use crate::model::pool::List;
+use crate::model::ticket::Mode;
 
 /// A lock with up to `n` holders, granted in order of arrival, each with its own [slot](crate::Guard::slot).
 ///
@@ -31,10 +32,7 @@ pub struct Semaphore {
 
 impl Semaphore {
     pub(crate) fn new(client: Client, name: Name, slots: u32) -> Result<Self> {
-        if !(1..=MAX_SLOTS).contains(&slots) {
-            return Err(Error::invalid(format!("a lock cannot have {slots} slots; use 1 to {MAX_SLOTS}")));
-        }
-        Ok(Self { client, name, slots })
+        List::slots(slots).map(|_| Self { client, name, slots })
     }
 
     /// The lock's name, without a slash at either end.
@@ -45,6 +43,15 @@ impl Semaphore {
     /// Waits for a slot, and takes the lowest that is free.
     pub fn acquire(&self) -> Acquire {
         self.client.request(Target::new(&self.name, Mode::Slots(self.slots)))
+    }
+
+    /// Waits for `count` slots, and takes them all at once. Those who come later wait behind it, so it is never
+    /// starved. [`Guard::members`](crate::Guard::members) has them.
+    pub fn acquire_many(&self, count: u32) -> Acquire {
+        match count {
+            1 => self.acquire(),
+            _ => Acquire::from_pool(&self.client.sessions, &self.name, List::Slots(self.slots), count),
+        }
     }
 
     /// Takes a slot if one is free and nobody waits for it, and otherwise fails as

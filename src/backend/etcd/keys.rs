@@ -42,6 +42,15 @@ impl Layout {
         format!("{}./released/{lease:016x}", self.prefix).into()
     }
 
+    pub(super) fn record(&self, name: &Name) -> Bytes {
+        format!("{}./record/{name}", self.prefix).into()
+    }
+
+    /// The keys of every lock, or of those within `top`.
+    pub(super) fn everything(&self, top: Option<&Name>) -> Range {
+        top.map_or_else(|| Range::under(&self.prefix), |top| self.queue(top).range())
+    }
+
     /// A write to this key voids every put of a ticket that the session has under way.
     pub(super) fn barrier(&self, lease: i64) -> Bytes {
         format!("{}./barrier/{lease:016x}", self.prefix).into()
@@ -67,11 +76,13 @@ impl Queue {
     }
 
     pub(super) fn new_key(&self, lease: i64, number: u64, mode: Mode) -> Bytes {
-        let stem = format!("{}{OURS}{lease:016x}-{number}", self.0);
+        let stem = format!("{}{OURS}{lease:016x}", self.0);
         match mode {
-            Mode::Exclusive => format!("{stem}-lock"),
-            Mode::Shared => format!("{stem}-read"),
-            Mode::Slots(limit) => format!("{stem}-slots{limit}"),
+            Mode::Exclusive => format!("{stem}-{number}-lock"),
+            Mode::Shared => format!("{stem}-{number}-read"),
+            Mode::Slots(limit) => format!("{stem}-{number}-slots{limit}"),
+            // A client that knows no pools must take it for fairlock's, or could not revoke it.
+            Mode::Pool => format!("{stem}-0{number}-lock"),
         }
         .into()
     }
@@ -87,7 +98,7 @@ impl Queue {
         id.extend(percent_encode(leaf, ESCAPED));
         let mode = parse(&id).map_or(Mode::Exclusive, |(_, mode)| mode);
         let _ = write!(id, "@{created}");
-        Some(Entry { id: id.into(), sequence: created.max(0).cast_unsigned(), mode, slot: None })
+        Some(Entry { id: id.into(), sequence: created.max(0).cast_unsigned(), mode, share: None })
     }
 
     /// The tickets among `found`, in the queue's order.
@@ -122,6 +133,7 @@ fn parse(leaf: &str) -> Option<(i64, Mode)> {
         return None;
     }
     let mode = match kind {
+        "lock" if number.len() > 1 && number.starts_with('0') => Mode::Pool,
         "lock" => Mode::Exclusive,
         "read" => Mode::Shared,
         _ => {
@@ -154,7 +166,7 @@ mod tests {
 
         #[test]
         fn our_keys_tell_their_mode_and_lease(lease: i64, number: u64, limit in 1..=MAX_SLOTS) {
-            for mode in [Mode::Exclusive, Mode::Shared, Mode::Slots(limit)] {
+            for mode in [Mode::Exclusive, Mode::Shared, Mode::Slots(limit), Mode::Pool] {
                 let entry = queue().entry(&queue().new_key(lease, number, mode), 7).unwrap();
                 prop_assert_eq!((entry.mode, maker(&entry)), (mode, Some(lease)));
             }

@@ -1,6 +1,6 @@
 //! Reading and watching queues.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -9,7 +9,7 @@ use futures_util::future::select_all;
 
 use super::join::Joiner;
 use super::keys::{self, Queue};
-use super::proto::{Compare, Operation, Range, Txn};
+use super::proto::{Compare, KeyValue, Operation, Put, Range, Txn};
 use super::service::Etcd;
 use super::shared::Shared;
 use super::store::{BATCH, Store};
@@ -21,12 +21,13 @@ use crate::driver::session::Driver;
 use crate::model::data;
 use crate::model::error::Result;
 use crate::model::name::Name;
-use crate::model::ticket::{self, Entry, Mode, Until};
+use crate::model::ticket::{self, Entry, Mode, Plea, Until};
 use crate::runtime::watched::lock;
 use crate::store::lease::Lease;
-use crate::store::{Join, Joined, Session, StoredTicket, Wake};
+use crate::store::{Join, Joined, Session, StoredRecord, StoredTicket, Version, Wake};
 
-const NAMES_PAGE: i64 = 10_000;
+/// So many of the largest tickets fit in one reply.
+const PAGE: i64 = 1000;
 
 pub(super) struct EtcdSession(Arc<Shared>);
 
@@ -70,6 +71,16 @@ impl EtcdSession {
     }
 }
 
+fn stored(queue: &Queue, found: Vec<KeyValue>) -> Vec<StoredTicket> {
+    let stored = |(entry, data): (Entry, Bytes)| StoredTicket {
+        fence: entry.sequence,
+        entry: data::read_into(entry, &data),
+        data: data.into(),
+        created: None,
+    };
+    queue.tickets(found).map(stored).collect()
+}
+
 #[async_trait]
 impl Session for EtcdSession {
     fn lease(&self) -> &Arc<Lease> {
@@ -102,7 +113,7 @@ impl Session for EtcdSession {
         };
         let found = self.0.store.read(ranges).await?.concat();
         let standing = queue.tickets(found).filter(|(entry, _)| ticket::position(tickets, entry).is_some());
-        Ok(standing.map(|(entry, data)| Entry { slot: data::slot(&data, entry.mode), ..entry }).collect())
+        Ok(standing.map(|(entry, data)| data::read_into(entry, &data)).collect())
     }
 
     async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake> {
@@ -134,36 +145,64 @@ impl Session for EtcdSession {
 
     async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>> {
         let queue = self.queue(name);
-        let record = |(entry, data): (Entry, Bytes)| StoredTicket {
-            fence: entry.sequence,
-            entry: Entry { slot: data::slot(&data, entry.mode), ..entry },
-            data: data.into(),
-            created: None,
-        };
-        Ok(queue.tickets(self.0.store.call(&queue.range()).await?.found).map(record).collect())
+        Ok(stored(&queue, self.0.store.call(&queue.range()).await?.found))
     }
 
-    async fn names(&self) -> Result<Vec<Name>> {
+    async fn survey(&self, top: Option<&Name>) -> Result<Vec<(Name, Vec<StoredTicket>)>> {
         let layout = self.0.store.layout();
-        let mut page = Range { limit: NAMES_PAGE, ..Range::under(&layout.prefix).keys_only() };
-        let mut names = BTreeSet::new();
+        let (mut page, mut queues) = (Range { limit: PAGE, ..layout.everything(top) }, BTreeMap::new());
         loop {
             let reply = self.0.store.call(&page).await?;
-            names.extend(reply.found.iter().filter_map(|found| layout.name(&found.key)));
-            match reply.found.last() {
-                Some(last) if reply.more => page.key = [&last.key[..], &[0]].concat().into(),
-                _ => return Ok(names.into_iter().collect()),
+            let next = reply.found.last().filter(|_| reply.more).map(|last| [&last.key[..], &[0]].concat());
+            for (name, found) in
+                reply.found.into_iter().filter_map(|found| Some((layout.name(&found.key)?, found)))
+            {
+                queues.entry(name).or_insert_with(Vec::new).push(found);
             }
+            let Some(next) = next else { break };
+            page.key = next.into();
         }
+        Ok(queues
+            .into_iter()
+            .map(|(name, found)| (name.clone(), stored(&self.queue(&name), found)))
+            .collect())
     }
 
-    async fn revoke(&self, name: &Name, ticket: &Entry) -> Result<()> {
+    async fn plead(&self, name: &Name, ticket: &Entry, plea: Plea) -> Result<()> {
         let store = &self.0.store;
         let seen = store.call(&Range::key(&self.queue(name).key(ticket))).await?.found.pop();
         // No other client of etcd understands the request, and its value may matter: an election's does.
         let may_write = |old: &[u8]| old.is_empty() || keys::maker(ticket).is_some();
-        let mark = |old: &[u8]| (may_write(old) && !data::is_revoked(old)).then(|| data::revoked(old));
+        let mark = |old: &[u8]| (may_write(old) && !data::is_revoked(old)).then(|| data::pleading(old, plea));
         store.rewrite(keys::created(ticket), seen, mark).await.map(drop)
+    }
+
+    async fn read_record(&self, name: &Name) -> Result<StoredRecord> {
+        let found = self.0.store.call(&Range::key(&self.0.store.layout().record(name))).await?.found.pop();
+        let record = |found: KeyValue| StoredRecord {
+            version: Some(found.modified.cast_unsigned()),
+            data: found.value.into(),
+        };
+        Ok(found.map(record).unwrap_or_default())
+    }
+
+    async fn write_record(
+        &self,
+        name: &Name,
+        ticket: Option<&Entry>,
+        old: Version,
+        data: &[u8],
+    ) -> Result<bool> {
+        let key = self.0.store.layout().record(name);
+        let write = match data {
+            [] => Operation::delete(&key),
+            _ => Put { key: key.clone(), value: Bytes::copy_from_slice(data), ..Put::default() }.into(),
+        };
+        let mut txn = Txn::all([write]).when(Compare::modified_at(&key, old.unwrap_or(0).cast_signed()));
+        txn.when.extend(
+            ticket.map(|ticket| Compare::created_at(&self.queue(name).key(ticket), keys::created(ticket))),
+        );
+        Ok(self.0.store.call(&txn).await?.succeeded)
     }
 
     async fn remove(&self, name: &Name, ticket: &Entry) -> Result<()> {

@@ -17,10 +17,10 @@ use super::watch_table::Interest;
 use super::watched_key::WatchedKey;
 use super::{keys, tail};
 use crate::driver::tickets::Tenancy;
-use crate::model::data;
+use crate::model::data::{self, Note};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::name::Name;
-use crate::model::ticket::{Entry, Mode};
+use crate::model::ticket::{Entry, Mode, Plea};
 use crate::runtime::watched::lock;
 use crate::store::{Join, Notice, OwnTicket, View};
 
@@ -48,7 +48,6 @@ pub(super) struct Ticket {
     was_tail: bool,
     watched: AtomicBool,
     was_stripped: AtomicBool,
-    told_revoked: AtomicBool,
 }
 
 impl Ticket {
@@ -63,7 +62,7 @@ impl Ticket {
         let name = join.name.clone();
         let subject = WatchedKey::ticket(made.key.clone(), &entry);
         lock(&shared.own).insert((name.clone(), entry.sequence), subject.clone());
-        let data = if matches!(entry.mode, Mode::Slots(_)) { join.data.clone().into() } else { Bytes::new() };
+        let data = if entry.mode.claims() { join.data.clone().into() } else { Bytes::new() };
         let all_read = |queue: &[Entry]| queue.iter().all(|entry| entry.mode == Mode::Shared);
         let is_behind = match view {
             View::Whole(queue) => Some(queue.len() > 1 && !all_read(queue)),
@@ -71,7 +70,7 @@ impl Ticket {
             View::Unread => None,
         };
         let Made { key, number, was_first, .. } = made;
-        let (watched, was_stripped, told_revoked) = Default::default();
+        let (watched, was_stripped) = Default::default();
         Self {
             shared,
             _tenancy: tenancy,
@@ -85,7 +84,6 @@ impl Ticket {
             was_tail: !was_first,
             watched,
             was_stripped,
-            told_revoked,
         }
     }
 
@@ -171,28 +169,22 @@ impl OwnTicket for Ticket {
         self.entry.sequence
     }
 
-    async fn notice(&self) -> Notice {
+    async fn notice(&self, heard: Option<Plea>) -> Notice {
         let seen = &self.subject.seen;
         if !self.watched.load(Relaxed) && self.is_behind != Some(true) {
             tokio::select! {
                 biased;
-                () = seen.when(|seen| seen.over || seen.revoked) => {}
+                () = seen.when(|seen| seen.over || seen.plea.is_some()) => {}
                 () = sleep(WATCH_AFTER) => {}
             }
         }
         self.watched.store(true, Relaxed);
         let _watch = self.shared.watches.add(&self.shared.store, &self.subject, Interest::Any);
         loop {
-            if self.told_revoked.load(Relaxed) {
-                seen.when(|seen| seen.over || seen.stripped).await;
-            } else {
-                seen.when(|seen| seen.over || seen.stripped || seen.revoked).await;
-            }
-            if seen.read(|seen| seen.over) {
-                return Notice::Removed;
-            }
-            if seen.read(|seen| seen.revoked) && !self.told_revoked.swap(true, Relaxed) {
-                return Notice::Revoked;
+            tokio::select! {
+                biased;
+                notice = Notice::next(seen, heard) => return notice,
+                () = seen.when(|seen| seen.stripped) => {}
             }
             tokio::select! {
                 () = seen.when(|seen| seen.over) => {}
@@ -207,18 +199,21 @@ impl OwnTicket for Ticket {
         if confirmed.is_none_or(|at| store.runtime.now() - at > CONFIRMATION_LIFE) {
             self.subject.note_read(&store.call(&self.subject.range()).await?.found);
         }
-        if seen.read(|seen| seen.revoked) {
+        if seen.read(|seen| seen.plea.is_some()) {
             // Lets the notice go first, so that a revoked waiter is not granted the lock.
             crate::runtime::yield_now().await;
         }
         Ok(!seen.read(|seen| seen.over))
     }
 
-    async fn claim(&self, slot: u32) -> Result<bool> {
-        let created = keys::created(&self.entry);
+    async fn note(&self, note: &Note<'_>) -> Result<bool> {
+        let (store, created) = (&self.shared.store, keys::created(&self.entry));
         let (key, value) = (self.key.clone(), self.data.clone());
-        let as_made = KeyValue { key, created, modified: created, value, ..KeyValue::default() };
-        self.shared.store.rewrite(created, Some(as_made), |old| Some(data::claimed(old, slot))).await
+        let seen = match note {
+            Note::HeldSince(_) => store.call(&self.subject.range()).await?.found.pop(),
+            _ => Some(KeyValue { key, created, modified: created, value, ..KeyValue::default() }),
+        };
+        store.rewrite(created, seen, |old| Some(data::noted(old, note))).await
     }
 
     async fn release(&self, clears: bool) -> Result<bool> {

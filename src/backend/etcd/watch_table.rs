@@ -195,7 +195,7 @@ mod tests {
     fn ticket(created: u64) -> Arc<WatchedKey> {
         WatchedKey::ticket(
             KEY,
-            &Entry { id: "key".into(), sequence: created, mode: Mode::Exclusive, slot: None },
+            &Entry { id: "key".into(), sequence: created, mode: Mode::Exclusive, share: None },
         )
     }
 

@@ -9,9 +9,10 @@ use bytes::Bytes;
 use super::keys::{self, Queue};
 use super::proto::{Event, KeyValue, Range};
 use crate::model::data;
-use crate::model::ticket::{Entry, Mode};
+use crate::model::ticket::{Entry, Mode, Plea};
 use crate::runtime::Moment;
 use crate::runtime::watched::Watched;
+use crate::store::{News, Notice};
 
 pub(super) struct WatchedKey {
     target: Target,
@@ -27,7 +28,7 @@ enum Target {
 pub(super) struct Seen {
     /// The ticket is gone, or the queue is no longer empty.
     pub(super) over: bool,
-    pub(super) revoked: bool,
+    pub(super) plea: Option<Plea>,
     pub(super) claimed: bool,
     /// A write has left the ticket without the lease that it had.
     pub(super) stripped: bool,
@@ -37,6 +38,12 @@ pub(super) struct Seen {
     pub(super) confirmed: Option<Moment>,
     lease: i64,
     modified: i64,
+}
+
+impl News for Seen {
+    fn notice(&self) -> Option<Notice> {
+        Notice::of(self.over, self.plea)
+    }
 }
 
 impl WatchedKey {
@@ -111,8 +118,8 @@ impl WatchedKey {
                     // As it was made, a ticket is neither revoked nor claimed.
                     if found.modified > seen.modified.max(*created) {
                         seen.modified = found.modified;
-                        seen.revoked |= data::is_revoked(&found.value);
-                        seen.claimed = data::slot(&found.value, *mode).is_some();
+                        seen.plea = seen.plea.max(data::plea(&found.value));
+                        seen.claimed = data::has_claim(&found.value, *mode);
                         seen.stripped = found.lease != seen.lease;
                     }
                 });

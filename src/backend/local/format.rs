@@ -8,13 +8,15 @@ use std::ops::Range;
 
 use super::error::damage;
 use crate::model::name::Name;
-use crate::model::ticket::{Entry, MAX_SLOTS, Mode};
+use crate::model::pool::Share;
+use crate::model::ticket::{Entry, MAX_SLOTS, Mode, Plea};
 use crate::store::checked_line::{self, Flaw};
 
 pub(super) const COUNTER: &str = "counter";
 pub(super) const QUEUE_SUFFIX: &str = ".queue";
 pub(super) const PIPE_SUFFIX: &str = ".bell";
 pub(super) const DRAFT_SUFFIX: &str = ".draft";
+pub(super) const RECORD_SUFFIX: &str = ".record";
 const KIND: &str = "fairlock-queue";
 
 /// Cells divide a page, so that KILL cannot cut the write of one short.
@@ -25,8 +27,9 @@ pub(super) const MAX_CELLS: u32 = 1 << 20;
 
 // Where a cell's fields start.
 pub(super) const STATE: usize = 0;
-pub(super) const REVOKED: usize = 1;
+const REVOKED: usize = 1;
 pub(super) const REMOVED: usize = 2;
+const REASON: usize = 3;
 pub(super) const CLAIM: usize = 4;
 const SEQUENCE: usize = 8;
 const OWNER: usize = 16;
@@ -34,11 +37,25 @@ const MODE: usize = 24;
 const PART: usize = 28;
 const LENGTH: usize = 30;
 const CHECKSUM: usize = 32;
-const DATA: usize = 40;
+pub(super) const DATA: usize = 40;
 
 // These differ from each other, from zeros and from ones in four bits.
 const NO: u8 = 0x0f;
 pub(super) const YES: u8 = 0x33;
+const SUPERSEDED: u8 = 0x33;
+const RELEASED: u8 = 0x55;
+
+const SHARED: u32 = u32::MAX;
+const POOL: u32 = u32::MAX - 1;
+
+/// The fields and bytes that make a plea, in the order in which to write them.
+pub(super) fn pleading(plea: Plea) -> &'static [(usize, u8)] {
+    match plea {
+        Plea::GiveWay => &[(REASON, SUPERSEDED)],
+        Plea::Release => &[(REASON, RELEASED), (REVOKED, YES)],
+        Plea::Revoke => &[(REASON, 0), (REVOKED, YES)],
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
@@ -78,8 +95,12 @@ pub(super) fn key(name: &Name) -> u128 {
 }
 
 pub(super) fn file_name(name: &Name) -> String {
+    locks_file(name, QUEUE_SUFFIX)
+}
+
+pub(super) fn locks_file(name: &Name, suffix: &str) -> String {
     let plain = name.as_str().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
-    format!("{}-{:032x}{QUEUE_SUFFIX}", plain.take(40).collect::<String>(), key(name))
+    format!("{}-{:032x}{suffix}", plain.take(40).collect::<String>(), key(name))
 }
 
 pub(super) fn owners_file(owner: u64, suffix: &str) -> String {
@@ -137,8 +158,9 @@ impl Header {
 pub(super) struct Cell {
     pub(super) index: u32,
     pub(super) state: State,
-    pub(super) revoked: bool,
+    pub(super) plea: Option<Plea>,
     pub(super) removed: bool,
+    /// A pool ticket has its claim in its data, and zero here once that is written.
     pub(super) slot: Option<u32>,
     pub(super) sequence: u64,
     pub(super) owner: u64,
@@ -152,7 +174,8 @@ impl Cell {
     pub(super) fn encode(sequence: u64, owner: u64, mode: Mode, part: u16, data: &[u8]) -> [u8; CELL_BYTES] {
         let mode = match mode {
             Mode::Exclusive => 0,
-            Mode::Shared => u32::MAX,
+            Mode::Shared => SHARED,
+            Mode::Pool => POOL,
             Mode::Slots(limit) => limit,
         };
         let mut bytes = [0; CELL_BYTES];
@@ -178,7 +201,8 @@ impl Cell {
         let short = |at| u16::from_le_bytes(field(bytes, at));
         let long = |at| u64::from_le_bytes(field(bytes, at));
         let mode = match u32::from_le_bytes(field(bytes, MODE)) {
-            u32::MAX => Mode::Shared,
+            SHARED => Mode::Shared,
+            POOL => Mode::Pool,
             limit @ 1..=MAX_SLOTS => Mode::Slots(limit),
             _ => Mode::Exclusive,
         };
@@ -188,9 +212,14 @@ impl Cell {
             state: [State::Standing, State::Left, State::Cleared]
                 .into_iter()
                 .find(|&s| s as u8 == bytes[STATE])?,
-            revoked: flag(REVOKED)?,
+            plea: match (flag(REVOKED)?, bytes[REASON]) {
+                (true, RELEASED) => Some(Plea::Release),
+                (true, _) => Some(Plea::Revoke),
+                (false, reason) => (reason == SUPERSEDED).then_some(Plea::GiveWay),
+            },
             removed: flag(REMOVED)?,
-            slot: slot.filter(|&slot| matches!(mode, Mode::Slots(limit) if slot < limit)),
+            slot: slot
+                .filter(|&slot| mode == Mode::Pool || matches!(mode, Mode::Slots(limit) if slot < limit)),
             sequence: long(SEQUENCE),
             owner: long(OWNER),
             mode,
@@ -207,7 +236,11 @@ impl Cell {
     }
 
     pub(super) fn entry(&self) -> Entry {
-        Entry { slot: self.slot, ..entry(self.sequence, self.index, self.mode) }
+        let share = match (self.mode, self.slot) {
+            (Mode::Slots(count), Some(slot)) => Share::of_slot(count, slot),
+            _ => None,
+        };
+        Entry { share, ..entry(self.sequence, self.index, self.mode) }
     }
 }
 
@@ -217,7 +250,7 @@ pub(super) fn claim(slot: u32) -> [u8; 4] {
 }
 
 pub(super) fn entry(sequence: u64, cell: u32, mode: Mode) -> Entry {
-    Entry { id: format!("{sequence}-{cell}").into(), sequence, mode, slot: None }
+    Entry { id: format!("{sequence}-{cell}").into(), sequence, mode, share: None }
 }
 
 pub(super) fn cell_of(ticket: &Entry) -> Option<u32> {

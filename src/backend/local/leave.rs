@@ -7,7 +7,7 @@ use super::format::{self, Cell, PRESENCE, State};
 use super::own::Own;
 use super::queue_file::QueueFile;
 use crate::model::error::{Error, ErrorKind};
-use crate::model::ticket::Entry;
+use crate::model::ticket::{Entry, Plea};
 use crate::runtime::os::linux::{self, Hold};
 use crate::runtime::watched::lock;
 
@@ -43,18 +43,26 @@ impl QueueFile {
         }
     }
 
-    /// Sets a flag of anyone's ticket. The latch keeps its cell from being reused meanwhile.
-    pub(super) async fn flag(&self, ticket: &Entry, field: usize) -> io::Result<()> {
+    /// Marks anyone's ticket with a plea, or else as removed. The latch keeps its cell from being reused meanwhile.
+    pub(super) async fn flag(&self, ticket: &Entry, plea: Option<Plea>) -> io::Result<()> {
         let flagged = self.latched(|| {
             let cell = if self.is_at_path() { self.find(ticket)? } else { None };
             let Some(cell) = cell.filter(Cell::is_ticket) else { return Ok(None) };
-            self.write(cell.index, field, &[format::YES]).map(|()| Some(cell))
+            let bytes = match plea {
+                Some(_) if cell.plea > Some(Plea::GiveWay) => &[],
+                Some(plea) => format::pleading(plea),
+                None => &[(format::REMOVED, format::YES)],
+            };
+            bytes
+                .iter()
+                .try_for_each(|&(field, byte)| self.write(cell.index, field, &[byte]))
+                .map(|()| Some(cell))
         });
         if let Some(cell) = flagged.await? {
             // The owner hears before its successor does.
             self.owner.pipe.wake(cell.owner, self.key, cell.index);
             self.heed(cell.index);
-            if field == format::REMOVED {
+            if plea.is_none() {
                 self.announce(cell.index);
             }
         }

@@ -15,6 +15,7 @@ mod leave;
 mod open_store;
 mod own;
 mod queue_file;
+mod record;
 mod sweep;
 mod ticket;
 mod wake_pipe;
@@ -34,11 +35,11 @@ use self::queue_file::QueueFile;
 use self::ticket::LocalTicket;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
-use crate::model::ticket::{Entry, Until};
+use crate::model::ticket::{Entry, Plea, Until};
 use crate::runtime::watched::lock;
 use crate::runtime::{Runtime, lending};
 use crate::store::lease::Lease;
-use crate::store::{Backend, Join, Joined, Session, StoredTicket, Wake};
+use crate::store::{Backend, Join, Joined, Session, StoredRecord, StoredTicket, Version, Wake};
 
 /// How often an observer looks at a name that has no ticket, and so no file to watch.
 const EMPTY_POLL: Duration = Duration::from_millis(50);
@@ -147,8 +148,8 @@ impl LocalSession {
         }
     }
 
-    async fn flag(&self, name: &Name, ticket: &Entry, field: usize) -> Result<()> {
-        self.on_queue(name, |queue| async move { queue.flag(ticket, field).await }).await.map(drop)
+    async fn flag(&self, name: &Name, ticket: &Entry, plea: Option<Plea>) -> Result<()> {
+        self.on_queue(name, |queue| async move { queue.flag(ticket, plea).await }).await.map(drop)
     }
 }
 
@@ -164,7 +165,7 @@ impl Session for LocalSession {
 
     async fn enqueue(&self, join: &Join<'_>) -> Result<Joined> {
         // A ticket is made in one step with no await after it, so this can be cancelled at any.
-        let Join { name, mode, data, list, .. } = join;
+        let (Join { name, mode, list, .. }, data) = (join, &ticket::with_room(&join.data));
         for _ in 0..JOIN_TRIES {
             let found = match self.known(name) {
                 None => self.open_queue(name, true)?,
@@ -173,7 +174,8 @@ impl Session for LocalSession {
             if let Some((store, queue)) = found {
                 match self.bound(&queue, queue.join(*mode, data, *list)).await {
                     Ok(Some(made)) => {
-                        let ticket = Box::new(LocalTicket::new(store, queue, made.own));
+                        let ticket =
+                            Box::new(LocalTicket { store, queue, own: made.own, length: data.len() });
                         return Ok(Joined { ticket, view: made.view });
                     }
                     Ok(None) => {}
@@ -215,23 +217,54 @@ impl Session for LocalSession {
     }
 
     async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>> {
-        Ok(self.on_queue(name, |queue| async move { queue.inspect().await }).await?.unwrap_or_default())
+        Ok(self
+            .on_queue(name, |queue| async move { queue.inspect(|_| true).await })
+            .await?
+            .unwrap_or_default())
     }
 
-    async fn names(&self) -> Result<Vec<Name>> {
+    async fn survey(&self, top: Option<&Name>) -> Result<Vec<(Name, Vec<StoredTicket>)>> {
         let Some(store) = self.current_store(false)? else { return Ok(Vec::new()) };
-        match sweep::sweep(&store.owner.directory).await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            names => names.map_err(|error| explain(&self.root.path, &error)),
+        let names = match sweep::sweep(&store.owner.directory).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            names => names.map_err(|error| explain(&self.root.path, &error))?,
+        };
+        let mut queues = Vec::new();
+        for name in names.into_iter().filter(|name| name.is_within(top)) {
+            queues.push((name.clone(), self.inspect(&name).await?));
+            crate::runtime::yield_now().await;
         }
+        Ok(queues)
     }
 
-    async fn revoke(&self, name: &Name, ticket: &Entry) -> Result<()> {
-        self.flag(name, ticket, format::REVOKED).await
+    async fn plead(&self, name: &Name, ticket: &Entry, plea: Plea) -> Result<()> {
+        self.flag(name, ticket, Some(plea)).await
+    }
+
+    async fn read_record(&self, name: &Name) -> Result<StoredRecord> {
+        self.current_store(false)?
+            .map_or(Ok(StoredRecord::default()), |store| record::read(&store.owner.directory, name))
+    }
+
+    async fn write_record(
+        &self,
+        name: &Name,
+        ticket: Option<&Entry>,
+        old: Version,
+        data: &[u8],
+    ) -> Result<bool> {
+        let found = match self.known(name).filter(|(_, queue)| queue.is_at_path()) {
+            None => self.open_queue(name, ticket.is_none())?,
+            known => known,
+        };
+        let Some((store, queue)) = found else { return Ok(false) };
+        let written = record::write(&queue, ticket, old, data).await;
+        store.retire(&queue).await;
+        written
     }
 
     async fn remove(&self, name: &Name, ticket: &Entry) -> Result<()> {
-        self.flag(name, ticket, format::REMOVED).await
+        self.flag(name, ticket, None).await
     }
 
     async fn close(&self) -> Result<()> {

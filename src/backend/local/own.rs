@@ -4,21 +4,28 @@
 use std::sync::Arc;
 
 use super::format::Cell;
-use crate::model::ticket::Entry;
+use crate::model::ticket::{Entry, Plea};
 use crate::runtime::watched::Watched;
+use crate::store::{News, Notice};
 
 pub(super) struct Own {
     pub(super) entry: Entry,
     owner: u64,
     /// The ticket's cell, then those of the rest of its data.
     pub(super) cells: Vec<u32>,
-    pub(super) news: Watched<News>,
+    pub(super) news: Watched<Seen>,
 }
 
 #[derive(Default)]
-pub(super) struct News {
-    pub(super) revoked: bool,
-    pub(super) removed: bool,
+pub(super) struct Seen {
+    plea: Option<Plea>,
+    removed: bool,
+}
+
+impl News for Seen {
+    fn notice(&self) -> Option<Notice> {
+        Notice::of(self.removed, self.plea)
+    }
 }
 
 impl Own {
@@ -35,7 +42,7 @@ impl Own {
         let cell = cell.filter(|cell| self.is_in(cell) && cell.is_ticket());
         self.news.update(|news| {
             news.removed |= cell.is_none();
-            news.revoked |= cell.is_some_and(|cell| cell.revoked);
+            news.plea = news.plea.max(cell.and_then(|cell| cell.plea));
             !news.removed
         })
     }

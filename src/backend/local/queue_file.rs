@@ -20,9 +20,10 @@ use super::format::{self, CELL_BYTES, Cell, Header, PRESENCE, State, Table};
 use super::latch::{Latch, Pauses};
 use super::own::Own;
 use super::wake_pipe::WakePipe;
-use crate::model::data;
+use crate::model::data::{self, Note};
 use crate::model::name::Name;
-use crate::model::ticket::Entry;
+use crate::model::rule;
+use crate::model::ticket::{self, Entry, Mode};
 use crate::runtime::os::{self, linux};
 use crate::runtime::watched::lock;
 use crate::store::StoredTicket;
@@ -273,6 +274,10 @@ impl QueueFile {
     }
 
     pub(super) async fn reread(&self, tickets: &[Entry]) -> io::Result<Vec<Entry>> {
+        if rule::has_pool(tickets) {
+            let stored = self.inspect(|entry| ticket::position(tickets, entry).is_some()).await?;
+            return Ok(stored.into_iter().map(|stored| stored.entry).collect());
+        }
         let mut cells: Vec<_> = tickets.iter().map(|ticket| self.find(ticket)).collect::<io::Result<_>>()?;
         if cells.iter().any(Option::is_none) {
             // Damage must not pass for a slot that has come free.
@@ -286,26 +291,27 @@ impl QueueFile {
         Ok(standing.iter().map(Cell::entry).collect())
     }
 
-    pub(super) async fn inspect(&self) -> io::Result<Vec<StoredTicket>> {
+    pub(super) async fn inspect(&self, is_wanted: impl Fn(&Entry) -> bool) -> io::Result<Vec<StoredTicket>> {
         let Some(table) = self.table().await? else { return Ok(Vec::new()) };
         let mut cells = table.cells.clone();
         cells.sort_unstable_by_key(|cell| (cell.sequence, cell.owner, cell.part));
-        let (mut roll, mut records) = (self.roll(), Vec::new());
+        let (mut roll, mut stored) = (self.roll(), Vec::new());
         for parts in cells.chunk_by(|a, b| (a.sequence, a.owner) == (b.sequence, b.owner)) {
             let ticket = parts[0];
-            if !ticket.is_ticket() || !roll.has(ticket.owner)? {
+            if !ticket.is_ticket() || !is_wanted(&ticket.entry()) || !roll.has(ticket.owner)? {
                 continue;
             }
             let mut data: Vec<_> = parts.iter().flat_map(|part| table.data(part)).copied().collect();
-            if let Some(slot) = ticket.slot {
-                data = data::claimed(&data, slot);
+            if let Some(slot) = ticket.slot.filter(|_| ticket.mode != Mode::Pool) {
+                data = data::noted(&data, &Note::Slot(slot));
             }
-            if ticket.revoked {
-                data = data::revoked(&data);
+            if let Some(plea) = ticket.plea {
+                data = data::pleading(&data, plea);
             }
-            records.push(StoredTicket { entry: ticket.entry(), fence: ticket.sequence, data, created: None });
+            let entry = data::read_into(ticket.entry(), &data);
+            stored.push(StoredTicket { entry, fence: ticket.sequence, data, created: None });
         }
-        Ok(records)
+        Ok(stored)
     }
 
     /// Acts on a wake-up about this cell.

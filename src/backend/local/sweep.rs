@@ -50,7 +50,8 @@ fn read_header(file: &File) -> io::Result<(Header, String)> {
 pub(super) fn is_due(directory: &Directory, round: usize) -> bool {
     let Ok(files) = directory.file_names() else { return false };
     let files = files.map_while(Result::ok).take(if round == 0 { SAMPLE } else { usize::MAX });
-    let mut pipes: Vec<_> = files.filter(|file| !file.ends_with(QUEUE_SUFFIX)).collect();
+    let mut pipes: Vec<_> =
+        files.filter(|file| file.ends_with(PIPE_SUFFIX) || file.ends_with(DRAFT_SUFFIX)).collect();
     let start = round * SAMPLE % pipes.len().max(1);
     pipes.rotate_left(start);
     directory.is_untidy.load(Ordering::Relaxed)
@@ -59,7 +60,7 @@ pub(super) fn is_due(directory: &Directory, round: usize) -> bool {
 
 fn is_litter(directory: &Directory, file_name: &str) -> bool {
     let owner = file_name.strip_suffix(PIPE_SUFFIX).or_else(|| file_name.strip_suffix(DRAFT_SUFFIX));
-    let owner = owner.and_then(|owner| u64::from_str_radix(owner, 16).ok());
+    let owner = owner.and_then(|owner| u64::from_str_radix(owner.split('.').next()?, 16).ok());
     let is_dead = |owner| {
         let opened = directory.open(&format::owners_file(owner, PIPE_SUFFIX), OFlags::WRONLY);
         opened.is_err_and(|error| matches!(error.raw_os_error(), Some(libc::ENXIO | libc::ENOENT)))

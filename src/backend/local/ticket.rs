@@ -1,30 +1,60 @@
 //! One of our own tickets, as the queue's rule uses it.
 
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 
 use super::error::explain;
-use super::format::{self, State};
+use super::format::{self, DATA_BYTES, State};
 use super::open_store::OpenStore;
 use super::own::Own;
 use super::queue_file::QueueFile;
+use crate::model::data::{self, Note};
 use crate::model::error::Result;
-use crate::model::ticket::Entry;
+use crate::model::ticket::{Entry, Plea};
 use crate::store::{Evidence, Notice, OwnTicket};
 
+/// Data cannot grow in its cells, so this takes the place of its closing brace. The time is before any ticket's,
+/// and stays a number of 13 digits however much of a write is seen.
+const ROOM_FOR_TIME: &[u8] = br#","held_ms":1000000000000}"#;
+
+pub(super) fn with_room(data: &[u8]) -> Vec<u8> {
+    [&data[..data.len() - 1], ROOM_FOR_TIME].concat()
+}
+
 pub(super) struct LocalTicket {
-    store: Arc<OpenStore>,
-    queue: Arc<QueueFile>,
-    own: Arc<Own>,
-    /// Whether a revocation has been reported.
-    told: AtomicBool,
+    pub(super) store: Arc<OpenStore>,
+    pub(super) queue: Arc<QueueFile>,
+    pub(super) own: Arc<Own>,
+    /// Of its data, [with room](with_room).
+    pub(super) length: usize,
 }
 
 impl LocalTicket {
-    pub(super) fn new(store: Arc<OpenStore>, queue: Arc<QueueFile>, own: Arc<Own>) -> Self {
-        Self { store, queue, own, told: false.into() }
+    /// Overwrites the part of the data that ends `back` bytes before its end.
+    fn patch(&self, back: usize, text: &str) -> io::Result<()> {
+        let (mut at, mut bytes) = (self.length - back - text.len(), text.as_bytes());
+        while !bytes.is_empty() {
+            let (part, rest) = bytes.split_at(bytes.len().min(DATA_BYTES - at % DATA_BYTES));
+            self.queue.write(self.own.cells[at / DATA_BYTES], format::DATA + at % DATA_BYTES, part)?;
+            (at, bytes) = (at + part.len(), rest);
+        }
+        Ok(())
+    }
+
+    fn write_note(&self, note: &Note<'_>) -> io::Result<()> {
+        let slot = match note {
+            Note::Slot(slot) => *slot,
+            Note::Members(share) => self.patch(ROOM_FOR_TIME.len() + 1, &share.bits()).map(|()| 0)?,
+            Note::HeldSince(time) => {
+                return self
+                    .patch(1, &data::millis(*time).clamp(1_000_000_000_000, 9_999_999_999_999).to_string());
+            }
+        };
+        self.queue.write(self.own.cells[0], format::CLAIM, &format::claim(slot))?;
+        self.queue.announce(self.own.cells[0]);
+        Ok(())
     }
 }
 
@@ -42,28 +72,19 @@ impl OwnTicket for LocalTicket {
         Some(Arc::<QueueFile>::downgrade(&self.queue))
     }
 
-    async fn notice(&self) -> Notice {
-        let news = &self.own.news;
-        if self.told.swap(true, Ordering::Relaxed) {
-            news.when(|news| news.removed).await;
-        } else {
-            news.when(|news| news.removed || news.revoked).await;
-        }
-        if news.read(|news| news.removed) { Notice::Removed } else { Notice::Revoked }
+    async fn notice(&self, heard: Option<Plea>) -> Notice {
+        Notice::next(&self.own.news, heard).await
     }
 
     async fn stands(&self) -> Result<bool> {
         self.queue.stands(&self.own).map_err(|error| explain(&self.queue.path, &error))
     }
 
-    async fn claim(&self, slot: u32) -> Result<bool> {
+    async fn note(&self, note: &Note<'_>) -> Result<bool> {
         if !self.stands().await? {
             return Ok(false);
         }
-        let cell = self.own.cells[0];
-        let written = self.queue.write(cell, format::CLAIM, &format::claim(slot));
-        written.map_err(|error| explain(&self.queue.path, &error))?;
-        self.queue.announce(cell);
+        self.write_note(note).map_err(|error| explain(&self.queue.path, &error))?;
         self.stands().await
     }
 

@@ -3,7 +3,6 @@
 mod store;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -11,15 +10,17 @@ use async_trait::async_trait;
 use futures_util::future::select_all;
 
 pub(crate) use self::store::{Node, Store};
-use crate::model::data;
+use crate::model::data::{self, Note};
 use crate::model::error::Result;
 use crate::model::name::Name;
-use crate::model::ticket::{Entry, Until};
+use crate::model::ticket::{Entry, Plea, Until};
 use crate::runtime::Runtime;
 use crate::runtime::os::PerProcess;
 use crate::runtime::watched::{Watched, lock};
 use crate::store::lease::Lease;
-use crate::store::{Backend, Join, Joined, Notice, OwnTicket, Session, StoredTicket, View, Wake};
+use crate::store::{
+    Backend, Join, Joined, Notice, OwnTicket, Session, StoredRecord, StoredTicket, Version, View, Wake,
+};
 
 /// Kept for the life of the process, so that fences keep rising.
 static STORES: PerProcess<Mutex<BTreeMap<String, Arc<Store>>>> = PerProcess::new();
@@ -101,7 +102,7 @@ impl Session for MemorySession {
         reach(&self.lease).await?;
         let (name, node) = (join.name, self.store.create(join.name, join.mode, join.data.clone()));
         let (store, lease) = (self.store.clone(), self.lease.clone());
-        let ticket = MemoryTicket { store, lease, name: name.clone(), node, told: false.into() };
+        let ticket = MemoryTicket { store, lease, name: name.clone(), node };
         Ok(Joined { ticket: Box::new(ticket), view: View::Unread })
     }
 
@@ -115,7 +116,7 @@ impl Session for MemorySession {
         Ok(tickets
             .iter()
             .filter_map(|ticket| self.store.get(name, ticket))
-            .map(|node| node.record().entry)
+            .map(|node| node.stored().entry)
             .collect())
     }
 
@@ -124,7 +125,7 @@ impl Session for MemorySession {
         let Some(nodes) = nodes.filter(|nodes| !nodes.is_empty()) else { return Ok(Wake::Changed) };
         let changes = nodes.iter().map(|node| match until {
             Until::Gone => node.content.when(|content| content.gone),
-            Until::Claimed => node.content.when(|content| content.gone || content.slot.is_some()),
+            Until::Claimed => node.content.when(|content| content.gone || content.has_claim),
         });
         select_all(changes).await;
         reach(&self.lease).await?;
@@ -139,20 +140,38 @@ impl Session for MemorySession {
 
     async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>> {
         reach(&self.lease).await?;
-        Ok(self.store.queue(name).iter().map(|node| node.record()).collect())
+        Ok(self.store.queue(name).iter().map(|node| node.stored()).collect())
     }
 
-    async fn names(&self) -> Result<Vec<Name>> {
+    async fn survey(&self, top: Option<&Name>) -> Result<Vec<(Name, Vec<StoredTicket>)>> {
         reach(&self.lease).await?;
-        Ok(self.store.names())
+        let read =
+            |name: Name| (name.clone(), self.store.queue(&name).iter().map(|node| node.stored()).collect());
+        Ok(self.store.names().into_iter().filter(|name| name.is_within(top)).map(read).collect())
     }
 
-    async fn revoke(&self, name: &Name, ticket: &Entry) -> Result<()> {
+    async fn plead(&self, name: &Name, ticket: &Entry, plea: Plea) -> Result<()> {
         reach(&self.lease).await?;
         if let Some(node) = self.store.get(name, ticket) {
-            node.write(data::revoked);
+            node.write(|old| data::pleading(old, plea));
         }
         Ok(())
+    }
+
+    async fn read_record(&self, name: &Name) -> Result<StoredRecord> {
+        reach(&self.lease).await?;
+        Ok(self.store.record(name))
+    }
+
+    async fn write_record(
+        &self,
+        name: &Name,
+        ticket: Option<&Entry>,
+        old: Version,
+        data: &[u8],
+    ) -> Result<bool> {
+        reach(&self.lease).await?;
+        Ok(self.store.write_record(name, ticket, old, data))
     }
 
     async fn remove(&self, name: &Name, ticket: &Entry) -> Result<()> {
@@ -171,8 +190,6 @@ struct MemoryTicket {
     lease: Arc<Lease>,
     name: Name,
     node: Arc<Node>,
-    /// Whether a revocation has been reported.
-    told: AtomicBool,
 }
 
 #[async_trait]
@@ -185,14 +202,8 @@ impl OwnTicket for MemoryTicket {
         self.node.entry.sequence
     }
 
-    async fn notice(&self) -> Notice {
-        let content = &self.node.content;
-        if self.told.swap(true, Ordering::Relaxed) {
-            content.when(|content| content.gone).await;
-        } else {
-            content.when(|content| content.gone || content.revoked).await;
-        }
-        if content.read(|content| content.gone) { Notice::Removed } else { Notice::Revoked }
+    async fn notice(&self, heard: Option<Plea>) -> Notice {
+        Notice::next(&self.node.content, heard).await
     }
 
     async fn stands(&self) -> Result<bool> {
@@ -200,9 +211,9 @@ impl OwnTicket for MemoryTicket {
         Ok(!self.node.content.read(|content| content.gone))
     }
 
-    async fn claim(&self, slot: u32) -> Result<bool> {
+    async fn note(&self, note: &Note<'_>) -> Result<bool> {
         reach(&self.lease).await?;
-        Ok(self.node.write(|old| data::claimed(old, slot)))
+        Ok(self.node.write(|old| data::noted(old, note)))
     }
 
     async fn release(&self, clears: bool) -> Result<bool> {

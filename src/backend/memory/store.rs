@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use crate::model::data;
 use crate::model::name::Name;
-use crate::model::ticket::{Entry, Mode};
+use crate::model::ticket::{Entry, Mode, Plea};
 use crate::runtime::watched::{Watched, lock};
-use crate::store::StoredTicket;
+use crate::store::{News, Notice, StoredRecord, StoredTicket, Version};
 
 #[derive(Default)]
 pub(crate) struct Store(Mutex<State>);
@@ -16,6 +16,8 @@ pub(crate) struct Store(Mutex<State>);
 struct State {
     issued: u64,
     queues: BTreeMap<Name, BTreeMap<u64, Arc<Node>>>,
+    records: BTreeMap<Name, StoredRecord>,
+    record_writes: u64,
     /// Set, and forgotten, when a ticket arrives under the name.
     arrivals: BTreeMap<Name, Arc<Watched<bool>>>,
 }
@@ -29,10 +31,16 @@ pub(crate) struct Node {
 #[derive(Default)]
 pub(crate) struct Content {
     pub(crate) data: Vec<u8>,
-    pub(crate) slot: Option<u32>,
-    pub(crate) revoked: bool,
+    pub(crate) has_claim: bool,
+    pub(crate) plea: Option<Plea>,
     pub(crate) gone: bool,
     pub(crate) cleared: bool,
+}
+
+impl News for Content {
+    fn notice(&self) -> Option<Notice> {
+        Notice::of(self.gone, self.plea)
+    }
 }
 
 impl Node {
@@ -41,16 +49,16 @@ impl Node {
         self.content.update(|content| {
             if !content.gone {
                 content.data = rewrite(&content.data);
-                content.slot = data::slot(&content.data, self.entry.mode);
-                content.revoked = data::is_revoked(&content.data);
+                content.has_claim = data::has_claim(&content.data, self.entry.mode);
+                content.plea = data::plea(&content.data);
             }
             !content.gone
         })
     }
 
-    pub(crate) fn record(&self) -> StoredTicket {
+    pub(crate) fn stored(&self) -> StoredTicket {
         self.content.read(|content| StoredTicket {
-            entry: Entry { slot: content.slot, ..self.entry.clone() },
+            entry: data::read_into(self.entry.clone(), &content.data),
             fence: self.entry.sequence,
             data: content.data.clone(),
             created: None,
@@ -63,7 +71,7 @@ impl Store {
         let mut state = lock(&self.0);
         state.issued += 1;
         let sequence = state.issued;
-        let entry = Entry { id: sequence.to_string().into(), sequence, mode, slot: None };
+        let entry = Entry { id: sequence.to_string().into(), sequence, mode, share: None };
         let node = Arc::new(Node { entry, content: Watched::new(Content { data, ..Content::default() }) });
         state.queues.entry(name.clone()).or_default().insert(sequence, node.clone());
         state.arrivals.remove(name).into_iter().for_each(|arrival| arrival.set(true));
@@ -92,6 +100,29 @@ impl Store {
 
     pub(crate) fn names(&self) -> Vec<Name> {
         lock(&self.0).queues.keys().cloned().collect()
+    }
+
+    pub(crate) fn record(&self, name: &Name) -> StoredRecord {
+        lock(&self.0).records.get(name).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn write_record(
+        &self,
+        name: &Name,
+        ticket: Option<&Entry>,
+        old: Version,
+        data: &[u8],
+    ) -> bool {
+        let mut state = lock(&self.0);
+        let stands =
+            |ticket: &Entry| state.queues.get(name).is_some_and(|queue| queue.contains_key(&ticket.sequence));
+        if !ticket.is_none_or(stands) || state.records.get(name).and_then(|record| record.version) != old {
+            return false;
+        }
+        state.record_writes += 1;
+        let record = StoredRecord { version: Some(state.record_writes), data: data.into() };
+        state.records.insert(name.clone(), record);
+        true
     }
 
     pub(crate) async fn occupied(&self, name: &Name) {

@@ -95,7 +95,7 @@ async fn find(shared: &Shared, lock: &str, prefix: &str) -> Result<Option<Made>>
 }
 
 /// Makes `lock` and whatever is missing above it.
-async fn make_containers(requests: &Requests, lock: &str) -> Result<()> {
+pub(super) async fn make_containers(requests: &Requests, lock: &str) -> Result<()> {
     let mut missing = vec![lock];
     while let Some(&path) = missing.last() {
         let (acl, child) = (requests.site().acl, &*format!("{path}/{}", naming::release_marker("none")));

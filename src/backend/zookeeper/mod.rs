@@ -11,6 +11,7 @@ mod naming;
 pub(super) mod options;
 mod predecessor;
 mod probe;
+mod record;
 mod requests;
 mod service;
 mod session;

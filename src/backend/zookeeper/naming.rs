@@ -22,7 +22,7 @@ const MARKERS: [(&str, Mode, Option<Dialect>); 8] = [
     ("write-", Mode::Exclusive, None),
 ];
 
-/// A new ticket's name, to which the server adds the number. To other clients a slot is exclusive.
+/// A new ticket's name, to which the server adds the number. To other clients a slot or pool ticket is exclusive.
 pub(super) fn new_prefix(dialect: Dialect, mode: Mode) -> String {
     let id = uuid::Uuid::new_v4();
     let (mut buffer, signed) = (uuid::Uuid::encode_buffer(), SIGNATURE.len());
@@ -38,6 +38,7 @@ pub(super) fn new_prefix(dialect: Dialect, mode: Mode) -> String {
         Mode::Exclusive => format!("{start}{SIGNATURE}{random}{exclusive}"),
         Mode::Shared => format!("{start}{SIGNATURE}{random}{shared}"),
         Mode::Slots(limit) => format!("{start}{SIGNATURE}{random}-slots{limit}{exclusive}"),
+        Mode::Pool => format!("{start}{SIGNATURE}{random}-pool{exclusive}"),
     }
 }
 
@@ -55,13 +56,13 @@ pub(super) fn known(child: &str) -> Option<Entry> {
     let (stem, number) = split_number(child)?;
     let &(marker, mode, _) = marker(stem)?;
     let mode = match mode {
-        Mode::Exclusive if is_ours(child) => slots(&stem[..stem.len() - marker.len()]).unwrap_or(mode),
+        Mode::Exclusive if is_ours(child) => claiming(&stem[..stem.len() - marker.len()]).unwrap_or(mode),
         // Curator's mutex could be given a name that ends like this; its owner would not share.
         Mode::Shared if marker == "-read-lock-" && !is_ours(child) => Mode::Exclusive,
         Mode::Shared if marker == "read-" && stem != marker => Mode::Exclusive,
         _ => mode,
     };
-    Some(Entry { id: child.into(), sequence: number, mode, slot: None })
+    Some(Entry { id: child.into(), sequence: number, mode, share: None })
 }
 
 /// The ticket just ahead of `own`, if there is one and fairlock made all the `children`, `own` among them.
@@ -87,7 +88,7 @@ pub(super) fn unknown(child: &str) -> Entry {
         Some((_, number)) if number <= LAST_NUMBER as u64 => number,
         _ => 0,
     };
-    Entry { id: child.into(), sequence, mode: Mode::Exclusive, slot: None }
+    Entry { id: child.into(), sequence, mode: Mode::Exclusive, share: None }
 }
 
 /// Curator's downgrade gives a reader the number of its writer, which then goes first.
@@ -121,8 +122,9 @@ fn marker(stem: &str) -> Option<&'static (&'static str, Mode, Option<Dialect>)> 
     MARKERS.iter().find(|(marker, ..)| stem.ends_with(marker))
 }
 
-fn slots(before_marker: &str) -> Option<Mode> {
-    let (_, limit) = before_marker.trim_end_matches('-').rsplit_once("-slots")?;
+fn claiming(before_marker: &str) -> Option<Mode> {
+    let (_, kind) = before_marker.trim_end_matches('-').rsplit_once('-')?;
+    let Some(limit) = kind.strip_prefix("slots") else { return (kind == "pool").then_some(Mode::Pool) };
     limit.parse().ok().filter(|limit| (1..=MAX_SLOTS).contains(limit)).map(Mode::Slots)
 }
 
@@ -138,7 +140,7 @@ mod tests {
     #[test]
     fn our_names_give_back_their_mode_and_number() {
         for dialect in DIALECTS {
-            for mode in [Mode::Exclusive, Mode::Shared, Mode::Slots(1), Mode::Slots(MAX_SLOTS)] {
+            for mode in [Mode::Exclusive, Mode::Shared, Mode::Slots(1), Mode::Slots(MAX_SLOTS), Mode::Pool] {
                 let id = format!("{}0000000042", new_prefix(dialect, mode));
                 let entry = known(&id).unwrap();
                 assert_eq!((entry.sequence, entry.mode), (42, mode), "{id}");

@@ -6,20 +6,21 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use futures_util::future::{select_all, try_join_all};
+use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use super::requests::Requests;
 use super::service::ZooKeeper;
 use super::shared::Shared;
 use super::ticket::Ticket;
 use super::wire::{Answer, Children, Code, Event, Exists, Get, List, Watch};
-use super::{join, naming};
+use super::{join, naming, record};
 use crate::driver::session::Driver;
 use crate::model::data;
 use crate::model::error::Result;
 use crate::model::name::Name;
-use crate::model::ticket::{Entry, Mode, Until};
+use crate::model::ticket::{Entry, Mode, Plea, Until};
 use crate::store::lease::Lease;
-use crate::store::{Join, Joined, Session, StoredTicket, View, Wake};
+use crate::store::{Join, Joined, Session, StoredRecord, StoredTicket, Version, View, Wake};
 
 /// How many reads go out together, so that a heartbeat never waits behind very many.
 const BATCH: usize = 256;
@@ -101,20 +102,20 @@ impl ZooKeeperSession {
     }
 
     /// Those of `tickets` that still stand, with all that is stored about them.
-    async fn records(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<StoredTicket>> {
-        let mut records = Vec::with_capacity(tickets.len());
+    async fn read_all(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<StoredTicket>> {
+        let mut stored = Vec::with_capacity(tickets.len());
         for batch in tickets.chunks(BATCH) {
-            let read = try_join_all(batch.iter().map(|entry| self.record(name, entry))).await?;
-            records.extend(read.into_iter().flatten());
+            let read = try_join_all(batch.iter().map(|entry| self.read(name, entry))).await?;
+            stored.extend(read.into_iter().flatten());
         }
-        Ok(records)
+        Ok(stored)
     }
 
-    async fn record(&self, name: &Name, entry: &Entry) -> Result<Option<StoredTicket>> {
+    async fn read(&self, name: &Name, entry: &Entry) -> Result<Option<StoredTicket>> {
         let path = &*self.requests.site().child_path(name, &entry.id);
         let node = self.requests.read(&Get(path)).await?;
         Ok(node.map(|(data, stat)| StoredTicket {
-            entry: Entry { slot: data::slot(&data, entry.mode), ..entry.clone() },
+            entry: data::read_into(entry.clone(), &data),
             fence: stat.czxid as u64,
             created: u64::try_from(stat.created_ms)
                 .ok()
@@ -127,7 +128,7 @@ impl ZooKeeperSession {
     async fn watch(&self, name: &Name, entry: &Entry, until: Until) -> Result<Option<Watch>> {
         let path = &*self.requests.site().child_path(name, &entry.id);
         let (answer, watch) = self.requests.watch(&Get(path)).await?;
-        let claimed = |data: &[u8]| until == Until::Claimed && data::slot(data, entry.mode).is_some();
+        let claimed = |data: &[u8]| until == Until::Claimed && data::has_claim(data, entry.mode);
         Ok(self.requests.found(path, answer)?.filter(|(data, _)| !claimed(data)).map(|_| watch))
     }
 
@@ -140,7 +141,7 @@ impl ZooKeeperSession {
     }
 
     /// The children of the lock `name`, or of the root. A node that we may not read has none.
-    async fn visible_children(&self, name: Option<&Name>) -> Result<Vec<String>> {
+    async fn visible_children(&self, name: Option<&Name>) -> Result<Children> {
         let path = &*match name {
             Some(name) => self.requests.site().lock_path(name),
             None if self.requests.site().root.is_empty() => "/".into(),
@@ -149,8 +150,19 @@ impl ZooKeeperSession {
         let children = self.requests.call(&List(path)).await?;
         let children =
             self.requests.found(path, if name.is_some() { visible(children) } else { children })?;
-        Ok(children.unwrap_or_default().iter().map(String::from).collect())
+        Ok(children.unwrap_or_default())
     }
+
+    /// A lock's tickets, and the names just under it.
+    async fn visit(&self, name: &Name) -> Result<(Vec<StoredTicket>, Vec<Name>)> {
+        let children = self.visible_children(Some(name)).await?;
+        let nested = nested(name.as_str(), &children);
+        Ok((self.read_all(name, &self.queue_of(name, children).await?).await?, nested))
+    }
+}
+
+fn nested(parent: &str, children: &Children) -> Vec<Name> {
+    children.iter().filter_map(|child| Name::check(&format!("{parent}/{child}")).ok()).collect()
 }
 
 fn leaves_proof(ticket: &Entry) -> bool {
@@ -177,7 +189,7 @@ impl Session for ZooKeeperSession {
         let tenancy = self.requests.tenancy(site.root.len() + name.as_str().len() + TICKET_BYTES);
         let made = join::join(&self.shared, join).await?;
         let path = self.requests.site().child_path(name, &made.id);
-        let entry = Entry { id: made.id, sequence: made.number as u64, mode, slot: None };
+        let entry = Entry { id: made.id, sequence: made.number as u64, mode, share: None };
         let view = match made.children {
             Some(children) => Box::pin(self.first_view(name, children, &entry)).await,
             None => View::Unread,
@@ -205,7 +217,7 @@ impl Session for ZooKeeperSession {
     }
 
     async fn reread(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<Entry>> {
-        Ok(self.records(name, tickets).await?.into_iter().map(|record| record.entry).collect())
+        Ok(self.read_all(name, tickets).await?.into_iter().map(|stored| stored.entry).collect())
     }
 
     async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake> {
@@ -240,31 +252,43 @@ impl Session for ZooKeeperSession {
 
     async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>> {
         self.requests.confirm().await?;
-        self.records(name, &self.list(name).await?).await
+        self.read_all(name, &self.list(name).await?).await
     }
 
-    async fn names(&self) -> Result<Vec<Name>> {
+    async fn survey(&self, top: Option<&Name>) -> Result<Vec<(Name, Vec<StoredTicket>)>> {
         self.requests.confirm().await?;
-        let nested = |parent: &str, children: &[String]| -> Vec<Name> {
-            children.iter().filter_map(|child| Name::check(&format!("{parent}/{child}")).ok()).collect()
+        let mut unvisited = match top {
+            Some(top) => vec![top.clone()],
+            None => nested("", &self.visible_children(None).await?),
         };
-        let (mut names, mut unvisited) = (Vec::new(), nested("", &self.visible_children(None).await?));
-        while !unvisited.is_empty() {
-            let batch = unvisited.split_off(unvisited.len().saturating_sub(BATCH));
-            let listings = try_join_all(batch.iter().map(|name| self.visible_children(Some(name)))).await?;
-            for (name, children) in batch.into_iter().zip(listings).filter(|(_, found)| !found.is_empty()) {
-                unvisited.extend(nested(name.as_str(), &children));
-                names.push(name);
-            }
+        let (mut queues, mut visits) = (Vec::new(), FuturesUnordered::new());
+        loop {
+            let room = unvisited.len().saturating_sub(BATCH - visits.len());
+            visits.extend(unvisited.drain(room..).map(|name| async { (self.visit(&name).await, name) }));
+            let Some((visit, name)) = visits.next().await else { return Ok(queues) };
+            let (tickets, nested) = visit?;
+            unvisited.extend(nested);
+            queues.push((name, tickets));
         }
-        Ok(names)
     }
 
-    async fn revoke(&self, name: &Name, ticket: &Entry) -> Result<()> {
-        self.requests
-            .rewrite(&self.requests.site().child_path(name, &ticket.id), data::revoked)
-            .await
-            .map(drop)
+    async fn plead(&self, name: &Name, ticket: &Entry, plea: Plea) -> Result<()> {
+        let path = self.requests.site().child_path(name, &ticket.id);
+        self.requests.rewrite(&path, |old| data::pleading(old, plea)).await.map(drop)
+    }
+
+    async fn read_record(&self, name: &Name) -> Result<StoredRecord> {
+        record::read(&self.requests, name).await
+    }
+
+    async fn write_record(
+        &self,
+        name: &Name,
+        ticket: Option<&Entry>,
+        old: Version,
+        data: &[u8],
+    ) -> Result<bool> {
+        record::write(&self.requests, name, ticket, old, data).await
     }
 
     async fn remove(&self, name: &Name, ticket: &Entry) -> Result<()> {

@@ -14,10 +14,10 @@ use super::service::ZooKeeper;
 use super::shared::Shared;
 use super::wire::{Answer, Code, Delete, Event, Exists, Get, Lifetime, Multi, Step, Watch};
 use crate::driver::tickets::Tenancy;
-use crate::model::data;
+use crate::model::data::{self, Note};
 use crate::model::error::Result;
 use crate::model::name::Name;
-use crate::model::ticket::Entry;
+use crate::model::ticket::{Entry, Plea};
 use crate::runtime::watched::Watched;
 use crate::store::{Notice, OwnTicket};
 
@@ -35,8 +35,6 @@ pub(super) struct Ticket {
     fence: u64,
     /// Whether it was alone in the queue, and is still younger than [`BRIEF`].
     brief: AtomicBool,
-    /// Whether a revocation has been reported.
-    told: AtomicBool,
     watch: Watched<Watching>,
 }
 
@@ -59,16 +57,7 @@ impl Ticket {
         fence: u64,
         alone: bool,
     ) -> Self {
-        Self {
-            shared,
-            _tenancy: tenancy,
-            entry,
-            path,
-            fence,
-            brief: alone.into(),
-            told: false.into(),
-            watch: Watched::default(),
-        }
+        Self { shared, _tenancy: tenancy, entry, path, fence, brief: alone.into(), watch: Watched::default() }
     }
 
     /// Sets the watches for a wait behind `ahead`, if that can be done for less.
@@ -84,7 +73,7 @@ impl Ticket {
     }
 
     /// Sets the watch, and returns what reading the ticket showed, if that is news.
-    async fn arm(&self) -> Option<Notice> {
+    async fn arm(&self, heard: Option<Plea>) -> Option<Notice> {
         if self.brief.load(Ordering::Relaxed) {
             tokio::time::sleep(BRIEF).await;
             self.brief.store(false, Ordering::Relaxed);
@@ -101,8 +90,7 @@ impl Ticket {
         match self.requests().watch(&Get(&self.path)).await {
             Ok((Ok((data, _)), watch)) => {
                 self.watch.set(Watching::Set(Arc::new(watch)));
-                (data::is_revoked(&data) && !self.told.swap(true, Ordering::Relaxed))
-                    .then_some(Notice::Revoked)
+                data::plea(&data).filter(|&plea| Some(plea) > heard).map(Notice::Asked)
             }
             Ok((Err(Code::NO_NODE), _)) | Err(_) => Some(Notice::Removed),
             Ok((Err(_), _)) => {
@@ -132,14 +120,14 @@ impl OwnTicket for Ticket {
         self.fence
     }
 
-    async fn notice(&self) -> Notice {
+    async fn notice(&self, heard: Option<Plea>) -> Notice {
         loop {
             if let Watching::Set(watch) = self.watch.read(Clone::clone)
                 && watch.fired().await == Event::Deleted
             {
                 return Notice::Removed;
             }
-            if let Some(notice) = Box::pin(self.arm()).await {
+            if let Some(notice) = Box::pin(self.arm(heard)).await {
                 return notice;
             }
         }
@@ -155,8 +143,8 @@ impl OwnTicket for Ticket {
         Ok(stat.is_some_and(|stat| stat.owner == self.requests().state.pass.session))
     }
 
-    async fn claim(&self, slot: u32) -> Result<bool> {
-        self.requests().rewrite(&self.path, |old| data::claimed(old, slot)).await
+    async fn note(&self, note: &Note<'_>) -> Result<bool> {
+        self.requests().rewrite(&self.path, |old| data::noted(old, note)).await
     }
 
     async fn release(&self, clears: bool) -> Result<bool> {

@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand};
 use fairlock::{Client, ClientBuilder};
 
 use crate::exit::{self, Failure};
-use crate::{check, duration, fence, revoke, run, status};
+use crate::{check, complete, duration, fence, history, release, revoke, run, status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,6 +40,7 @@ Exit status:
   76   the lock was lost or revoked, or the fence is stale
   77   denied
   78   conflicting use, such as another slot count
+  79   a later --supersede job took the place in the queue
   124  --max-hold passed
   126  the command cannot be run
   127  the command was not found";
@@ -73,17 +74,15 @@ pub struct Connection {
 
 #[derive(Subcommand)]
 pub enum Command {
-    Run(run::Args),
+    Run(run::RunArgs),
+    Acquire(run::AcquireArgs),
+    Release(release::Args),
     Status(status::Args),
+    Log(history::Args),
     Revoke(revoke::Args),
     Check(check::Args),
     Fence(fence::Args),
-    /// Print a completion script for a shell
-    #[command(after_help = "Example:\n  fairlock completions bash > /etc/bash_completion.d/fairlock")]
-    Completions {
-        /// The shell to complete for
-        shell: clap_complete::Shell,
-    },
+    Completions(complete::Args),
     /// Print the man page
     #[command(after_help = "Example:\n  fairlock man > /usr/local/share/man/man1/fairlock.1")]
     Man,

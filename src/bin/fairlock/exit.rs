@@ -17,6 +17,7 @@ pub const BUSY: u8 = 75;
 pub const LOST: u8 = 76;
 pub const DENIED: u8 = 77;
 pub const CONFLICT: u8 = 78;
+pub const SUPERSEDED: u8 = 79;
 pub const OVERDUE: u8 = 124;
 pub const CANNOT_RUN: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
@@ -62,6 +63,8 @@ impl From<fairlock::Error> for Failure {
             ErrorKind::Lost | ErrorKind::Revoked | ErrorKind::Stale => LOST,
             ErrorKind::Denied => DENIED,
             ErrorKind::Conflict => CONFLICT,
+            ErrorKind::Superseded => SUPERSEDED,
+            ErrorKind::AlreadyDone => 0,
             _ => IO,
         };
         Self::new(code, error.to_string())
@@ -86,15 +89,17 @@ impl Exit {
         status.signal().map_or(Self::Code(status.code().map_or(IO, |code| code as u8)), Self::by_signal)
     }
 
+    /// As a shell would give it.
+    pub fn code(self) -> u8 {
+        if let Self::Code(code) = self { code } else { 128 + libc::SIGINT as u8 }
+    }
+
     /// Ends the process at once. Whatever must be released has been.
     pub fn now(self) -> ! {
-        process::exit_now(match self {
-            Self::Code(code) => code,
-            Self::Interrupted => {
-                signals::die_by(libc::SIGINT);
-                128 + libc::SIGINT as u8
-            }
-        })
+        if self == Self::Interrupted {
+            signals::die_by(libc::SIGINT);
+        }
+        process::exit_now(self.code())
     }
 }
 

@@ -3,14 +3,18 @@
 mod args;
 mod aside;
 mod check;
+mod complete;
 mod duration;
 mod exit;
 mod fence;
+mod history;
 mod log;
 mod manual;
 mod os;
+mod output;
 mod program;
 mod relay;
+mod release;
 mod revoke;
 mod run;
 mod status;
@@ -32,16 +36,19 @@ fn main() -> ExitCode {
 }
 
 fn dispatch(Cli { connection, command }: Cli, caller: Caller) -> Result<u8, Failure> {
-    if !matches!(command, Command::Run(_)) {
+    if !matches!(command, Command::Run(_) | Command::Acquire(_)) {
         log::init(log::Verbosity::Normal);
     }
     match command {
-        Command::Run(args) => run::main(connection, args, caller),
+        Command::Run(args) => run::main(&connection, args, caller),
+        Command::Acquire(args) => run::acquire(&connection, &args, caller),
+        Command::Release(args) => release::main(&connection, &args),
+        Command::Log(args) => history::main(&connection, &args),
         Command::Status(args) => status::main(&connection, &args),
         Command::Revoke(args) => revoke::main(&connection, &args),
         Command::Check(args) => check::main(&connection, &args),
         Command::Fence(args) => fence::main(&args, caller),
-        Command::Completions { shell } => manual::completions(shell),
+        Command::Completions(args) => complete::main(connection, &args),
         Command::Man => manual::man_page(),
     }
 }

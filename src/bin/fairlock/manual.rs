@@ -1,4 +1,4 @@
-//! `fairlock completions` and `fairlock man`.
+//! `fairlock man`.
 
 use clap::CommandFactory;
 use clap_mangen::Man;
@@ -6,12 +6,6 @@ use clap_mangen::roff::{Roff, roman};
 
 use crate::args::Cli;
 use crate::exit::{self, Failure};
-
-pub fn completions(shell: clap_complete::Shell) -> Result<u8, Failure> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "fairlock", &mut script);
-    exit::print(script).map(|()| 0)
-}
 
 /// One page, with a section for each subcommand.
 pub fn man_page() -> Result<u8, Failure> {

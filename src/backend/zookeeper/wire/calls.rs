@@ -269,6 +269,13 @@ pub(crate) enum Step<'a> {
     Create(&'a str, Lifetime, Acl),
     Delete(&'a str),
     Check(&'a str),
+    /// Makes, changes or deletes a persistent node that is at this version, or else missing.
+    Replace {
+        path: &'a str,
+        old: Option<i32>,
+        data: &'a [u8],
+        acl: Acl,
+    },
 }
 
 /// One write, of all the steps or none.
@@ -291,6 +298,13 @@ impl Call for Multi<'_> {
                 }
                 Step::Delete(path) => Delete(path).encode(header(out, Delete::OPCODE)),
                 Step::Check(path) => _ = header(out, 13).bytes(path).int(ANY_VERSION),
+                Step::Replace { path, old, data, acl } => match (old, data) {
+                    (None, _) => {
+                        Create { path, data, lifetime: Lifetime::Persistent, acl }.encode(header(out, 1))
+                    }
+                    (Some(version), []) => _ = header(out, Delete::OPCODE).bytes(path).int(version),
+                    (Some(if_version), _) => Set { path, data, if_version }.encode(header(out, Set::OPCODE)),
+                },
             }
         }
         header(out, -1);

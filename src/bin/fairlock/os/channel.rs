@@ -15,7 +15,8 @@ use serde::de::DeserializeOwned;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-const LONGEST_MESSAGE: usize = 16 * 1024;
+/// The longest list of members fits, with an address.
+const LONGEST_MESSAGE: usize = 48 * 1024;
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 pub struct Channel(OwnedFd);
@@ -107,7 +108,11 @@ impl Link {
 
     /// The next message, or `None` once the peer has gone. Cancel safe.
     pub async fn receive<T: DeserializeOwned>(&self) -> Option<T> {
-        self.0.async_io(Interest::READABLE, Channel::receive).await.ok().map(|(message, _)| message)
+        self.receive_with_descriptor().await.map(|(message, _)| message)
+    }
+
+    pub async fn receive_with_descriptor<T: DeserializeOwned>(&self) -> Option<(T, Option<OwnedFd>)> {
+        self.0.async_io(Interest::READABLE, Channel::receive).await.ok()
     }
 
     /// What [`Self::receive`] would give now, even if the runtime has not noticed it yet.

@@ -1,11 +1,10 @@
-//! The options of `fairlock run`.
+//! The options of `fairlock run`, most of which `fairlock acquire` has too.
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use fairlock::Mode;
-
+use super::sharing::Want;
 use crate::exit::{self, Failure};
 use crate::log::Verbosity;
 use crate::{duration, program};
@@ -23,10 +22,12 @@ Examples:
 
 const ENVIRONMENT: &str = "\
 The command's environment:
-  FAIRLOCK_NAME    NAME, without a slash at either end
-  FAIRLOCK_FENCE   a number that rises with each exclusive grant of NAME; see `fairlock fence`
-  FAIRLOCK_SLOT    with --slots N, a number from 0 to N-1 that no other holder has
-  FAIRLOCK_HELD    opaque; lets a nested `fairlock run` or `fairlock check` find this run";
+  FAIRLOCK_NAME      NAME, without a slash at either end
+  FAIRLOCK_FENCE     a number that rises with each exclusive grant of NAME; see `fairlock fence`
+  FAIRLOCK_TICKET    the ticket's id, for `fairlock revoke` and `fairlock release`
+  FAIRLOCK_SLOT      with --slots or --pool, the members that no other holder has, joined by commas
+  FAIRLOCK_PREVIOUS  with --record or --once: none, ok, failed or interrupted
+  FAIRLOCK_HELD      opaque; lets a nested `fairlock run` or `fairlock check` find this run";
 
 /// Wait for a lock, then run a command while holding it
 ///
@@ -40,9 +41,9 @@ The command's environment:
 #[derive(clap::Args)]
 #[command(override_usage = USAGE, after_help = EXAMPLES)]
 #[command(after_long_help = format!("{EXAMPLES}\n\n{ENVIRONMENT}"))]
-pub struct Args {
-    /// The lock, such as deploy/api; a name, not a file
-    pub name: String,
+pub struct RunArgs {
+    #[command(flatten)]
+    pub args: Args,
 
     /// The command and its arguments
     #[arg(trailing_var_arg = true, required_unless_present = "shell")]
@@ -52,6 +53,27 @@ pub struct Args {
     /// Run TEXT with /bin/sh, in place of a command
     #[arg(short = 'c', long = "command", value_name = "TEXT", conflicts_with = "command")]
     shell: Option<OsString>,
+
+    /// While the service is silent, stop the job for up to DUR in place of ending it
+    ///
+    /// The job goes on if the service shows in that time that its ticket never ceased to stand. Otherwise it
+    /// is killed without running again, and the exit code is 76.
+    #[arg(long, value_name = "DUR", help_heading = "Holding")]
+    #[arg(value_parser = some_time, allow_hyphen_values = true)]
+    pause: Option<Duration>,
+
+    /// Record the hold under KEY, and exit 0 without running if KEY has ended ok before
+    ///
+    /// Only the last 100 recorded holds of the lock are kept, and so looked at.
+    #[arg(long, value_name = "KEY", conflicts_with_all = ["shared", "draw"], help_heading = "The record")]
+    once: Option<String>,
+}
+
+// Not a doc comment, which would become the help of both subcommands.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The lock, such as deploy/api; a name, not a file
+    pub name: String,
 
     /// Hold the lock alone (the default)
     #[arg(short = 'x', short_alias = 'e', long, group = "mode", help_heading = "Sharing")]
@@ -66,9 +88,26 @@ pub struct Args {
     /// Let up to N jobs hold the lock, each with its own FAIRLOCK_SLOT
     ///
     /// All jobs in the queue must give the same N, from 1 to 4096. An exclusive job waits for every slot.
-    #[arg(long, value_name = "N", group = "mode", help_heading = "Sharing", allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", groups = ["mode", "draw"], help_heading = "Sharing", allow_negative_numbers = true)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=4096))]
     slots: Option<u32>,
+
+    /// Take one of these members, which no other holder then has, into FAIRLOCK_SLOT
+    ///
+    /// A member is ASCII letters, digits and _.:@-, and a list has up to 4096 in 32 KiB. Jobs need not give
+    /// the same list, and --slots 4 draws from the members 0,1,2,3.
+    #[arg(long, value_name = "A,B,...", groups = ["mode", "draw"], help_heading = "Sharing")]
+    pool: Option<String>,
+
+    /// Take K slots or members, all at once [default: 1]
+    #[arg(
+        long,
+        value_name = "K",
+        requires = "draw",
+        help_heading = "Sharing",
+        allow_negative_numbers = true
+    )]
+    take: Option<u32>,
 
     /// Take this lock too, exclusively; can be repeated
     ///
@@ -87,10 +126,13 @@ pub struct Args {
     #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
     timeout: Option<Duration>,
 
-    /// Exit with N, not 75, when the lock is busy or the wait times out
+    /// Leave the queue with exit 79 if a later --supersede job joins it before this one has started
+    #[arg(long, conflicts_with = "also", help_heading = "Waiting")]
+    pub supersede: bool,
+
+    /// Exit with N, not 75 or 79, when the lock is busy, the wait times out or is superseded
     #[arg(short = 'E', long, value_name = "N", help_heading = "Waiting", allow_negative_numbers = true)]
-    #[arg(default_value_t = exit::BUSY, hide_default_value = true)]
-    pub conflict_exit_code: u8,
+    pub conflict_exit_code: Option<u8>,
 
     /// Start only if this shell text succeeds; else go to the back of the queue
     ///
@@ -115,18 +157,14 @@ pub struct Args {
     #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
     pub grace: Duration,
 
-    /// While the service is silent, stop the job for up to DUR in place of ending it
-    ///
-    /// The job goes on if the service shows in that time that its ticket never ceased to stand. Otherwise it
-    /// is killed without running again, and the exit code is 76.
-    #[arg(long, value_name = "DUR", help_heading = "Holding")]
-    #[arg(value_parser = some_time, allow_hyphen_values = true)]
-    pub pause: Option<Duration>,
-
     /// End the job after it has run for DUR, and exit 124
     #[arg(long, value_name = "DUR", help_heading = "Holding")]
     #[arg(value_parser = some_time, allow_hyphen_values = true)]
     pub max_hold: Option<Duration>,
+
+    /// Keep this exclusive hold in the lock's record, and learn from FAIRLOCK_PREVIOUS how the last one ended
+    #[arg(long, conflicts_with_all = ["shared", "draw"], help_heading = "The record")]
+    record: bool,
 
     /// Text for `fairlock status` to show with the ticket
     ///
@@ -136,11 +174,17 @@ pub struct Args {
 
     /// Explain each step
     #[arg(short, long, conflicts_with = "quiet", help_heading = "Messages")]
-    verbose: bool,
+    pub verbose: bool,
 
     /// Show no live line and no warnings, and say nothing of a busy lock
     #[arg(short, long, help_heading = "Messages")]
     pub quiet: bool,
+
+    // These two are `run`'s alone.
+    #[arg(skip)]
+    pub pause_limit: Option<Duration>,
+    #[arg(skip)]
+    pub once_key: Option<String>,
 }
 
 fn some_time(text: &str) -> Result<Duration, String> {
@@ -148,20 +192,27 @@ fn some_time(text: &str) -> Result<Duration, String> {
     if duration.is_zero() { Err("it is zero; leave the option out instead".into()) } else { Ok(duration) }
 }
 
-impl Args {
+impl RunArgs {
+    /// The options, and the command's words, of which there is at least one.
+    pub fn into_parts(mut self) -> Result<(Args, Vec<OsString>), Failure> {
+        self.check_dashes()?;
+        let argv = self.shell.map_or(self.command, |text| vec!["/bin/sh".into(), "-c".into(), text]);
+        Ok((Args { pause_limit: self.pause, once_key: self.once, ..self.args }, argv))
+    }
+
     /// Refuses `run $UNSET -- program argument`, which would lock the program's name and run its argument.
-    pub fn check_dashes(&mut self) -> Result<(), Failure> {
+    fn check_dashes(&mut self) -> Result<(), Failure> {
         let after: Vec<_> = std::env::args_os().skip_while(|word| word != "--").skip(1).collect();
-        if after.split_first().is_none_or(|(first, rest)| *first != *self.name || rest != self.command) {
+        if after.split_first().is_none_or(|(first, rest)| *first != *self.args.name || rest != self.command) {
             return Ok(());
         }
         if self.command.len() > 1 && self.command[0] == "--" {
             self.command.remove(0);
         } else if !self.command.is_empty()
             && !self.command.iter().any(|word| word == "--")
-            && program::find(self.name.as_ref()).is_some()
+            && program::find(self.args.name.as_ref()).is_some()
         {
-            let name = &self.name;
+            let name = &self.args.name;
             let message = format!(
                 "no NAME stands before `--`, and {name:?} is a program; is a variable empty? For a lock of that \
                  name, write `--` after it too"
@@ -170,29 +221,33 @@ impl Args {
         }
         Ok(())
     }
+}
 
+impl Args {
     /// A file that the command names too is what it works on, and no lock file.
-    pub fn warn_of_lock_file(&self) {
+    pub fn warn_of_lock_file(&self, argv: &[OsString]) {
         let path = Path::new(&self.name);
         let Ok(file) = path.canonicalize() else { return };
         let is_named = |word: &OsString| Path::new(word).canonicalize().is_ok_and(|other| other == file);
-        if (path.is_absolute() || !file.is_dir()) && !self.command.iter().any(is_named) {
+        if (path.is_absolute() || !file.is_dir()) && !argv.iter().any(is_named) {
             tracing::warn!(
                 "{path:?} is taken as a name: the file is not locked, so flock(1) on it is not excluded"
             );
         }
     }
 
-    /// Never empty.
-    pub fn argv(&self) -> Vec<OsString> {
-        match &self.shell {
-            Some(text) => vec!["/bin/sh".into(), "-c".into(), text.clone()],
-            None => self.command.clone(),
+    pub fn want(&self) -> Want {
+        let take = self.take.unwrap_or(1);
+        match (self.slots, &self.pool) {
+            (Some(count), _) => Want::Slots { count, take },
+            (_, Some(list)) => Want::Pool { members: list.split(',').map(String::from).collect(), take },
+            _ if self.shared => Want::Shared,
+            _ => Want::Exclusive,
         }
     }
 
-    pub fn mode(&self) -> Mode {
-        self.slots.map_or(if self.shared { Mode::Shared } else { Mode::Exclusive }, Mode::Slots)
+    pub fn is_recorded(&self) -> bool {
+        self.record || self.once_key.is_some()
     }
 
     /// Zero means not to wait.

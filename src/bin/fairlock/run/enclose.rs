@@ -2,20 +2,21 @@
 //!
 //! The listener closes in the same step that finds no nested run left, so nobody enters a lock that is being released.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::convert::Infallible;
 use std::io;
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Duration;
 
-use fairlock::{Client, Mode};
+use fairlock::Client;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rustix::process::{Resource, geteuid, getrlimit};
 use tokio::sync::Notify;
 
 use super::grant::Grant;
-use super::nest::{Held, Question, Reply, Token};
+use super::nest::{Question, Reply, Token};
 use crate::exit::{self, Failure};
 use crate::os::channel::{Link, Listener};
 
@@ -37,7 +38,7 @@ impl NestListener {
         &self.token
     }
 
-    pub async fn serve(self, client: &Client, grant: &Grant, nested: &NestedRuns) -> Infallible {
+    pub async fn serve(&self, client: &Client, grant: &Grant, nested: &NestedRuns) -> Infallible {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let room = limit.saturating_sub(SPARE_DESCRIPTORS).max(8);
         let mut answers = FuturesUnordered::new();
@@ -59,34 +60,37 @@ async fn answer(link: Rc<Link>, client: &Client, grant: &Grant, nested: &NestedR
         return;
     }
     while let Some(question) = link.receive().await {
-        link.send(&match question {
-            Question::Holds(name) => Reply::Holds(held(client, grant, &name)),
+        let mut alive = None;
+        let reply = match question {
+            Question::Holds(name) => {
+                alive = grant.own().get(&name).and_then(|guard| guard.keep_alive().ok().flatten());
+                Reply::Holds(grant.tickets.get(&name).cloned())
+            }
+            Question::Release => {
+                nested.releasers.borrow_mut().push(link.clone());
+                nested.left.notify_one();
+                continue;
+            }
+            Question::Check if nested.ending.get().is_some() => {
+                let why = nested.ending.get().cloned().flatten();
+                Reply::Checked(exit::LOST, why.or(Some("the hold has been released".into())))
+            }
             Question::Check => match Box::pin(check(client, grant)).await {
                 Ok(()) => Reply::Checked(0, None),
                 Err(Failure { code, message }) => Reply::Checked(code, message),
             },
+            Question::Enter if matches!(nested.ending.get(), Some(Some(_))) => Reply::Leave,
             // The job is being paused or ended, and a newcomer might not be.
-            Question::Enter if !grant.has_time_to_spare() => Reply::Denied,
+            Question::Enter if !grant.has_time_to_spare() || nested.ending.get().is_some() => Reply::Denied,
             Question::Enter => {
                 nested.links.borrow_mut().push(link.clone());
                 Reply::Entered
             }
-        });
+        };
+        let _ = link.channel().send(&reply, alive.as_ref().map(AsFd::as_fd));
     }
     nested.links.borrow_mut().retain(|other| !Rc::ptr_eq(other, &link));
     nested.left.notify_one();
-}
-
-fn held(client: &Client, grant: &Grant, name: &str) -> Option<Held> {
-    let own = grant.own();
-    let guard = own.get(name)?;
-    Some(Held {
-        address: client.address().into(),
-        id: guard.id().into(),
-        fence: guard.fence(),
-        slot: guard.slot(),
-        sharing: if name == grant.name { grant.mode } else { Mode::Exclusive }.into(),
-    })
 }
 
 async fn check(client: &Client, grant: &Grant) -> Result<(), Failure> {
@@ -106,6 +110,10 @@ async fn check(client: &Client, grant: &Grant) -> Result<(), Failure> {
 pub struct NestedRuns {
     links: RefCell<Vec<Rc<Link>>>,
     left: Notify,
+    /// Those who have asked a keeper to release, and wait for its answer.
+    pub releasers: RefCell<Vec<Rc<Link>>>,
+    /// Set when a keeper's hold is over, with the reason if it was lost. Nobody enters after that.
+    pub ending: OnceCell<Option<String>>,
 }
 
 impl NestedRuns {
@@ -113,6 +121,7 @@ impl NestedRuns {
         self.links.borrow().is_empty()
     }
 
+    /// Resolves when one has left, or a releaser has come.
     pub async fn left(&self) {
         self.left.notified().await;
     }

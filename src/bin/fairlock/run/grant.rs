@@ -1,21 +1,22 @@
 //! All that a run holds: its own tickets, and its entries into enclosing runs.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use fairlock::{Guard, Guards};
+use fairlock::{Guard, Guards, Outcome};
 
 use super::nest::Entries;
+use super::sharing::Held;
 use crate::supervise::TicketId;
 
 pub struct Grant {
-    /// What the job is told about NAME.
     pub name: String,
-    pub fence: u64,
-    pub slot: Option<u32>,
-    /// How our ticket for NAME shares it. The others are exclusive.
-    pub mode: fairlock::Mode,
+    /// What the job is told about NAME.
+    pub held: Held,
+    /// What nested runs are told about each of our own tickets.
+    pub tickets: HashMap<String, Held>,
     /// Empty if every lock was re-entered. A pause that ends well replaces them.
     pub own: RefCell<Rc<Guards>>,
     pub entries: Entries,
@@ -68,8 +69,10 @@ impl Grant {
     pub fn variables(&self, held: String) -> Vec<(String, Option<String>)> {
         let variables = [
             ("FAIRLOCK_NAME", Some(self.name.clone())),
-            ("FAIRLOCK_FENCE", Some(self.fence.to_string())),
-            ("FAIRLOCK_SLOT", self.slot.map(|slot| slot.to_string())),
+            ("FAIRLOCK_FENCE", Some(self.held.fence.to_string())),
+            ("FAIRLOCK_TICKET", Some(self.held.id.clone())),
+            ("FAIRLOCK_SLOT", self.held.members()),
+            ("FAIRLOCK_PREVIOUS", self.held.previous.clone()),
             ("FAIRLOCK_HELD", Some(held)),
         ];
         variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
@@ -86,7 +89,16 @@ impl Grant {
         Ok(())
     }
 
-    pub async fn release(self) -> fairlock::Result<()> {
-        Rc::into_inner(self.own.into_inner()).unwrap_or_default().release().await
+    /// Says what the record is to show, if there is one.
+    pub fn set_outcome(&self, outcome: Outcome, exit_code: Option<u8>) {
+        if let Some(guard) = self.own().get(&self.name) {
+            guard.set_outcome(outcome);
+            exit_code.into_iter().for_each(|code| guard.set_exit_code(code.into()));
+        }
+    }
+
+    /// Nobody may be using [`own`](Self::own).
+    pub async fn release(&self) -> fairlock::Result<()> {
+        Rc::into_inner(self.own.take()).unwrap_or_default().release().await
     }
 }

@@ -23,7 +23,7 @@ use crate::supervise::Supervisor;
 use crate::{duration, log};
 
 /// Timers stop while the machine is suspended and a lease does not, so we look this often.
-const LONGEST_NAP: Duration = Duration::from_secs(1);
+pub(super) const LONGEST_NAP: Duration = Duration::from_secs(1);
 /// How long the front gets to say whether a signal, rather than the job itself, ended the job.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -143,7 +143,7 @@ impl Watch<'_> {
         }
         let silence = format!("no answer from {}", self.client.address());
         let may_pause = matches!(self.stage, Stage::Running) && self.grant.lease().is_some();
-        if let Some(limit) = self.args.pause.filter(|_| may_pause && self.supervisor.status.is_none()) {
+        if let Some(limit) = self.args.pause_limit.filter(|_| may_pause && self.supervisor.status.is_none()) {
             tracing::warn!("{silence}; pausing the job for up to {}", humantime::format_duration(limit));
             self.stage = Stage::Paused(Paused::begin(self.supervisor.begin_pause(), self.grant));
             self.regaining = Some(self.grant.regain(limit).boxed_local());
@@ -164,7 +164,7 @@ impl Watch<'_> {
 
     fn end_pause(&mut self, regained: fairlock::Result<()>) {
         self.regaining = None;
-        let (Stage::Paused(paused), Some(limit)) = (&self.stage, self.args.pause) else { return };
+        let (Stage::Paused(paused), Some(limit)) = (&self.stage, self.args.pause_limit) else { return };
         let length = paused.since.elapsed();
         match regained {
             Err(why) => self.cut_short(exit::LOST, &why.to_string(), Duration::ZERO),

@@ -1,58 +1,110 @@
-//! The text of the live line. The service is asked only while someone can see the answer.
+//! Telling a waiter's user where it stands. The service is asked only while someone can see the answer.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use fairlock::{Client, TicketInfo};
+use tokio::time::{sleep, timeout};
 
-use super::wait::Wanted;
-use crate::duration;
+use super::sharing::Wanted;
+use crate::exit::Failure;
 use crate::supervise::Reporter;
+use crate::{duration, text};
 
 const PATIENCE: Duration = Duration::from_secs(2);
+/// A run that has given up is not kept longer for the sake of its message.
+const LAST_PATIENCE: Duration = Duration::from_millis(300);
+const FIRST_LOOK: Duration = Duration::from_millis(300);
+const LOOK: Duration = Duration::from_secs(1);
+const WIDEST_LABEL: usize = 200;
 
-pub async fn keep_showing(
-    reporter: &Reporter,
-    client: &Client,
-    wanted: &[Wanted],
-    front: i32,
-    began: Instant,
-) -> Infallible {
-    loop {
-        reporter.line_wanted().await;
-        let standing = tokio::time::timeout(PATIENCE, Box::pin(standing(client, wanted, front))).await;
-        let standing = standing.ok().and_then(Result::ok);
-        let silence = || (vec![format!("an answer from {}", client.address())], String::new());
-        let (mut forms, details) = standing.unwrap_or_else(silence);
-        forms[0] = format!("waiting {} for {}", duration::brief(began.elapsed()), forms[0]);
-        forms.insert(0, format!("fairlock: {}", forms[0]));
-        reporter.show(&forms, &details);
-    }
+pub struct Line<'a> {
+    pub client: &'a Client,
+    pub wanted: &'a [Wanted],
+    /// The process that our tickets name.
+    pub owner: u32,
 }
 
-/// Where we stand, in ever shorter forms. The last to go are the position and the holder. Then
-/// the details, which may be cut short.
-async fn standing(client: &Client, wanted: &[Wanted], front: i32) -> fairlock::Result<(Vec<String>, String)> {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let is_ours =
-        |ticket: &TicketInfo| ticket.pid() == Some(front.unsigned_abs()) && ticket.host() == Some(&host);
-    for Wanted { name, .. } in wanted {
-        let queue = client.queue(name).await?;
-        let (holders, waiters) = queue.split_at(queue.partition_point(TicketInfo::is_holding));
-        if let Some(ahead) = waiters.iter().position(is_ours) {
-            let (position, [full, short, details]) = (ordinal(ahead + 1), held_by(holders));
-            return Ok((
-                vec![
-                    format!("{name}: {position} in line{full}"),
-                    format!("{name}: {position} in line{short}"),
-                    format!("{position} in line{short}"),
-                    format!("{position}{short}"),
-                ],
-                details,
-            ));
+struct Place<'a> {
+    name: &'a str,
+    /// Among the waiters, from 1.
+    position: usize,
+    holders: Vec<TicketInfo>,
+}
+
+impl Line<'_> {
+    pub async fn keep_showing(&self, reporter: &Reporter, began: Instant) -> Infallible {
+        loop {
+            reporter.line_wanted().await;
+            // In ever shorter forms, of which the last to go are the position and the holder.
+            let (mut forms, details) = match timeout(PATIENCE, Box::pin(self.place())).await {
+                Ok(Ok(Some(Place { name, position, holders }))) => {
+                    let (position, [full, short, details]) = (ordinal(position), held_by(&holders));
+                    let [full, short] =
+                        [full, short].map(|by| if by.is_empty() { by } else { format!(", {by}") });
+                    let forms = vec![
+                        format!("{name}: {position} in line{full}"),
+                        format!("{name}: {position} in line{short}"),
+                        format!("{position} in line{short}"),
+                        format!("{position}{short}"),
+                    ];
+                    (forms, details)
+                }
+                Ok(Ok(None)) => (
+                    vec![format!("{}: not ready to start", self.wanted[0].name), "not ready to start".into()],
+                    String::new(),
+                ),
+                _ => (vec![format!("an answer from {}", self.client.address())], String::new()),
+            };
+            forms[0] = format!("waiting {} for {}", duration::brief(began.elapsed()), forms[0]);
+            forms.insert(0, format!("fairlock: {}", forms[0]));
+            reporter.show(&forms, &details);
         }
     }
-    Ok((vec![format!("{}: not ready to start", wanted[0].name), "not ready to start".into()], String::new()))
+
+    /// Gives a log a line for each change of position.
+    pub async fn keep_logging(&self) -> Infallible {
+        let mut logged = None;
+        sleep(FIRST_LOOK).await;
+        loop {
+            if let Ok(Some(Place { name, position, holders })) = Box::pin(self.place()).await
+                && logged.replace((name, position)) != Some((name, position))
+            {
+                let holder = holder_in_full(&holders).map(|holder| format!(", {holder}")).unwrap_or_default();
+                tracing::debug!("{} in line for {name:?}{holder}", ordinal(position));
+            }
+            sleep(LOOK).await;
+        }
+    }
+
+    /// Adds who is in the way to the message of a run that has given up.
+    pub async fn name_holder(&self, mut busy: Failure) -> Failure {
+        let Some(message) = &mut busy.message else { return busy };
+        if let Some(Wanted { name, .. }) =
+            self.wanted.iter().find(|wanted| message.contains(&format!("\"{}\"", wanted.name)))
+            && let Ok(Ok(mut holders)) = timeout(LAST_PATIENCE, Box::pin(self.client.queue(name))).await
+        {
+            holders.retain(|ticket| ticket.is_holding() && !self.is_ours(ticket));
+            message.extend(holder_in_full(&holders).map(|holder| format!("; {holder}")));
+        }
+        busy
+    }
+
+    fn is_ours(&self, ticket: &TicketInfo) -> bool {
+        ticket.pid() == Some(self.owner)
+            && ticket.host() == Some(&rustix::system::uname().nodename().to_string_lossy())
+    }
+
+    async fn place(&self) -> fairlock::Result<Option<Place<'_>>> {
+        for Wanted { name, .. } in self.wanted {
+            let (holders, waiters): (_, Vec<_>) =
+                self.client.queue(name).await?.into_iter().partition(TicketInfo::is_holding);
+            if let Some(ahead) = waiters.iter().position(|ticket| self.is_ours(ticket)) {
+                return Ok(Some(Place { name, position: ahead + 1, holders }));
+            }
+        }
+        Ok(None)
+    }
 }
 
 fn ordinal(number: usize) -> String {
@@ -67,15 +119,26 @@ fn ordinal(number: usize) -> String {
     format!("{number}{ending}")
 }
 
+/// The first holder in a long and a short form, and the details.
 fn held_by(holders: &[TicketInfo]) -> [String; 3] {
     let Some(first) = holders.first() else { return Default::default() };
     let (who, pid) = match (first.user(), first.host(), first.pid()) {
         (Some(user), Some(host), Some(pid)) => (format!("{user}@{host}"), format!(" pid {pid}")),
         _ => ("another client".into(), String::new()),
     };
-    let label = first.label().map(|label| format!(" ({label})")).unwrap_or_default();
+    let label = first.label().map(|label| format!(" ({})", text::fit(&text::escape(label), WIDEST_LABEL)));
+    let ago = |time: std::time::SystemTime| duration::brief(time.elapsed().unwrap_or_default());
+    let age = match (first.held_since(), first.since()) {
+        (Some(held), _) => format!(" for {}", ago(held)),
+        (None, since) => since.map(|since| format!(" for up to {}", ago(since))).unwrap_or_default(),
+    };
     let more = if holders.len() > 1 { format!(" and {} more", holders.len() - 1) } else { String::new() };
-    [format!(", held by {who}{pid}"), format!(", held by {who}"), label + &more]
+    [format!("held by {who}{pid}"), format!("held by {who}"), label.unwrap_or_default() + &age + &more]
+}
+
+fn holder_in_full(holders: &[TicketInfo]) -> Option<String> {
+    let [full, _, details] = held_by(holders);
+    (!holders.is_empty()).then(|| full + &details)
 }
 
 #[cfg(test)]

@@ -6,17 +6,23 @@ mod args;
 mod enclose;
 mod grant;
 mod hold;
+mod keep;
 mod live;
 pub mod nest;
 mod pause;
+mod sharing;
 mod wait;
 
+use std::ffi::OsString;
 use std::time::Duration;
 
-pub use args::Args;
+use args::Args;
+pub use args::RunArgs;
 use enclose::NestListener;
-use fairlock::{Client, ErrorKind};
+use fairlock::{Client, ErrorKind, Outcome};
 use grant::Grant;
+pub use keep::AcquireArgs;
+use keep::Keeper;
 use nest::Chain;
 use pause::Pausable;
 use tokio::time::timeout;
@@ -47,30 +53,57 @@ impl<E: Into<Failure>> From<E> for Refusal {
     }
 }
 
-pub fn main(connection: Connection, mut args: Args, caller: Caller) -> Result<u8, Failure> {
-    log::init(args.verbosity());
-    args.check_dashes()?;
-    match supervise::split(caller, &args.argv(), !args.quiet)? {
-        Role::Front(front) => front.attend().unwrap_or_else(|orphaned| tidy(&connection, orphaned)).now(),
-        Role::Supervisor(forked) => runtime()?.block_on(Box::pin(supervise(forked, &connection, &args))),
+/// What the locks are taken for.
+enum Work {
+    Job(Vec<OsString>),
+    /// With the process that the hold is tied to.
+    Keep(Option<i32>),
+}
+
+impl Work {
+    fn argv(&self) -> &[OsString] {
+        if let Self::Job(argv) = self { argv } else { &[] }
+    }
+
+    /// The process that our tickets name: the one to signal in order to end the hold.
+    fn owner(&self, supervisor: &Supervisor) -> u32 {
+        if let Self::Job(_) = self { supervisor.front().unsigned_abs() } else { std::process::id() }
     }
 }
 
-fn runtime() -> Result<tokio::runtime::Runtime, Failure> {
+pub fn main(connection: &Connection, args: RunArgs, caller: Caller) -> Result<u8, Failure> {
+    let (args, argv) = args.into_parts()?;
+    start(connection, &args, &Work::Job(argv), caller)
+}
+
+pub fn acquire(connection: &Connection, args: &AcquireArgs, caller: Caller) -> Result<u8, Failure> {
+    args.check_bound()?;
+    start(connection, &args.args, &Work::Keep(args.pid), caller)
+}
+
+fn start(connection: &Connection, args: &Args, work: &Work, caller: Caller) -> Result<u8, Failure> {
+    log::init(args.verbosity());
+    match supervise::split(caller, work.argv(), !args.quiet)? {
+        Role::Front(front) => front.attend().unwrap_or_else(|orphaned| tidy(connection, orphaned)).now(),
+        Role::Supervisor(forked) => runtime()?.block_on(Box::pin(supervise(forked, connection, args, work))),
+    }
+}
+
+pub fn runtime() -> Result<tokio::runtime::Runtime, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(|error| Failure::io("start the event loop", error))
 }
 
-async fn supervise(forked: Forked, connection: &Connection, args: &Args) -> Result<u8, Failure> {
+async fn supervise(forked: Forked, connection: &Connection, args: &Args, work: &Work) -> Result<u8, Failure> {
     let chain = Chain::inherited();
     let mut supervisor =
         Supervisor::new(forked, chain.pids()).map_err(|error| Failure::io("start the supervisor", error))?;
     connection.warn_of_slips();
-    args.warn_of_lock_file();
-    let builder = connection.builder().owner_pid(supervisor.front().unsigned_abs());
+    args.warn_of_lock_file(work.argv());
+    let builder = connection.builder().owner_pid(work.owner(&supervisor));
     let client = args.ttl.into_iter().fold(builder, |builder, ttl| builder.ttl(ttl)).build();
     let ran = match &client {
-        Ok(client) => run(&mut supervisor, client, &chain, connection, args).await,
+        Ok(client) => run(&mut supervisor, client, &chain, connection, args, work).await,
         Err(error) => Err(error.clone().into()),
     };
     let (exit, farewell) = match ran {
@@ -117,14 +150,30 @@ async fn run(
     chain: &Chain,
     connection: &Connection,
     args: &Args,
+    work: &Work,
 ) -> Result<(Exit, Duration), Refusal> {
     let listener = NestListener::open().map_err(|error| Failure::io("listen for nested runs", error))?;
     let mut pausable = if chain.pids().is_empty() { None } else { Pausable::announce() };
-    let grant =
-        wait::for_grant(supervisor, client, chain, &mut pausable, connection.connect_timeout, args).await?;
-    supervisor.start_job(&grant.variables(chain.with(listener.token())));
-    let outcome = hold::watch(supervisor, client, &grant, listener, args).await;
+    let process = if let Work::Keep(Some(pid)) = work { Some(keep::find(*pid)?) } else { None };
+    let (process, owner) = (process.as_ref(), work.owner(supervisor));
+    let grant = &tokio::select! {
+        biased;
+        () = keep::ended(process) => return Err(Failure::new(exit::LOST, "the process of --pid has ended").into()),
+        grant = wait::for_grant(supervisor, client, chain, &mut pausable, connection.connect_timeout, args, owner) => grant?,
+    };
+    if let Work::Keep(_) = work {
+        Box::pin(Keeper { supervisor, client, grant, args, process }.keep(chain, listener)).await?;
+        return Ok((Exit::Code(0), FAREWELL));
+    }
+    supervisor.start_job(&grant.variables(chain.with(listener.token(), None)));
+    let outcome = hold::watch(supervisor, client, grant, listener, args).await;
     let exit = outcome.unwrap_or_else(Exit::Code);
+    let recorded = match supervisor.status.and_then(|status| status.code()).filter(|_| outcome.is_ok()) {
+        Some(0) => Outcome::Ok,
+        Some(_) => Outcome::Failed,
+        None => Outcome::Interrupted,
+    };
+    grant.set_outcome(recorded, Some(exit.code()));
     match release(supervisor, grant).await {
         Some(Ok(())) => return Ok((exit, FAREWELL)),
         // The operator has been told already.
@@ -133,16 +182,20 @@ async fn run(
             return Ok((Exit::Code(Failure::from(error).report()), HASTY_FAREWELL));
         }
         Some(Err(error)) => tracing::warn!("{error}"),
-        None => tracing::warn!(
-            "{} has not confirmed the release; the ticket goes when the service is back, or with its session",
-            client.address()
-        ),
+        None => tracing::warn!("{}", unconfirmed(client)),
     }
     Ok((exit, HASTY_FAREWELL))
 }
 
+fn unconfirmed(client: &Client) -> String {
+    let address = client.address();
+    format!(
+        "{address} has not confirmed the release; the ticket goes when the service is back, or with its session"
+    )
+}
+
 /// Gives up on a confirmation when the lease is over anyway, or the user loses patience.
-async fn release(supervisor: &mut Supervisor, grant: Grant) -> Option<fairlock::Result<()>> {
+async fn release(supervisor: &mut Supervisor, grant: &Grant) -> Option<fairlock::Result<()>> {
     let patience = grant.lease().map_or(Duration::MAX, |lease| lease.left.max(FAREWELL / 2));
     let impatient = async {
         next_signal(supervisor).await;
@@ -173,9 +226,13 @@ async fn clear_up(supervisor: &mut Supervisor) {
 fn explain(refusal: Refusal, args: &Args) -> (Exit, Duration) {
     match refusal {
         Refusal::CalledOff(exit) => (exit, FAREWELL),
-        Refusal::Failed(failure) if failure.code == exit::BUSY => {
+        Refusal::Failed(failure) if failure.code == 0 => {
+            failure.message.into_iter().for_each(|message| tracing::debug!("{message}"));
+            (Exit::Code(0), FAREWELL)
+        }
+        Refusal::Failed(failure) if [exit::BUSY, exit::SUPERSEDED].contains(&failure.code) => {
             failure.message.into_iter().for_each(|message| tracing::warn!("{message}"));
-            (Exit::Code(args.conflict_exit_code), FAREWELL / 2)
+            (Exit::Code(args.conflict_exit_code.unwrap_or(failure.code)), FAREWELL / 2)
         }
         Refusal::Failed(failure) => {
             let farewell = if failure.code == exit::UNREACHABLE { HASTY_FAREWELL } else { FAREWELL };

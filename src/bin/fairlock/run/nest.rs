@@ -4,16 +4,17 @@
 //! while the connection is open, and when it hangs up the lock is as good as lost.
 
 use std::fmt;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::task::Poll;
 use std::time::Duration;
 
-use fairlock::{Client, Mode};
+use fairlock::Client;
 use futures_util::future::select_all;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
-use super::wait::Wanted;
+use super::sharing::{Held, Wanted};
 use crate::exit::{self, Failure};
 use crate::os::channel::Link;
 
@@ -27,53 +28,20 @@ pub enum Question {
     /// Keep your locks until I have gone.
     Enter,
     Check,
+    /// Only for a keeper, which answers as to a check, once the lock is free.
+    Release,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
+    /// With the descriptor that keeps a local ticket standing, should its owner be killed.
     Holds(Option<Held>),
     Entered,
     /// An exit code, and what to print.
     Checked(u8, Option<String>),
     Denied,
-    /// Unasked: end your job.
+    /// End your job, or start none.
     Leave,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Held {
-    pub address: String,
-    pub id: String,
-    pub fence: u64,
-    pub slot: Option<u32>,
-    pub sharing: Sharing,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Sharing {
-    Exclusive,
-    Shared,
-    Slots(u32),
-}
-
-impl From<Mode> for Sharing {
-    fn from(mode: Mode) -> Self {
-        match mode {
-            Mode::Shared => Self::Shared,
-            Mode::Slots(slots) => Self::Slots(slots),
-            _ => Self::Exclusive,
-        }
-    }
-}
-
-impl fmt::Display for Sharing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exclusive => f.write_str("--exclusive"),
-            Self::Shared => f.write_str("--shared"),
-            Self::Slots(slots) => write!(f, "--slots {slots}"),
-        }
-    }
 }
 
 /// Names one supervisor. It is no secret: each side asks the kernel who the other is.
@@ -110,13 +78,19 @@ impl Token {
             .filter(|link| link.channel().peer().is_some_and(|(uid, _)| uid == self.uid))
     }
 
+    async fn ask(&self, question: &Question) -> Option<Reply> {
+        ask(&self.connect()?, question).await
+    }
+
+    /// Has a keeper end its hold. `None` if it cannot be asked.
+    pub async fn release(&self) -> Option<Result<(), Failure>> {
+        let Reply::Checked(code, message) = self.ask(&Question::Release).await? else { return None };
+        Some(if code == 0 { Ok(()) } else { Err(Failure { code, message }) })
+    }
+
     /// Asks whether all of that run's grants still hold.
     pub async fn check(&self) -> Result<(), Failure> {
-        let reply = match self.connect() {
-            Some(link) => ask(&link, &Question::Check).await,
-            None => None,
-        };
-        match reply {
+        match self.ask(&Question::Check).await {
             Some(Reply::Checked(0, _)) => Ok(()),
             Some(Reply::Checked(code, message)) => Err(Failure { code, message }),
             Some(Reply::Denied) => Err(Failure::new(
@@ -141,7 +115,7 @@ async fn ask(link: &Link, question: &Question) -> Option<Reply> {
 
 /// `fairlock check` with no arguments. `None` if no run encloses this process.
 pub fn check_enclosing(patience: Duration) -> Option<Result<(), Failure>> {
-    let token = Chain::inherited().0.pop()?;
+    let token = Chain::inherited().0.pop()?.token;
     let silent = || Failure::new(exit::UNREACHABLE, "the enclosing run has not confirmed its grant in time");
     let check =
         async { tokio::time::timeout(patience, token.check()).await.unwrap_or_else(|_| Err(silent())) };
@@ -149,20 +123,73 @@ pub fn check_enclosing(patience: Duration) -> Option<Result<(), Failure>> {
 }
 
 /// The enclosing runs, from the outermost in.
-pub struct Chain(Vec<Token>);
+pub struct Chain(Vec<Enclosing>);
+
+struct Enclosing {
+    token: Token,
+    /// Set for a keeper. In `FAIRLOCK_HELD` it follows the token, in a form that is none.
+    kept: Option<Kept>,
+}
+
+/// What a keeper holds.
+#[derive(Clone, PartialEq)]
+pub struct Kept {
+    pub name: String,
+    /// Empty if it has only entered a lock of an enclosing run.
+    pub id: String,
+}
+
+impl Kept {
+    fn parse(text: &str) -> Option<Self> {
+        let (name, id) = text.strip_prefix("kept.")?.split_once('.')?;
+        Some(Self {
+            name: percent_decode_str(&name.replace('_', "%")).decode_utf8().ok()?.into(),
+            id: id.into(),
+        })
+    }
+}
+
+/// It never needs quoting.
+impl fmt::Display for Kept {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "kept.{}.{}",
+            utf8_percent_encode(&self.name, NON_ALPHANUMERIC).to_string().replace('%', "_"),
+            self.id
+        )
+    }
+}
 
 impl Chain {
     pub fn inherited() -> Self {
-        Self(std::env::var("FAIRLOCK_HELD").unwrap_or_default().split(',').filter_map(Token::parse).collect())
+        let held = std::env::var("FAIRLOCK_HELD").unwrap_or_default();
+        let items = Vec::from_iter(held.trim().split(','));
+        let enclosing = |(at, item): (usize, &&str)| {
+            Some(Enclosing {
+                token: Token::parse(item)?,
+                kept: items.get(at + 1).and_then(|next| Kept::parse(next)),
+            })
+        };
+        Self(items.iter().enumerate().filter_map(enclosing).collect())
     }
 
+    /// The supervisors whose jobs we may be part of. A keeper has none.
     pub fn pids(&self) -> Vec<i32> {
-        self.0.iter().map(|token| token.pid).collect()
+        self.0.iter().filter(|run| run.kept.is_none()).map(|run| run.token.pid).collect()
     }
 
-    /// The value of `FAIRLOCK_HELD` for a job of this run.
-    pub fn with(&self, own: &Token) -> String {
-        self.0.iter().chain([own]).map(Token::to_string).collect::<Vec<_>>().join(",")
+    /// The keeper of this ticket, or else the innermost run if that is a keeper.
+    pub fn keeper(&self, ticket: Option<&Kept>) -> Option<(&Token, &Kept)> {
+        let run = self.0.iter().rfind(|run| ticket.is_none() || run.kept.as_ref() == ticket)?;
+        Some((&run.token, run.kept.as_ref()?))
+    }
+
+    /// The value of `FAIRLOCK_HELD` inside this run.
+    pub fn with(&self, own: &Token, kept: Option<Kept>) -> String {
+        let own = Enclosing { token: own.clone(), kept };
+        let items = |run: &Enclosing| [Some(run.token.to_string()), run.kept.as_ref().map(Kept::to_string)];
+        self.0.iter().chain([&own]).flat_map(items).flatten().collect::<Vec<_>>().join(",")
     }
 
     /// Enters those of the wanted locks that an enclosing run holds.
@@ -174,8 +201,8 @@ impl Chain {
     ) -> Result<Entries, Failure> {
         let (mut entries, deadline) =
             (Entries(Vec::new()), Instant::now() + patience.max(Duration::from_millis(400)));
-        for token in self.0.iter().rev() {
-            let rest = wanted.iter().filter(|wanted| entries.fence_and_slot(&wanted.name).is_none());
+        for Enclosing { token, .. } in self.0.iter().rev() {
+            let rest = wanted.iter().filter(|wanted| entries.held(&wanted.name).is_none());
             match timeout_at(deadline, Entry::make(token, client, rest.collect())).await {
                 Ok(entry) => entries.0.extend(entry?),
                 Err(_) => tracing::warn!("an enclosing run does not answer; queueing as usual"),
@@ -188,8 +215,7 @@ impl Chain {
 struct Entry {
     token: Token,
     link: Link,
-    /// Each lock's name, fence and slot.
-    locks: Vec<(String, u64, Option<u32>)>,
+    locks: Vec<(String, Held, Option<OwnedFd>)>,
 }
 
 impl Drop for Entry {
@@ -203,10 +229,12 @@ impl Entry {
     async fn make(token: &Token, client: &Client, wanted: Vec<&Wanted>) -> Result<Option<Self>, Failure> {
         let Some(link) = token.connect() else { return Ok(None) };
         let mut locks = Vec::new();
-        for Wanted { name, mode } in wanted {
-            match ask(&link, &Question::Holds(name.clone())).await {
+        for wanted @ Wanted { name, .. } in wanted {
+            link.send(&Question::Holds(name.clone()));
+            let (reply, alive) = link.receive_with_descriptor().await.unzip();
+            match reply {
                 Some(Reply::Holds(Some(held))) if held.is_at(client, name).await? => {
-                    locks.push((name.clone(), held.fence, held.slot_for(name, (*mode).into())?));
+                    locks.push((name.clone(), held.part_for(wanted)?, alive.flatten()));
                 }
                 Some(Reply::Holds(_)) => {}
                 Some(Reply::Denied) if std::env::var("FAIRLOCK_NAME").is_ok_and(|outer| outer == *name) => {
@@ -222,35 +250,17 @@ impl Entry {
                 }
             }
         }
-        if locks.is_empty() || !matches!(ask(&link, &Question::Enter).await, Some(Reply::Entered)) {
-            return Ok(None);
+        let Some((name, ..)) = locks.first() else { return Ok(None) };
+        match ask(&link, &Question::Enter).await {
+            Some(Reply::Entered) => {}
+            Some(Reply::Leave) => {
+                let message = format!("the hold of {name:?} that `fairlock acquire` took has been lost");
+                return Err(Failure::new(exit::LOST, message));
+            }
+            _ => return Ok(None),
         }
         locks.iter().for_each(|(name, ..)| tracing::debug!("entered {name:?}, which an enclosing run holds"));
         Ok(Some(Self { token: token.clone(), link, locks }))
-    }
-}
-
-impl Held {
-    /// Two spellings of an address, such as other members of one cluster, can lead to the same ticket.
-    async fn is_at(&self, client: &Client, name: &str) -> fairlock::Result<bool> {
-        let is_it =
-            |ticket: &fairlock::TicketInfo| ticket.id() == self.id && ticket.fence() == Some(self.fence);
-        Ok(self.address == client.address() || client.queue(name).await?.iter().any(is_it))
-    }
-
-    /// Fails if more is wanted than is held: the wait would be for our own enclosing run.
-    fn slot_for(&self, name: &str, wanted: Sharing) -> Result<Option<u32>, Failure> {
-        match (self.sharing, wanted) {
-            (Sharing::Exclusive, Sharing::Slots(_)) => Ok(Some(0)),
-            (held, _) if held == Sharing::Exclusive || held == wanted => Ok(self.slot),
-            (held, _) => Err(Failure::new(
-                exit::CONFLICT,
-                format!(
-                    "an enclosing run holds {name:?} with {held}, so {wanted} would wait for ever; use \
-                     the same option in both, or make the outer one exclusive"
-                ),
-            )),
-        }
     }
 }
 
@@ -277,14 +287,15 @@ impl Order {
 }
 
 impl Entries {
-    pub fn fence_and_slot(&self, name: &str) -> Option<(u64, Option<u32>)> {
+    pub fn held(&self, name: &str) -> Option<&Held> {
         let mut locks = self.0.iter().flat_map(|entry| &entry.locks);
-        locks.find(|(entered, ..)| entered == name).map(|&(_, fence, slot)| (fence, slot))
+        locks.find(|(entered, ..)| entered == name).map(|(_, held, _)| held)
     }
 
     /// If we are killed, the entries last for as long as any copy of these is open.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.0.iter().map(|entry| entry.link.as_fd())
+        let alive = self.0.iter().flat_map(|entry| &entry.locks).filter_map(|(.., alive)| alive.as_ref());
+        self.0.iter().map(|entry| entry.link.as_fd()).chain(alive.map(AsFd::as_fd))
     }
 
     pub fn tokens(&self) -> impl Iterator<Item = &Token> {

@@ -2,20 +2,22 @@
 //! is running and knows how to clean up, no enclosing run is ending, and the lease has time to spare.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fairlock::{Client, Guard, Guards, Mode};
+use fairlock::{Client, Guard, Guards, Outcome};
 use tokio::time::sleep;
 
 use super::grant::Grant;
 use super::nest::{Chain, Entries};
 use super::pause::Pausable;
+use super::sharing::{Held, Sharing, Want, Wanted};
 use super::{Args, Refusal, live};
 use crate::aside::Marker;
 use crate::exit::{self, Exit, Failure};
@@ -25,12 +27,6 @@ use crate::supervise::{Prober, Supervisor};
 /// How often a run that has no ticket to send to the back asks whether it is ready.
 const RETRY: Duration = Duration::from_millis(250);
 const GLANCE: Duration = Duration::from_millis(20);
-
-#[derive(Clone)]
-pub struct Wanted {
-    pub name: String,
-    pub mode: Mode,
-}
 
 struct Request<'a> {
     client: &'a Client,
@@ -50,6 +46,7 @@ pub(super) async fn for_grant(
     pausable: &mut Option<Pausable>,
     connect_timeout: Duration,
     args: &Args,
+    owner: u32,
 ) -> Result<Grant, Refusal> {
     let marker = Arc::new(Marker::default());
     let readiness = Readiness {
@@ -60,15 +57,24 @@ pub(super) async fn for_grant(
     };
     let (wanted, began) = (wanted(client, args)?, Instant::now());
     let request = Request { client, chain, args, wanted, readiness, began, connect_timeout };
-    let (reporter, front) = (supervisor.reporter(), supervisor.front());
+    let (reporter, line) = (supervisor.reporter(), live::Line { client, wanted: &request.wanted, owner });
+    let mut done = pin!(already_done(client, args));
     let mut marking = pin!(marker.keep(client, &request.wanted[0].name, args.label.as_deref()));
     loop {
         let grant = tokio::select! {
             biased;
             exit = called_off(supervisor) => return Err(Refusal::CalledOff(exit)),
             revoked = &mut marking => return Err(revoked.into()),
-            grant = Box::pin(request.take()) => grant?,
-            never = live::keep_showing(&reporter, client, &request.wanted, front, began) => match never {},
+            grant = Box::pin(request.take()) => grant,
+            done = &mut done => return Err(done.into()),
+            never = line.keep_showing(&reporter, began) => match never {},
+            never = line.keep_logging(), if args.verbose && !std::io::stderr().is_terminal() => match never {},
+        };
+        let grant = match grant {
+            Err(busy) if busy.code == exit::BUSY && !args.quiet => {
+                return Err(line.name_holder(busy).await.into());
+            }
+            grant => grant?,
         };
         pausable.take_if(|_| grant.lease().is_some());
         if may_start(supervisor, &grant).await? {
@@ -78,6 +84,17 @@ pub(super) async fn for_grant(
         drop(grant);
         supervisor.wait_again();
     }
+}
+
+/// Spares a run whose key is done the wait. Only the check at its turn can tell that it is not.
+async fn already_done(client: &Client, args: &Args) -> Failure {
+    if let Some(key) = args.once_key.as_deref()
+        && let Ok(holds) = client.history(&args.name).await
+        && holds.iter().any(|hold| hold.key() == Some(key) && hold.outcome() == Outcome::Ok)
+    {
+        return Failure::new(0, format!("{key:?} has been done under {:?}", args.name));
+    }
+    std::future::pending().await
 }
 
 async fn called_off(supervisor: &mut Supervisor) -> Exit {
@@ -91,8 +108,8 @@ async fn called_off(supervisor: &mut Supervisor) -> Exit {
 
 fn wanted(client: &Client, args: &Args) -> Result<Vec<Wanted>, Failure> {
     let (mut wanted, mut seen) = (Vec::new(), HashSet::new());
-    let others = args.also.iter().map(|name| (name, Mode::Exclusive));
-    for (name, mode) in [(&args.name, args.mode())].into_iter().chain(others) {
+    let others = args.also.iter().map(|name| (name, Want::Exclusive));
+    for (name, want) in [(&args.name, args.want())].into_iter().chain(others) {
         let name = client.mutex(name)?.name().to_owned();
         if !seen.insert(name.clone()) {
             return Err(Failure::new(
@@ -100,7 +117,14 @@ fn wanted(client: &Client, args: &Args) -> Result<Vec<Wanted>, Failure> {
                 format!("the lock {name:?} is named twice; name it once"),
             ));
         }
-        wanted.push(Wanted { name, mode });
+        wanted.push(Wanted { name, want });
+    }
+    // A nested run makes no request, and must refuse the same input.
+    drop(wanted[0].request(client)?);
+    if let Some((list, take)) = wanted[0].want.draw().filter(|(list, take)| !(1..=list.len()).contains(take))
+    {
+        let most = list.len();
+        return Err(Failure::new(exit::BAD_INPUT, format!("cannot take {take} of {most}; take 1 to {most}")));
     }
     Ok(wanted)
 }
@@ -124,16 +148,28 @@ impl Request<'_> {
     async fn take(&self) -> Result<Grant, Failure> {
         let patience = self.time_left().filter(|left| !left.is_zero()).unwrap_or(Duration::MAX);
         let entries = self.chain.enter(self.client, &self.wanted, patience.min(self.connect_timeout)).await?;
+        let Wanted { name, want } = &self.wanted[0];
+        if let Some(entered) = entries.held(name).filter(|_| self.args.is_recorded())
+            && (entered.previous.is_none() || self.args.once_key.is_some())
+        {
+            let message = format!(
+                "an enclosing run holds {name:?}, and only it can record; give it --record or --once"
+            );
+            return Err(Failure::new(exit::CONFLICT, message));
+        }
         let own = tokio::select! {
             biased;
             order = entries.order() => return Err(Failure::new(exit::LOST, order.reason())),
             own = self.queue(&entries) => own?,
         };
-        let Wanted { name, mode } = self.wanted[0].clone();
-        let ours = own.get(&name).map(|guard| (guard.fence(), guard.slot()));
-        let (fence, slot) =
-            ours.or_else(|| entries.fence_and_slot(&name)).expect("NAME is queued or entered");
-        let grant = Grant { name, fence, slot, mode, own: RefCell::new(Rc::new(own)), entries };
+        let held = |guard: &Guard| match guard.name() == name {
+            true => Held::new(self.client, guard, want.sharing(), self.args.is_recorded()),
+            false => Held::new(self.client, guard, Sharing::Exclusive, false),
+        };
+        let tickets = HashMap::from_iter(own.iter().map(|guard| (guard.name().into(), held(guard))));
+        let held = tickets.get(name).or(entries.held(name)).expect("NAME is queued or entered").clone();
+        let grant = Grant { name: name.clone(), held, tickets, own: RefCell::new(Rc::new(own)), entries };
+        grant.set_outcome(Outcome::Interrupted, None);
         // A job that started on the last of a lease would be ended at once.
         while grant.lease().is_some_and(|lease| lease.left < lease.ttl * 3 / 10) && !grant.is_lost() {
             grant.entries.check()?;
@@ -149,15 +185,21 @@ impl Request<'_> {
 
     /// Takes the locks that no enclosing run holds.
     async fn queue(&self, entries: &Entries) -> Result<Guards, Failure> {
-        let mut rest = self.wanted.iter().filter(|wanted| entries.fence_and_slot(&wanted.name).is_none());
-        let Some(Wanted { name, mode }) = rest.next() else {
+        let mut rest = self.wanted.iter().filter(|wanted| entries.held(&wanted.name).is_none());
+        let Some(first) = rest.next() else {
             return self.await_ready().await.map(|()| Guards::default());
         };
-        let mut request = match mode {
-            Mode::Shared => self.client.rwlock(name)?.read(),
-            Mode::Slots(slots) => self.client.semaphore(name, *slots)?.acquire(),
-            _ => self.client.mutex(name)?.lock(),
-        };
+        let mut request = first.request(self.client)?;
+        if first.name == self.wanted[0].name {
+            request = match &self.args.once_key {
+                Some(key) => request.once(key),
+                None if self.args.is_recorded() => request.record(),
+                None => request,
+            };
+        }
+        if self.args.supersede {
+            request = request.supersede();
+        }
         if let Some(left) = self.time_left() {
             request = request.timeout(left);
         }

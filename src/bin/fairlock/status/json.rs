@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::Lock;
 use crate::aside::Listed;
-use crate::text;
+use crate::output;
 
 #[derive(Serialize)]
 struct Status<'a> {
@@ -31,30 +31,28 @@ struct Ticket<'a> {
     user: Option<&'a str>,
     label: Option<&'a str>,
     since: Option<String>,
+    held_since: Option<String>,
+    position: Option<usize>,
+    members: Vec<String>,
     /// Only on a waiter that has stepped aside.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     aside: bool,
 }
 
 pub(super) fn render(url: &str, locks: &[Lock]) -> String {
-    let locks = locks
-        .iter()
-        .map(|lock| Queue { name: &lock.name, tickets: lock.tickets.iter().map(ticket).collect() });
-    let json = serde_json::to_string(&Status { url, locks: locks.collect() }).unwrap_or_default();
-    // JSON may leave these bare, but it is read on terminals too. They occur only inside strings.
-    let escape =
-        |c: char| if text::is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
-    json.chars().map(escape).collect::<String>() + "\n"
+    let locks =
+        locks.iter().map(|lock| Queue { name: &lock.name, tickets: lock.placed().map(ticket).collect() });
+    output::json(&Status { url, locks: locks.collect() })
 }
 
-fn ticket(listed: &Listed) -> Ticket<'_> {
+fn ticket((listed, position): (&Listed, Option<usize>)) -> Ticket<'_> {
     let (info, aside) = (&listed.info, listed.is_aside);
     Ticket {
         id: info.id(),
         state: if listed.is_holding() { "holding" } else { "waiting" },
         mode: match info.mode() {
             Mode::Shared => "shared",
-            Mode::Slots(_) => "slot",
+            Mode::Slots(_) | Mode::Pool => "slot",
             _ => "exclusive",
         },
         slot: info.slot(),
@@ -63,7 +61,10 @@ fn ticket(listed: &Listed) -> Ticket<'_> {
         pid: info.pid(),
         user: info.user(),
         label: info.label(),
-        since: info.since().map(|since| humantime::format_rfc3339_millis(since).to_string()),
+        since: info.since().map(output::date),
+        held_since: info.held_since().filter(|_| !aside).map(output::date),
+        position,
+        members: info.members(),
         aside,
     }
 }

@@ -1,23 +1,21 @@
 //! `fairlock status`.
 
 mod json;
+mod prometheus;
 mod table;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use fairlock::{Client, ErrorKind};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use fairlock::{Client, ErrorKind, TicketInfo};
 
 use crate::args::Connection;
 use crate::aside::{self, Listed};
 use crate::exit::{self, Failure};
-use crate::text;
+use crate::os::keys::QuitKey;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
-/// How many queues are read at once.
-const OVERLAP: usize = 128;
 
 /// Show who holds a lock and who waits, in order
 #[derive(clap::Args)]
@@ -30,11 +28,19 @@ pub struct Args {
     /// The lock; by default, every lock that has a ticket
     name: Option<String>,
 
+    /// Take in the names under NAME, such as deploy/api under deploy
+    #[arg(short, long)]
+    recursive: bool,
+
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
 
-    /// Keep looking: redraw a terminal, or print again after each change
+    /// Print gauges in the text format of Prometheus
+    #[arg(long, conflicts_with_all = ["json", "watch"])]
+    prometheus: bool,
+
+    /// Keep looking: redraw a terminal until q is pressed, or print again after each change
     #[arg(long)]
     watch: bool,
 }
@@ -45,17 +51,39 @@ struct Lock {
     tickets: Vec<Listed>,
 }
 
+impl Lock {
+    fn holders(&self) -> impl Iterator<Item = &TicketInfo> {
+        self.tickets.iter().filter(|ticket| ticket.is_holding()).map(|ticket| &ticket.info)
+    }
+
+    fn waiters(&self) -> impl Iterator<Item = &TicketInfo> {
+        self.tickets.iter().filter(|ticket| !ticket.is_holding()).map(|ticket| &ticket.info)
+    }
+
+    /// Each ticket, with its position among the waiters of the queue, from 1.
+    fn placed(&self) -> impl Iterator<Item = (&Listed, Option<usize>)> {
+        let mut positions = 1..;
+        self.tickets.iter().map(move |ticket| {
+            (ticket, if ticket.is_aside || ticket.is_holding() { None } else { positions.next() })
+        })
+    }
+}
+
 pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
-    let client = connection.client()?;
     let redraw = args.watch && !args.json && std::io::stdout().is_terminal();
+    let _quit = if redraw { QuitKey::listen() } else { None };
+    let client = connection.client()?;
     let mut shown = None;
     loop {
-        match pollster::block_on(read(&client, args.name.as_deref())) {
+        match pollster::block_on(read(&client, args)) {
             Ok(locks) if shown.as_ref() == Some(&locks) && !redraw => {}
             Ok(locks) => {
-                let render = if args.json { json::render } else { table::render };
-                let output = render(client.address(), &locks);
-                exit::print(if redraw { screen(&output) } else { output })?;
+                exit::print(match args {
+                    Args { json: true, .. } => json::render(client.address(), &locks),
+                    Args { prometheus: true, .. } => prometheus::render(&locks),
+                    _ if redraw => table::render(client.address(), &locks).redrawn(),
+                    _ => table::render(client.address(), &locks).painted(),
+                })?;
                 shown = Some(locks);
             }
             // A watch is most wanted while the service is in trouble.
@@ -71,42 +99,26 @@ pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
     }
 }
 
-async fn read(client: &Client, name: Option<&str>) -> fairlock::Result<Vec<Lock>> {
-    let names: BTreeSet<String> = match name {
-        Some(name) => [client.mutex(name)?.name().into()].into(),
-        None => client.names().await?.into_iter().collect(),
-    };
-    let locks: BTreeSet<_> =
-        names.iter().map(|found| if name.is_some() { found } else { aside::lock_of(found) }).collect();
-    let read = async |lock: &str| {
-        let mut tickets = if name.is_some() || names.contains(&aside::name_for(lock)) {
-            aside::list(client, lock).await?
-        } else {
-            client.queue(lock).await?.into_iter().map(|info| Listed { info, is_aside: false }).collect()
-        };
+async fn read(client: &Client, args: &Args) -> fairlock::Result<Vec<Lock>> {
+    let name = args.name.as_deref().map(|name| client.mutex(name)).transpose()?;
+    let (name, mut locks) = (name.as_ref().map(|mutex| mutex.name()), BTreeMap::new());
+    match name {
+        Some(name) if !args.recursive => drop(locks.insert(name.into(), aside::list(client, name).await?)),
+        // A lock's name sorts before that of those who are aside from it.
+        _ => {
+            for (found, queue) in client.queues(name).await? {
+                let lock = aside::lock_of(&found);
+                let listed = queue.into_iter().map(|info| Listed { info, is_aside: lock != found });
+                locks.entry(lock.to_owned()).or_default().extend(listed);
+            }
+        }
+    }
+    let lock = |(name, mut tickets): (String, Vec<Listed>)| {
         // A run that is aside comes back to the queue for a moment now and then.
         let owner = |ticket: &Listed| (ticket.info.host().map(String::from), ticket.info.pid());
         let aside: Vec<_> = tickets.iter().filter(|ticket| ticket.is_aside).map(owner).collect();
         tickets.retain(|ticket| ticket.is_aside || !aside.contains(&owner(ticket)));
-        Ok(Lock { name: lock.into(), tickets })
+        Lock { name, tickets }
     };
-    let locks = stream::iter(locks).map(read).buffered(OVERLAP);
-    locks
-        .try_filter(|lock| std::future::ready(name.is_some() || !lock.tickets.is_empty()))
-        .try_collect()
-        .await
-}
-
-/// `output`, cut to the terminal and drawn over what is there, so that nothing flickers or scrolls.
-fn screen(output: &str) -> String {
-    let size = rustix::termios::tcgetwinsize(std::io::stdout())
-        .ok()
-        .filter(|size| size.ws_row > 2 && size.ws_col > 0);
-    let (rows, columns) = size.map_or((24, 80), |size| (usize::from(size.ws_row), usize::from(size.ws_col)));
-    let mut lines: Vec<_> = output.lines().map(|line| text::fit(line, columns - 1)).collect();
-    if lines.len() >= rows {
-        let hidden = lines.split_off(rows - 2).len();
-        lines.push(format!("… and {hidden} more lines"));
-    }
-    format!("\x1b[H{}\x1b[K\n\x1b[J", lines.join("\x1b[K\n"))
+    Ok(locks.into_iter().map(lock).collect())
 }

@@ -1,69 +1,69 @@
 //! The table of `fairlock status`: a line for each ticket, with the label, the widest, last.
 
-use comfy_table::{CellAlignment, Table, presets};
+use std::time::SystemTime;
+
 use fairlock::Mode;
 
 use super::Lock;
 use crate::aside::Listed;
+use crate::output::{Colour, Page};
 use crate::{duration, text};
 
-const HEADER: [&str; 8] = ["TICKET", "STATE", "MODE", "AGE", "HOST", "PID", "USER", "LABEL"];
-const NUMERIC: [&str; 3] = ["TICKET", "AGE", "PID"];
-const WIDEST_CELL: usize = 120;
+const HEADER: [&str; 10] = ["TICKET", "STATE", "POS", "MODE", "AGE", "HELD", "HOST", "PID", "USER", "LABEL"];
+const NUMERIC: [&str; 5] = ["TICKET", "POS", "AGE", "HELD", "PID"];
 
-pub(super) fn render(address: &str, locks: &[Lock]) -> String {
-    let address = text::escape(address);
-    if locks.is_empty() {
-        return format!("No lock is in use at {address}\n");
-    }
-    let sections: Vec<_> = locks.iter().map(section).collect();
-    format!("Locks at {address}\n\n{}", sections.join("\n"))
-}
-
-fn section(Lock { name, tickets }: &Lock) -> String {
-    let name = text::escape(name);
-    if tickets.is_empty() {
-        return format!("{name}: free\n");
-    }
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(HEADER).add_rows(tickets.iter().map(row));
-    for (column, title) in table.column_iter_mut().zip(HEADER) {
-        column.set_padding((2, 0));
-        if NUMERIC.contains(&title) {
-            column.set_cell_alignment(CellAlignment::Right);
+pub(super) fn render(address: &str, locks: &[Lock]) -> Page {
+    let (mut page, address) = (Page::default(), text::escape(address));
+    page.line(
+        Colour::Plain,
+        format!("{} at {address}", if locks.is_empty() { "No lock is in use" } else { "Locks" }),
+    );
+    for lock in locks {
+        let (name, holding) = (text::escape(&lock.name), lock.holders().count());
+        page.line(Colour::Plain, "");
+        if lock.tickets.is_empty() {
+            page.line(Colour::Bold, format!("{name}: free"));
+        } else {
+            page.line(
+                Colour::Bold,
+                format!("{name}: {holding} holding, {} waiting", lock.tickets.len() - holding),
+            );
+            page.table(&HEADER, &NUMERIC, lock.placed().map(row).collect());
         }
     }
-    let holding = tickets.iter().filter(|ticket| ticket.is_holding()).count();
-    format!("{name}: {holding} holding, {} waiting\n{}\n", tickets.len() - holding, table.trim_fmt())
+    page
 }
 
-fn row(listed: &Listed) -> [String; 8] {
+fn row((listed, position): (&Listed, Option<usize>)) -> (Colour, Vec<Option<String>>) {
     let ticket = &listed.info;
-    let cell =
-        |text: Option<&str>| text.map_or("-".into(), |text| text::fit(&text::escape(text), WIDEST_CELL));
-    let state = if listed.is_aside {
-        "waiting, aside"
+    let (colour, state) = if listed.is_aside {
+        (Colour::Plain, "waiting, aside")
     } else if ticket.is_holding() {
-        "holding"
+        (Colour::Green, "holding")
     } else {
-        "waiting"
+        (Colour::Plain, "waiting")
     };
-    let mode = match (ticket.mode(), ticket.slot()) {
-        _ if listed.is_aside => "-".into(),
-        (Mode::Slots(limit), Some(slot)) => format!("slot {slot} of {limit}"),
-        (Mode::Slots(limit), None) => format!("slot ? of {limit}"),
-        (Mode::Shared, _) => "shared".into(),
+    let members = Some(ticket.members().join(",")).filter(|members| !members.is_empty());
+    let mode = match (ticket.mode(), ticket.takes(), members) {
+        (Mode::Slots(count), _, slot) => format!("slot {} of {count}", slot.as_deref().unwrap_or("?")),
+        (Mode::Pool, _, Some(members)) => format!("pool {members}"),
+        (Mode::Pool, Some((take, count)), _) => format!("pool, {take} of {count}"),
+        (Mode::Pool, ..) => "pool".into(),
+        (Mode::Shared, ..) => "shared".into(),
         _ => "exclusive".into(),
     };
-    let age = ticket.since().map(|since| duration::brief(since.elapsed().unwrap_or_default()));
-    [
-        ticket.sequence().to_string(),
-        if ticket.is_revoked() { format!("{state}, revoked") } else { state.into() },
-        mode,
-        cell(age.as_deref()),
-        cell(ticket.host()),
-        cell(ticket.pid().map(|pid| pid.to_string()).as_deref()),
-        cell(ticket.user()),
-        cell(ticket.label()),
-    ]
+    let ago = |time: SystemTime| duration::brief(time.elapsed().unwrap_or_default());
+    let cells = vec![
+        Some(ticket.sequence().to_string()),
+        Some(if ticket.is_revoked() { format!("{state}, revoked") } else { state.into() }),
+        position.map(|position| position.to_string()),
+        Some(mode).filter(|_| !listed.is_aside),
+        ticket.since().map(ago),
+        ticket.held_since().filter(|_| !listed.is_aside).map(ago),
+        ticket.host().map(String::from),
+        ticket.pid().map(|pid| pid.to_string()),
+        ticket.user().map(String::from),
+        ticket.label().map(String::from),
+    ];
+    (if ticket.is_revoked() { Colour::Red } else { colour }, cells)
 }

@@ -1,0 +1,94 @@
+//! `fairlock release`. It asks the keeper where it can, and else writes to the ticket.
+
+use std::time::{Duration, Instant};
+
+use fairlock::Client;
+
+use crate::args::Connection;
+use crate::duration;
+use crate::exit::{self, Failure};
+use crate::run::nest::{Chain, Kept};
+
+const QUICKEST_LOOK: Duration = Duration::from_millis(10);
+const SLOWEST_LOOK: Duration = Duration::from_millis(500);
+
+/// End a hold that `fairlock acquire` took, and wait until the lock is free
+///
+/// It ends that one hold and never another, so it is safe to repeat. Nested runs that are still going are ended
+/// first. The exit code is 76 if the hold's keeper says that it had been lost.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  fairlock release                              with the variables that `fairlock acquire` printed
+  fairlock release deploy \"$FAIRLOCK_TICKET\"    from any machine")]
+pub struct Args {
+    /// The lock; by default, that of the last `fairlock acquire` whose variables are set
+    #[arg(requires = "ticket")]
+    name: Option<String>,
+
+    /// The ticket's id, from FAIRLOCK_TICKET or `fairlock status --json`
+    ticket: Option<String>,
+
+    /// Wait at most DUR for the hold to end; then exit 75
+    #[arg(short = 'w', long, value_name = "DUR", value_parser = duration::parse, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+}
+
+pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
+    let runtime = crate::run::runtime()?;
+    let late = Failure::new(
+        exit::BUSY,
+        "the hold has not ended in time; `fairlock revoke --force` deletes its ticket",
+    );
+    let release = async {
+        tokio::time::timeout(args.timeout.unwrap_or(Duration::MAX), release(connection, args)).await
+    };
+    runtime.block_on(release).unwrap_or(Err(late)).map(|()| 0)
+}
+
+async fn release(connection: &Connection, args: &Args) -> Result<(), Failure> {
+    let chain = Chain::inherited();
+    let named = args
+        .name
+        .as_ref()
+        .zip(args.ticket.clone())
+        .map(|(name, id)| Kept { name: name.trim_matches('/').into(), id });
+    let keeper = chain.keeper(named.as_ref());
+    if let Some((token, _)) = keeper
+        && let Some(released) = token.release().await
+    {
+        return released;
+    }
+    match (&args.name, &args.ticket, keeper) {
+        (Some(name), Some(id), _) => {
+            if !by_ticket(&connection.client()?, name, id).await? {
+                tracing::warn!("{name:?} has no ticket {id:?}; it may have been released already");
+            }
+            Ok(())
+        }
+        (.., Some((_, kept))) if kept.id.is_empty() => Ok(()),
+        (.., Some((_, kept))) => by_ticket(&connection.client()?, &kept.name, &kept.id).await.map(drop),
+        _ => {
+            let message =
+                "no hold of `fairlock acquire` is in reach; export what it printed, or give NAME and TICKET";
+            Err(Failure::new(exit::BAD_INPUT, message))
+        }
+    }
+}
+
+/// Returns whether the ticket stood.
+async fn by_ticket(client: &Client, name: &str, id: &str) -> Result<bool, Failure> {
+    // A number can come again, for another hold.
+    if id.bytes().all(|byte| byte.is_ascii_digit())
+        || id.contains(|c: char| c.is_whitespace() || c.is_control())
+    {
+        let message =
+            format!("{id:?} is no ticket's id; give FAIRLOCK_TICKET, or an id from `fairlock status --json`");
+        return Err(Failure::new(exit::BAD_INPUT, message));
+    }
+    let (stood, began) = (client.ask_to_release(name, id).await?, Instant::now());
+    while stood && client.queue(name).await?.iter().any(|ticket| ticket.id() == id) {
+        tokio::time::sleep((began.elapsed() / 4).clamp(QUICKEST_LOOK, SLOWEST_LOOK)).await;
+    }
+    Ok(stood)
+}

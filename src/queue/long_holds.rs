@@ -1,0 +1,55 @@
+//! Telling the store when a hold began, at no cost to a short one.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::{Mutex, Notify};
+
+use super::ticket_state::TicketState;
+use crate::model::data::Note;
+use crate::runtime::Runtime;
+use crate::store::OwnTicket;
+
+/// A hold is noted at the first tick at which it is this old.
+const TICK: Duration = Duration::from_millis(250);
+
+/// All holds of a client share one timer: setting one for each would cost more than a local lock does.
+#[derive(Default)]
+pub(super) struct LongHolds {
+    is_ticking: AtomicBool,
+    ticked: Notify,
+    /// One write at a time, so that thousands of holds do not crowd out the requests that matter.
+    turn: Mutex<()>,
+}
+
+impl LongHolds {
+    /// Call it once the ticket is at the front.
+    pub(super) async fn note(self: &Arc<Self>, state: &TicketState, own: &dyn OwnTicket) {
+        let since = loop {
+            self.tick(&*state.runtime).await;
+            let since = state.held_since().await;
+            if state.runtime.now() - since >= TICK {
+                break since;
+            }
+        };
+        let _turn = self.turn.lock().await;
+        let note = Note::HeldSince(SystemTime::now() - (state.runtime.now() - since));
+        if let Err(error) = own.note(&note).await {
+            tracing::debug!("could not note when the hold of {:?} began: {error}", state.name);
+        }
+    }
+
+    async fn tick(self: &Arc<Self>, runtime: &dyn Runtime) {
+        let ticked = self.ticked.notified();
+        if !self.is_ticking.swap(true, Ordering::Relaxed) {
+            let this = self.clone();
+            runtime.spawn(Box::pin(async move {
+                tokio::time::sleep(TICK).await;
+                this.is_ticking.store(false, Ordering::Relaxed);
+                this.ticked.notify_waiters();
+            }));
+        }
+        ticked.await;
+    }
+}
