@@ -16,13 +16,15 @@ use crate::backend::memory::MemorySession;
 use crate::driver::connection::Connection;
 use crate::driver::session::Driver;
 use crate::driver::tickets::Tenancy;
-use crate::model::data;
+use crate::model::data::{self, Note};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
-use crate::model::ticket::{Entry, Mode, Until};
+use crate::model::ticket::{Entry, Mode, Plea, Until};
 use crate::runtime::watched::lock;
 use crate::store::lease::Lease;
-use crate::store::{Join, Joined, Notice, OwnTicket, Session, StoredTicket, View, Wake};
+use crate::store::{
+    Join, Joined, Notice, OwnTicket, Session, StoredRecord, StoredTicket, Version, View, Wake,
+};
 
 /// How long a listing may go on showing a ticket.
 pub(super) const GHOST_LIFE: Millis = 60;
@@ -181,18 +183,40 @@ impl Session for SimulatedSession {
         self.requests.call(Access::Read, || at_once(self.memory.inspect(name))).await
     }
 
-    async fn names(&self) -> Result<Vec<Name>> {
-        self.requests.call(Access::Read, || at_once(self.memory.names())).await
+    async fn survey(&self, top: Option<&Name>) -> Result<Vec<(Name, Vec<StoredTicket>)>> {
+        self.requests.call(Access::Read, || at_once(self.memory.survey(top))).await
     }
 
-    async fn revoke(&self, name: &Name, ticket: &Entry) -> Result<()> {
+    async fn plead(&self, name: &Name, ticket: &Entry, plea: Plea) -> Result<()> {
         let world = self.requests.world();
-        let revoke = self.requests.call(Access::Read, || {
-            world.log(format_args!("#{} is revoked", ticket.id));
-            world.ledger().ticket_mut(ticket.sequence).was_revoked = true;
-            at_once(self.memory.revoke(name, ticket));
+        let plead = self.requests.call(Access::Read, || {
+            world.log(format_args!("#{} is asked: {plea:?}", ticket.id));
+            let mut ledger = world.ledger();
+            let facts = ledger.ticket_mut(ticket.sequence);
+            *if plea == Plea::GiveWay { &mut facts.was_superseded } else { &mut facts.was_revoked } = true;
+            at_once(self.memory.plead(name, ticket, plea));
         });
-        revoke.await
+        plead.await
+    }
+
+    async fn read_record(&self, name: &Name) -> Result<StoredRecord> {
+        self.requests.call(Access::Read, || self.memory.store.record(name)).await
+    }
+
+    async fn write_record(
+        &self,
+        name: &Name,
+        ticket: Option<&Entry>,
+        old: Version,
+        data: &[u8],
+    ) -> Result<bool> {
+        let world = self.requests.world();
+        let write = self.requests.call(Access::Read, || {
+            let is_written = world.store.write_record(name, ticket, old, data);
+            world.log(format_args!("{:?} writes the record: {is_written}", ticket.map(|ticket| &ticket.id)));
+            is_written
+        });
+        write.await
     }
 
     async fn remove(&self, _name: &Name, ticket: &Entry) -> Result<()> {
@@ -242,10 +266,10 @@ impl OwnTicket for SimulatedTicket {
         self.memory.fence()
     }
 
-    async fn notice(&self) -> Notice {
+    async fn notice(&self, heard: Option<Plea>) -> Notice {
         let Requests { process, .. } = &self.requests;
         let _watch = Counted::new(process, |health| &mut health.watches);
-        let notice = self.memory.notice().await;
+        let notice = self.memory.notice(heard).await;
         if process.world.takes(Quirk::LateNotice, 2) {
             process.suffer(process.world.draw(1..=LATEST)).await;
         }
@@ -266,13 +290,21 @@ impl OwnTicket for SimulatedTicket {
         Ok(self.tell(gone.is_none_or(|gone| gone.order > woken_after)))
     }
 
-    async fn claim(&self, slot: u32) -> Result<bool> {
+    async fn note(&self, note: &Note<'_>) -> Result<bool> {
         let world = self.requests.world();
+        let members = match note {
+            Note::Slot(slot) => vec![slot.to_string()],
+            Note::Members(share) => share.members(),
+            Note::HeldSince(_) => {
+                world.saw(Event::LongHoldNoted);
+                return self.requests.call(Access::Own, || at_once(self.memory.note(note))).await;
+            }
+        };
         let claim = self.requests.call(Access::Own, || {
-            world.log(format_args!("#{} claims slot {slot}", self.number()));
-            world.ledger().ticket_mut(self.number()).has_claimed = true;
+            world.log(format_args!("#{} claims {members:?}", self.number()));
+            world.ledger().ticket_mut(self.number()).claim = members.clone();
             world.ledger().note_turns(world.now());
-            at_once(self.memory.claim(slot))
+            at_once(self.memory.note(note))
         });
         Ok(self.tell(claim.await?))
     }

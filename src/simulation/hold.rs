@@ -89,6 +89,7 @@ pub(super) async fn hold(world: &World, request: usize, held: Held, work: impl F
         world.check_grant(request, &held, false);
     }
     held.guards().into_iter().for_each(|guard| world.check_hold(request, guard));
+    held.guards().into_iter().for_each(|guard| world.say_outcome(guard));
     let tickets: Vec<_> = held.guards().into_iter().map(Guard::sequence).collect();
     let was_lost = held.guards().into_iter().any(Guard::is_lost);
     let held = Arc::into_inner(held).unwrap();
@@ -98,6 +99,7 @@ pub(super) async fn hold(world: &World, request: usize, held: Held, work: impl F
     if world.one_in(3) {
         world.saw(Event::Dropped);
     } else if let Some(result) = or_cancel(world, held.release()).await {
+        tickets.iter().filter(|_| result.is_ok()).for_each(|&ticket| world.confirm_outcome(ticket));
         world.check_released(request, &tickets, was_lost, result);
     }
 }

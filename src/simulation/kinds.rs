@@ -76,6 +76,7 @@ kinds! {
         Read,
         Write,
         Semaphore,
+        Pool,
         LockAll,
         Election,
     }
@@ -97,6 +98,15 @@ kinds! {
         Reentered,
         ReadersTogether,
         SlotsTogether,
+        SeveralMembers,
+        /// A ticket holds while an earlier one waits for other members.
+        PassedInPool,
+        Superseded,
+        AlreadyDone,
+        ToldOk,
+        ToldFailed,
+        ToldInterrupted,
+        LongHoldNoted,
         OwnTtl,
         SteppedBackUnready,
         SteppedBackUnclaimed,

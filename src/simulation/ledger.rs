@@ -9,6 +9,7 @@ use std::task::Waker;
 use super::hold::Held;
 use super::kinds::Primitive;
 use super::world::Millis;
+use crate::Outcome;
 use crate::model::name::Name;
 use crate::model::ticket::{Entry, Mode};
 
@@ -65,6 +66,12 @@ pub(super) struct Request {
     pub(super) primitive: Primitive,
     pub(super) names: Vec<Name>,
     pub(super) slots: u32,
+    /// What a pool or a semaphore draws from, and how many.
+    pub(super) members: Vec<String>,
+    pub(super) take: usize,
+    pub(super) supersedes: bool,
+    pub(super) is_recorded: bool,
+    pub(super) key: Option<&'static str>,
     pub(super) began: Millis,
     pub(super) timeout: Option<Millis>,
     pub(super) ttl: Option<Millis>,
@@ -85,9 +92,13 @@ pub(super) struct TicketFacts {
     pub(super) found: Vec<u64>,
     /// When the service first showed nothing in its way.
     pub(super) due_at: Option<Millis>,
-    pub(super) has_claimed: bool,
+    pub(super) claim: Vec<String>,
     pub(super) was_granted: bool,
     pub(super) was_revoked: bool,
+    pub(super) was_superseded: bool,
+    pub(super) made_at: Option<Millis>,
+    /// For a recorded hold: what its holder said when it let go with a valid guard, and whether that was confirmed.
+    pub(super) outcome: Option<(Outcome, bool)>,
     /// The ends that a `max_hold` has set, each with its request.
     pub(super) limits: Vec<(usize, Millis)>,
     /// Whether its owner has begun to delete it.
@@ -122,7 +133,7 @@ pub(super) enum Departure {
 pub(super) struct Hold {
     pub(super) ticket: u64,
     pub(super) request: usize,
-    pub(super) slot: Option<u32>,
+    pub(super) members: Vec<String>,
     pub(super) held: Weak<Held>,
     /// Whether its `lost()` has resolved.
     pub(super) was_told: bool,
@@ -146,9 +157,12 @@ impl Ledger {
             request,
             found: self.standing(|ticket| ticket.name == *name),
             due_at: None,
-            has_claimed: false,
+            claim: Vec::new(),
             was_granted: false,
             was_revoked: false,
+            was_superseded: false,
+            made_at: None,
+            outcome: None,
             limits: Vec::new(),
             is_released: false,
             was_refused: false,
@@ -178,6 +192,7 @@ impl Ledger {
     /// Call it after each change to a queue.
     pub(super) fn note_turns(&mut self, now: Millis) {
         for number in self.standing(|ticket| ticket.due_at.is_none()) {
+            self.ticket_mut(number).made_at.get_or_insert(now);
             if self.blockers_among(number, |other| other.gone.is_none()).is_empty() {
                 self.ticket_mut(number).due_at = Some(now);
             }
@@ -185,21 +200,51 @@ impl Ledger {
     }
 
     fn blockers_among(&self, number: u64, counts: fn(&TicketFacts) -> bool) -> Vec<u64> {
-        let TicketFacts { entry, found, .. } = self.ticket(number);
-        let mut ahead = found.clone();
-        ahead.retain(|&other| counts(self.ticket(other)));
-        let is_full = matches!(entry.mode, Mode::Slots(limit) if ahead.len() >= limit as usize);
-        ahead.retain(|&other| {
-            let other = self.ticket(other);
-            let is_first_served = entry.mode == Mode::Shared || other.has_claimed;
-            is_full || !can_share(entry.mode, other.entry.mode) || !is_first_served
-        });
-        ahead
+        let own = self.ticket(number);
+        let ahead = || own.found.iter().map(|&other| self.ticket(other)).filter(|other| counts(other));
+        let (members, take) = self.request_of(own).map_or((&[][..], 0), |own| (&own.members[..], own.take));
+        let is_free = |member: &&String| !ahead().any(|other| other.claim.contains(member));
+        let is_full = members.iter().filter(is_free).count() < take;
+        let blocks = |other: &&TicketFacts| {
+            let is_rival = self.request_of(other).is_some_and(|theirs| overlap(&theirs.members, members));
+            !self.can_share(own, other) || is_rival && (is_full || other.claim.is_empty())
+        };
+        ahead().filter(blocks).map(|other| other.entry.sequence).collect()
+    }
+
+    pub(super) fn request_of(&self, ticket: &TicketFacts) -> Option<&Request> {
+        ticket.request.map(|request| &self.requests[request])
+    }
+
+    pub(super) fn can_share(&self, one: &TicketFacts, other: &TicketFacts) -> bool {
+        match (one.entry.mode, other.entry.mode) {
+            (Mode::Slots(_) | Mode::Pool, Mode::Slots(_) | Mode::Pool) => !self.counts_differ(one, other),
+            modes => modes == (Mode::Shared, Mode::Shared),
+        }
+    }
+
+    pub(super) fn counts_differ(&self, one: &TicketFacts, other: &TicketFacts) -> bool {
+        let count = |ticket| {
+            self.request_of(ticket)
+                .filter(|request| request.primitive == Primitive::Semaphore)
+                .map(|it| it.slots)
+        };
+        count(one).zip(count(other)).is_some_and(|(one, other)| one != other)
+    }
+
+    /// The tickets of superseding requests that first joined this ticket's queue later than its request did.
+    pub(super) fn newer_than<'a>(&'a self, own: &'a TicketFacts) -> impl Iterator<Item = &'a TicketFacts> {
+        let rank = |ticket: &TicketFacts| {
+            let request = ticket.request.filter(|&request| self.requests[request].supersedes)?;
+            self.tickets_of(request).map(|ticket| ticket.entry.sequence).min()
+        };
+        let own_rank = rank(own).unwrap_or(u64::MAX);
+        self.tickets.iter().filter(move |other| other.name == own.name && rank(other) > Some(own_rank))
     }
 }
 
-pub(super) fn can_share(one: Mode, other: Mode) -> bool {
-    one == other && one != Mode::Exclusive
+pub(super) fn overlap(one: &[String], other: &[String]) -> bool {
+    one.iter().any(|member| other.contains(member))
 }
 
 impl Health {

@@ -10,6 +10,7 @@ mod ledger;
 mod network;
 mod outcomes;
 mod process;
+mod record;
 mod run;
 mod safety;
 mod workload;

@@ -45,7 +45,17 @@ impl World {
                 (any_ticket(&|ticket| met_other_limit(&ledger, ticket)), Event::LimitRefused)
             }
             ErrorKind::Closed => (ledger.closed[request.client], Event::WaiterClosed),
-            ErrorKind::Lost => (request.primitive == Primitive::Reentrant, Event::HoldLost),
+            ErrorKind::Lost => {
+                let lost_opening =
+                    request.is_recorded && any_ticket(&|ticket| self.may_be_lost(&ledger, ticket));
+                (request.primitive == Primitive::Reentrant || lost_opening, Event::HoldLost)
+            }
+            ErrorKind::Superseded => {
+                (any_ticket(&|ticket| ledger.newer_than(ticket).next().is_some()), Event::Superseded)
+            }
+            ErrorKind::AlreadyDone => {
+                (any_ticket(&|ticket| ledger.done_before(ticket).next().is_some()), Event::AlreadyDone)
+            }
             _ => (false, Event::HoldLost),
         };
         self.require(is_true, "error kind", format_args!("r{number} had no cause to fail with {error:?}"));
@@ -67,8 +77,7 @@ impl World {
     fn check_prompt(&self, ledger: &Ledger, number: usize, awaited: Millis) {
         let request = &ledger.requests[number];
         let Some(due_at) = ledger.tickets_of(number).last().and_then(|ticket| ticket.due_at) else { return };
-        let claims_may_be_unreadable =
-            request.primitive == Primitive::Semaphore && self.profile.faults.contains(&Fault::OutsideWrite);
+        let claims_may_be_unreadable = request.take > 0 && self.profile.faults.contains(&Fault::OutsideWrite);
         let checking = request.unready.map_or(0, |(_, time)| time);
         let is_prompt = self.now() <= due_at.max(awaited) + self.lingering() + checking + self.promptly();
         let is_excused = claims_may_be_unreadable || self.was_troubled(ledger, request);
@@ -93,7 +102,12 @@ impl World {
             Some(0) => (self.profile.connect_timeout + TELLING) * request.names.len() as Millis,
             _ => TELLING,
         };
-        answering + checking + giving_back
+        let recording = match request.timeout {
+            _ if !request.is_recorded => 0,
+            Some(0) => self.profile.connect_timeout,
+            _ => TELLING,
+        };
+        answering + checking + giving_back + recording
     }
 
     /// A fault can leave a session dead or its lease short until a heartbeat or two later.
@@ -188,6 +202,5 @@ fn met_rivals(ledger: &Ledger, number: usize, lingering: Millis) -> bool {
 }
 
 fn met_other_limit(ledger: &Ledger, ticket: &TicketFacts) -> bool {
-    let mut modes = ticket.found.iter().map(|&other| ledger.ticket(other).entry.mode);
-    modes.any(|mode| matches!((mode, ticket.entry.mode), (Mode::Slots(a), Mode::Slots(b)) if a != b))
+    ticket.found.iter().any(|&other| ledger.counts_differ(ticket, ledger.ticket(other)))
 }

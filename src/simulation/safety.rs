@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::hold::Held;
-use super::kinds::{Event, Primitive};
-use super::ledger::{Departure, Gone, Hold, Ledger, can_share};
+use super::kinds::{Event, Fault, Primitive};
+use super::ledger::{Departure, Gone, Hold, Ledger, overlap};
 use super::world::{Millis, World};
 use crate::Guard;
 use crate::model::ticket::Mode;
@@ -14,14 +14,16 @@ impl World {
     pub(super) fn check_grant(&self, request: usize, held: &Arc<Held>, is_new: bool) {
         let mut ledger = self.ledger();
         for guard in held.guards() {
-            let (ticket, slot) = (guard.sequence(), guard.slot());
-            self.log(format_args!("r{request} holds #{ticket}, slot {slot:?}"));
-            let hold = Hold { ticket, request, slot, held: Arc::downgrade(held), was_told: false };
+            let (ticket, members) = (guard.sequence(), guard.members());
+            self.log(format_args!("r{request} holds #{ticket}, with {members:?}"));
+            let hold = Hold { ticket, request, members, held: Arc::downgrade(held), was_told: false };
             self.check_verified(&ledger, ticket);
             self.check_exclusion(&ledger, &hold);
             self.check_order(&ledger, ticket);
             if !std::mem::replace(&mut ledger.ticket_mut(ticket).was_granted, true) {
                 self.check_fence(&mut ledger, guard);
+                self.check_newest(&ledger, ticket);
+                self.check_previous(&ledger, guard);
             }
             let limit = ledger.requests[request].max_hold.map(|limit| (request, self.now() + limit));
             ledger.ticket_mut(ticket).limits.extend(limit.filter(|_| is_new));
@@ -45,23 +47,25 @@ impl World {
 
     fn check_exclusion(&self, ledger: &Ledger, new: &Hold) {
         let (number, ticket) = (new.ticket, ledger.ticket(new.ticket));
-        let slot_fits = match ticket.entry.mode {
-            Mode::Slots(limit) => new.slot.is_some_and(|slot| slot < limit),
-            _ => new.slot.is_none(),
-        };
-        self.require(slot_fits, "slots", format_args!("#{number} has the slot {:?}", new.slot));
+        let request = &ledger.requests[new.request];
+        let fits =
+            request.members.iter().filter(|member| new.members.contains(member)).count() == request.take;
+        self.require(fits, "slots", format_args!("#{number} has the members {:?}", new.members));
+        if request.take > 1 {
+            self.saw(Event::SeveralMembers);
+        }
         for old in ledger.holds.iter().filter(|old| ledger.ticket(old.ticket).name == ticket.name) {
             let other = ledger.ticket(old.ticket);
-            let shares = can_share(ticket.entry.mode, other.entry.mode);
+            let shares = ledger.can_share(ticket, other);
             if old.ticket == number {
                 let owners = [old, new].map(|hold| &ledger.requests[hold.request]);
                 let reenters = owners.iter().all(|owner| owner.primitive == Primitive::Reentrant)
                     && owners[0].client == owners[1].client;
                 self.require(reenters, "exclusion", format_args!("#{number} has two owners"));
                 self.saw(Event::Reentered);
-            } else if shares && new.slot.is_none() {
+            } else if shares && new.members.is_empty() {
                 self.saw(Event::ReadersTogether);
-            } else if shares && new.slot != old.slot {
+            } else if shares && !overlap(&new.members, &old.members) {
                 self.saw(Event::SlotsTogether);
             } else if old.is_valid() {
                 let checker = if shares { "slots" } else { "exclusion" };
@@ -75,12 +79,28 @@ impl World {
     fn check_order(&self, ledger: &Ledger, number: u64) {
         let (ticket, blockers) = (ledger.ticket(number), ledger.blockers(number));
         self.require(blockers.is_empty(), "order", format_args!("#{number} overtook {blockers:?}"));
+        let mut ahead = ticket.found.iter().map(|&other| ledger.ticket(other));
+        if ahead.any(|other| other.entry.mode == Mode::Pool && other.gone.is_none() && other.claim.is_empty())
+        {
+            self.saw(Event::PassedInPool);
+        }
         let before = ticket.found.last().map(|&before| ledger.ticket(before));
         if before.is_some_and(|before| {
             before.gone.is_none() && before.session == ticket.session && before.entry.mode == Mode::Exclusive
         }) {
             self.saw(Event::HandedOverInMemory);
         }
+    }
+
+    /// A superseding request does not start once a newer one has joined, unless that has been sent away.
+    fn check_newest(&self, ledger: &Ledger, number: u64) {
+        let own = ledger.ticket(number);
+        let is_heeded = ledger.newer_than(own).all(|newer| {
+            newer.made_at >= own.due_at || newer.gone.is_some() || newer.was_revoked || newer.was_superseded
+        });
+        let is_excused = self.profile.faults.contains(&Fault::OutsideWrite)
+            || own.found.iter().any(|&ahead| ledger.ticket(ahead).session == own.session);
+        self.require(is_heeded || is_excused, "newest only", format_args!("#{number} was not the newest"));
     }
 
     fn check_fence(&self, ledger: &mut Ledger, guard: &Guard) {

@@ -20,6 +20,8 @@ use crate::runtime::Runtime;
 use crate::runtime::watched::lock;
 use crate::{Acquire, Client, Error, ErrorKind, ReentrantMutex, Result};
 
+const POOLS: &[&str] = &["0", "0,1", "2,1", "0,1,2,x", "x", "x,y"];
+
 pub(super) struct Application {
     pub(super) process: Process,
     /// Replaced when the client is closed.
@@ -91,14 +93,30 @@ impl Application {
             names.rotate_left(world.draw(0..=profile.names.len() as u64 - 1) as usize);
         }
         names.truncate(if primitive == Primitive::LockAll { world.draw(2..=3) as usize } else { 1 });
+        let slots = profile.slots + u32::from(world.one_in(10));
+        let members: Vec<String> = match primitive {
+            Primitive::Semaphore => (0..slots).map(|slot| slot.to_string()).collect(),
+            Primitive::Pool => world.pick(POOLS).unwrap().split(',').map(String::from).collect(),
+            _ => Vec::new(),
+        };
+        let takes_more = profile.primitives.contains(&Primitive::Pool) && world.one_in(2);
+        let take = if takes_more { world.draw(1..=3) as usize } else { 1 }.min(members.len());
+        let timeout = world.one_in(3).then(|| if world.one_in(3) { 0 } else { 1 + world.span(3) });
+        let is_exclusive = members.is_empty() && !matches!(primitive, Primitive::Read | Primitive::Reentrant);
+        let is_recorded = profile.records && is_exclusive && !world.one_in(4);
         Request {
+            supersedes: profile.supersedes && names.len() == 1 && timeout != Some(0) && world.one_in(2),
+            is_recorded,
+            key: world.pick(&["v1", "v2"]).filter(|_| is_recorded && world.one_in(3)),
+            members,
+            take,
             process: self.process.id,
             client: handles.number,
             primitive,
             names,
-            slots: profile.slots + u32::from(world.one_in(10)),
+            slots,
             began: world.now(),
-            timeout: world.one_in(3).then(|| if world.one_in(3) { 0 } else { 1 + world.span(3) }),
+            timeout,
             ttl: world.one_in(10).then(|| world.draw(1..=2) * 450),
             max_hold: world.one_in(10).then(|| 1 + world.span(4)),
             claim_within: world.one_in(8).then(|| 1 + world.span(10)),
@@ -161,7 +179,8 @@ impl Application {
             Primitive::Reentrant => handles.reentrant.lock(),
             Primitive::Read => client.rwlock(name)?.read(),
             Primitive::Write => client.rwlock(name)?.write(),
-            Primitive::Semaphore => client.semaphore(name, request.slots)?.acquire(),
+            Primitive::Semaphore => client.semaphore(name, request.slots)?.acquire_many(request.take as u32),
+            Primitive::Pool => client.pool(name, &request.members)?.acquire_many(request.take as u32),
             Primitive::LockAll => {
                 let all = client.lock_all(request.names.iter().map(Name::as_str));
                 return with_options(all, number, request).await.map(Held::All);
@@ -268,6 +287,14 @@ fn with_options<T>(acquire: Acquire<T>, number: usize, request: &Request) -> Acq
             acquire = set(acquire, Duration::from_millis(time));
         }
     }
+    if request.supersedes {
+        acquire = acquire.supersede();
+    }
+    acquire = match request.key {
+        Some(key) => acquire.once(key),
+        None if request.is_recorded => acquire.record(),
+        None => acquire,
+    };
     let Some((refusals, time)) = request.unready else { return acquire };
     let mut checks = 0;
     acquire.ready_when(move || {

@@ -39,6 +39,8 @@ pub(super) struct Profile {
     pub(super) names: Vec<Name>,
     pub(super) primitives: Vec<Primitive>,
     pub(super) slots: u32,
+    pub(super) supersedes: bool,
+    pub(super) records: bool,
     pub(super) quirks: Vec<Quirk>,
     pub(super) faults: Vec<Fault>,
     pub(super) heals_at: Millis,
@@ -64,13 +66,17 @@ impl World {
         let mut primitives = some_of(&mut dice, Primitive::ALL, 3);
         primitives.push(Primitive::ALL[dice.usize(..Primitive::ALL.len())]);
         // Several hold at once only where most requests are of one kind.
-        if let Some(&crowd) = [Primitive::Semaphore, Primitive::Read].get(dice.usize(..5)) {
-            primitives.extend(vec![crowd; primitives.len() * 4]);
+        let crowds: [&[Primitive]; 3] =
+            [&[Primitive::Semaphore], &[Primitive::Read], &[Primitive::Pool, Primitive::Semaphore]];
+        if let Some(crowd) = crowds.get(dice.usize(..6)) {
+            primitives.extend(crowd.repeat(primitives.len() * 4));
         }
         let profile = Profile {
             names: names.map(|name| Name::parse(name).unwrap()).collect(),
             primitives,
             slots: dice.u32(1..=3),
+            supersedes: dice.u8(..5) == 0,
+            records: dice.u8(..4) == 0,
             quirks: some_of(&mut dice, Quirk::ALL, 2),
             faults: some_of(&mut dice, Fault::ALL, 3),
             // Some runs are healed from the start, where no delay, loss or silence has an excuse.

@@ -12,6 +12,22 @@ fn owner() -> Owner {
     Owner { host: "web-1".into(), pid: 42, user: "ci".into() }
 }
 
+fn labelled(label: Option<&str>) -> Wish<'_> {
+    Wish { label, ..Wish::default() }
+}
+
+fn claimed(data: &[u8], slot: u32) -> Vec<u8> {
+    noted(data, &Note::Slot(slot))
+}
+
+fn revoked(data: &[u8]) -> Vec<u8> {
+    pleading(data, Plea::Revoke)
+}
+
+fn slot(data: &[u8], mode: Mode) -> Option<u32> {
+    share(data, mode)?.claim.as_ref().map(|places| places[0])
+}
+
 fn text(data: Vec<u8>) -> String {
     String::from_utf8(data).unwrap()
 }
@@ -19,10 +35,10 @@ fn text(data: Vec<u8>) -> String {
 #[test]
 fn a_ticket_is_written_in_the_pinned_form() {
     let timeless = |stored: &str| stored.split_once("\"since_ms\":").unwrap().0.to_owned();
-    assert_eq!(timeless(&text(encode(Mode::Slots(4), &owner(), Some("v7")))), timeless(STORED));
+    assert_eq!(timeless(&text(encode(Mode::Slots(4), &owner(), labelled(Some("v7"))))), timeless(STORED));
     for (mode, word) in [(Mode::Exclusive, "exclusive"), (Mode::Shared, "shared")] {
         let expected = format!(r#"{{"fairlock":1,"mode":"{word}","host":"web-1","pid":42,"user":"ci","#);
-        assert_eq!(timeless(&text(encode(mode, &owner(), None))), expected);
+        assert_eq!(timeless(&text(encode(mode, &owner(), Wish::default()))), expected);
     }
 }
 
@@ -34,8 +50,43 @@ fn the_pinned_form_is_read() {
         user: Some("ci".into()),
         label: Some("v7".into()),
         since: Some(SystemTime::UNIX_EPOCH + Duration::from_millis(1_700_000_000_123)),
+        held_since: None,
     };
     assert_eq!(details(STORED.as_bytes()), expected);
+}
+
+#[test]
+fn a_pool_ticket_is_written_in_the_pinned_form() {
+    let end = |share: &Share| {
+        let wish = Wish { supersede: Some(0), share: Some(share), label: None };
+        text(encode(Mode::Pool, &owner(), wish)).split_once(r#","supersede":0,"#).unwrap().1.to_owned()
+    };
+    let named = Share::new(List::named(["a", "b", "c", "d", "e"]).unwrap(), 2).unwrap();
+    assert_eq!(end(&named), r#""pool":"a,b,c,d,e","take":2,"claim":"00"}"#);
+    assert_eq!(
+        end(&Share { claim: Some(vec![1, 4]), ..named }),
+        r#""pool":"a,b,c,d,e","take":2,"claim":"21"}"#
+    );
+    assert_eq!(end(&Share::new(List::Slots(4), 3).unwrap()), r#""slots":4,"take":3,"claim":"0"}"#);
+}
+
+#[test]
+fn half_a_claim_is_none() {
+    let stored = |bits: &str| format!(r#"{{"fairlock":1,"slots":8,"take":2,"claim":"{bits}"}}"#).into_bytes();
+    assert_eq!(
+        ["21", "20", "01", "2", "23"].map(|bits| has_claim(&stored(bits), Mode::Pool)),
+        [true, false, false, false, false]
+    );
+}
+
+#[test]
+fn the_first_request_to_leave_stands() {
+    let after = |pleas: &[Plea]| {
+        plea(&pleas.iter().fold(STORED.into(), |data: Vec<u8>, &plea| pleading(&data, plea)))
+    };
+    assert_eq!(after(&[Plea::GiveWay, Plea::Release, Plea::Revoke]), Some(Plea::Release));
+    assert_eq!(after(&[Plea::Revoke, Plea::Release, Plea::GiveWay]), Some(Plea::Revoke));
+    assert_eq!(after(&[Plea::GiveWay]), Some(Plea::GiveWay));
 }
 
 #[test]
@@ -77,7 +128,7 @@ proptest! {
 
     #[test]
     fn any_text_comes_back_as_it_was(host: String, pid: u32, user: String, label in prop::option::of("(?s).*")) {
-        let data = encode(Mode::Slots(2), &Owner { host: host.clone(), pid, user: user.clone() }, label.as_deref());
+        let data = encode(Mode::Slots(2), &Owner { host: host.clone(), pid, user: user.clone() }, labelled(label.as_deref()));
         let read = details(&data);
         prop_assert_eq!((read.host, read.pid, read.user, read.label), (Some(host), Some(pid), Some(user), label));
         prop_assert!(read.since.is_some() && !is_revoked(&data) && slot(&data, Mode::Slots(2)).is_none());

@@ -1,26 +1,64 @@
-//! The rule against a naive model: a ticket holds if it and all ahead of it are of one kind and fit.
+//! The rule against a naive model, which knows tickets as sets of members.
 
 use std::collections::BTreeSet;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::sample::Index;
+use proptest::sample::{Index, subsequence};
 
 use super::*;
+use crate::model::pool::Share;
 use crate::model::seeded;
 
+fn listed(entry: &Entry) -> BTreeSet<String> {
+    entry.list().iter().flat_map(List::members).collect()
+}
+
+fn takes(entry: &Entry) -> usize {
+    entry.share.as_ref().map_or(1, |share| share.take as usize)
+}
+
+fn count(entry: &Entry) -> Option<u32> {
+    entry.list()?.count()
+}
+
+fn counts_differ(one: &Entry, other: &Entry) -> bool {
+    matches!((count(one), count(other)), (Some(a), Some(b)) if a != b)
+}
+
+/// The members of the ticket's list that nobody ahead has, in the order of the list.
+fn free(queue: &[Entry], position: usize) -> Vec<String> {
+    let taken: Vec<_> = queue[..position].iter().flat_map(Entry::members).collect();
+    let members = queue[position].list().unwrap().members();
+    members.into_iter().filter(|member| !taken.contains(member)).collect()
+}
+
 fn should_hold(queue: &[Entry], position: usize) -> bool {
-    let mode = queue[position].mode;
-    let fits = match mode {
+    let (own, mut ahead) = (&queue[position], queue[..position].iter());
+    match own.mode {
         Mode::Exclusive => position == 0,
-        Mode::Shared => true,
-        Mode::Slots(limit) => position < limit as usize,
-    };
-    fits && queue[..position].iter().all(|ahead| ahead.mode == mode)
+        Mode::Shared => ahead.all(|other| other.mode == Mode::Shared),
+        Mode::Slots(_) | Mode::Pool => {
+            let is_served =
+                |other: &Entry| other.claim().is_some() || listed(other).is_disjoint(&listed(own));
+            ahead.all(|other| other.list().is_some() && !counts_differ(other, own) && is_served(other))
+                && free(queue, position).len() >= takes(own)
+        }
+    }
 }
 
 fn entry(sequence: u64, mode: Mode, slot: Option<u32>) -> Entry {
-    Entry { id: sequence.to_string().into(), sequence, mode, slot }
+    let share =
+        if let Mode::Slots(count) = mode { slot.and_then(|slot| Share::of_slot(count, slot)) } else { None };
+    Entry { id: sequence.to_string().into(), sequence, mode, share }
+}
+
+fn pool(list: List, take: u32) -> Entry {
+    Entry { share: Some(Share::new(list, take).unwrap().into()), ..entry(0, Mode::Pool, None) }
+}
+
+fn numbered(sequence: u64, ticket: Entry) -> Entry {
+    Entry { id: sequence.to_string().into(), sequence, ..ticket }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,9 +77,9 @@ struct Model {
 }
 
 impl Model {
-    fn join(&mut self, mode: Mode) {
+    fn join(&mut self, ticket: Entry) {
         self.made += 1;
-        self.queue.push(entry(self.made, mode, None));
+        self.queue.push(numbered(self.made, ticket));
         self.owners.push(Owner::Awake);
     }
 
@@ -56,26 +94,27 @@ impl Model {
         };
         tickets.iter().any(|&ticket| {
             let standing = self.queue.iter().find(|entry| entry.sequence == ticket);
-            standing.is_none_or(|entry| *until == Until::Claimed && entry.slot.is_some())
+            standing.is_none_or(|entry| *until == Until::Claimed && entry.claim().is_some())
         })
     }
 
     fn look(&mut self, position: usize) {
-        let (mut ahead, mode) = (self.queue[..position].to_vec(), self.queue[position].mode);
-        if !needs_claims(&ahead, mode) {
-            ahead.iter_mut().for_each(|entry| entry.slot = None);
+        let (mut ahead, own) = (self.queue[..position].to_vec(), self.queue[position].clone());
+        if !needs_claims(&ahead, own.mode) {
+            ahead.iter_mut().for_each(|entry| entry.share = None);
         }
-        self.owners[position] = match decide(&ahead, mode) {
+        self.owners[position] = match decide(&ahead, &own) {
             Verdict::Granted => Owner::Holding,
-            Verdict::Claim(slot) => {
-                self.queue[position].slot = Some(slot);
+            Verdict::Claim(places) => {
+                assert_eq!(places.len(), takes(&own));
+                self.queue[position] = own.with_claim(places);
                 Owner::Holding
             }
             Verdict::Wait(tickets, until) => {
                 Owner::Asleep(tickets.iter().map(|entry| entry.sequence).collect(), until)
             }
             Verdict::Mismatch(other) => {
-                assert!(matches!((other.mode, mode), (Mode::Slots(a), Mode::Slots(b)) if a != b));
+                assert!(counts_differ(other, &own));
                 return self.leave(position);
             }
         };
@@ -86,12 +125,12 @@ impl Model {
     }
 
     fn assert_safe(&self) {
-        let mut slots = BTreeSet::new();
+        let mut taken = BTreeSet::new();
         for position in self.holding() {
             assert!(should_hold(&self.queue, position), "{position} holds in {:?}", self.queue);
-            if let Entry { mode: Mode::Slots(limit), slot, .. } = self.queue[position] {
-                assert!(slot.is_some_and(|slot| slot < limit && slots.insert(slot)), "{:?}", self.queue);
-            }
+            let holder = &self.queue[position];
+            assert_eq!(holder.claim().is_some(), holder.mode.claims());
+            assert!(holder.members().into_iter().all(|member| taken.insert(member)), "{:?}", self.queue);
         }
     }
 
@@ -102,7 +141,8 @@ impl Model {
                 let expected: Vec<_> =
                     (0..self.queue.len()).filter(|&at| should_hold(&self.queue, at)).collect();
                 assert_eq!(self.holding(), expected, "a wake-up was lost in {:?}", self.queue);
-                return assert_eq!(holders(&self.queue), expected.len());
+                let shown = Vec::from_iter((0..self.queue.len()).map(|at| expected.contains(&at)));
+                return assert_eq!(holding(&self.queue), shown);
             };
             self.look(position);
             self.assert_safe();
@@ -113,25 +153,36 @@ impl Model {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Join(Mode),
+    Join(Entry),
     Leave(Index),
     Look(Index),
     Settle,
 }
 
-fn mode() -> impl Strategy<Value = Mode> + Clone {
-    prop_oneof![Just(Mode::Exclusive), Just(Mode::Shared), (1..=4u32).prop_map(Mode::Slots)]
+fn old_ticket() -> impl Strategy<Value = Entry> + Clone {
+    let mode = prop_oneof![Just(Mode::Exclusive), Just(Mode::Shared), (1..=4u32).prop_map(Mode::Slots)];
+    mode.prop_map(|mode| entry(0, mode, None))
 }
 
-/// Mostly one mode, or there would seldom be several holders.
-fn modes_like(usual: Mode) -> impl Strategy<Value = Mode> + Clone {
-    prop_oneof![4 => Just(usual), 1 => mode()]
+/// "01" is not the slot 1.
+fn pool_ticket(slots: u32) -> impl Strategy<Value = Entry> + Clone {
+    let named = subsequence(vec!["0", "1", "2", "01", "x", "y"], 1..=4).prop_shuffle();
+    let list = prop_oneof![Just(List::Slots(slots)), named.prop_map(|members| List::named(members).unwrap())];
+    (list, any::<Index>())
+        .prop_map(|(list, take)| pool(list.clone(), 1 + take.index(list.len() as usize) as u32))
+}
+
+/// Mostly of one kind, or there would seldom be several holders.
+fn tickets_like(usual: Entry, with_pools: bool) -> impl Strategy<Value = Entry> + Clone {
+    let slots = count(&usual).unwrap_or(3);
+    let pools = if with_pools { 8 } else { 0 };
+    prop_oneof![4 => Just(usual), 1 => old_ticket(), pools => pool_ticket(slots)]
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
-    mode().prop_flat_map(|usual| {
+    (old_ticket(), any::<bool>()).prop_flat_map(|(usual, with_pools)| {
         let step = prop_oneof![
-            4 => modes_like(usual).prop_map(Step::Join),
+            4 => tickets_like(usual, with_pools).prop_map(Step::Join),
             3 => any::<Index>().prop_map(Step::Leave),
             5 => any::<Index>().prop_map(Step::Look),
             1 => Just(Step::Settle),
@@ -142,10 +193,21 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 
 /// Any claims at all, as outside writes could leave them.
 fn queues() -> impl Strategy<Value = Vec<Entry>> {
-    let tickets =
-        mode().prop_flat_map(|usual| vec((modes_like(usual), prop::option::weighted(0.9, 0..5u32)), 1..8));
-    tickets.prop_map(|tickets| {
-        (1..).zip(tickets).map(|(number, (mode, slot))| entry(number, mode, slot)).collect()
+    let tickets = (old_ticket(), any::<bool>()).prop_flat_map(|(usual, with_pools)| {
+        vec((tickets_like(usual, with_pools), prop::option::weighted(0.9, 0..5u32), 0..12), 1..8)
+    });
+    let stored = |(ticket, first, luck): (Entry, Option<u32>, i32)| {
+        let places = Vec::from_iter(first.into_iter().flat_map(|first| first..first + takes(&ticket) as u32));
+        match places.last() {
+            _ if luck == 0 => Entry { share: None, ..ticket },
+            Some(&last) if (last as usize) < listed(&ticket).len() => ticket.with_claim(places),
+            _ => ticket,
+        }
+    };
+    tickets.prop_map(move |mut tickets| {
+        let last = tickets.pop().map(|(ticket, ..)| ticket);
+        let queue = tickets.into_iter().map(stored).chain(last);
+        (1..).zip(queue).map(|(number, ticket)| numbered(number, ticket)).collect()
     })
 }
 
@@ -158,7 +220,7 @@ proptest! {
         for step in steps {
             let due: Vec<_> = (0..model.queue.len()).filter(|&position| model.is_due(position)).collect();
             match step {
-                Step::Join(mode) => model.join(mode),
+                Step::Join(ticket) => model.join(ticket),
                 Step::Leave(which) if !model.queue.is_empty() => model.leave(which.index(model.queue.len())),
                 Step::Look(which) if !due.is_empty() => model.look(*which.get(&due)),
                 Step::Settle => model.assert_settles(),
@@ -173,26 +235,39 @@ proptest! {
     fn every_verdict_is_justified_whatever_the_claims(queue in queues()) {
         let (own, ahead) = queue.split_last().unwrap();
         let may_hold = should_hold(&queue, ahead.len());
-        match (decide(ahead, own.mode), own.mode) {
-            (Verdict::Claim(slot), Mode::Slots(limit)) => {
-                let claims: Vec<_> = ahead.iter().filter_map(|entry| entry.slot.filter(|&slot| slot < limit)).collect();
-                prop_assert!(may_hold && claims.len() == ahead.len());
-                prop_assert_eq!(Some(slot), (0..limit).find(|slot| !claims.contains(slot)));
+        match (decide(ahead, own), own.mode.claims()) {
+            (Verdict::Claim(places), true) => {
+                prop_assert!(may_hold);
+                prop_assert_eq!(&own.with_claim(places).members(), &free(&queue, ahead.len())[..takes(own)]);
+                prop_assert_eq!(has_room(ahead, own), needs_claims(ahead, own.mode));
             }
-            (Verdict::Wait(tickets, _), Mode::Slots(limit)) => {
-                let is_unread = |entry: &Entry| entry.slot.is_none_or(|slot| slot >= limit);
-                prop_assert!(!tickets.is_empty() && (!may_hold || tickets.iter().all(is_unread)));
+            (Verdict::Wait(tickets, _), true) => {
+                // Two claims of one member can only be an outside write, and count twice.
+                let claims: Vec<_> = ahead.iter().flat_map(Entry::members).collect();
+                let has_twins = BTreeSet::from_iter(&claims).len() < claims.len();
+                prop_assert!(!tickets.is_empty() && (!may_hold || has_twins));
             }
-            (Verdict::Mismatch(other), Mode::Slots(_)) => prop_assert_ne!(other.mode, own.mode),
-            (Verdict::Granted, Mode::Exclusive | Mode::Shared) => prop_assert!(may_hold),
-            (Verdict::Wait([blocker], Until::Gone), Mode::Exclusive | Mode::Shared) => {
+            (Verdict::Mismatch(other), true) => prop_assert!(counts_differ(other, own)),
+            (Verdict::Granted, false) => prop_assert!(may_hold),
+            (Verdict::Wait(blockers, Until::Gone), false) if blockers.len() == 1 => {
                 // A proof that the blocker was cleared must leave nothing else in the way.
-                let rest = &queue[blocker.sequence as usize..];
+                let rest = &queue[blockers[0].sequence as usize..];
                 prop_assert!(!may_hold && should_hold(rest, rest.len() - 1));
             }
-            (verdict, mode) => prop_assert!(false, "{verdict:?} for {mode:?}"),
+            (verdict, _) => prop_assert!(false, "{verdict:?} for {own:?}"),
         }
-        prop_assert_eq!(has_room(ahead, own.mode), may_hold && !ahead.is_empty() && own.mode != Mode::Shared);
+    }
+
+    #[test]
+    fn there_is_room_exactly_when_a_ticket_would_hold_with_nobody_leaving(
+        tickets in vec(prop_oneof![pool_ticket(4), Just(entry(0, Mode::Slots(4), None))], 2..6),
+    ) {
+        let mut model = Model::default();
+        tickets.into_iter().for_each(|ticket| model.join(ticket));
+        let (own, ahead) = model.queue.split_last().unwrap();
+        let (room, last) = (has_room(ahead, own), ahead.len());
+        model.assert_settles();
+        prop_assert_eq!(room, model.holding().contains(&last));
     }
 }
 
@@ -200,12 +275,13 @@ proptest! {
 fn only_the_first_waiter_watches_all_slot_holders() {
     let mode = Mode::Slots(2);
     let queue = [entry(1, mode, Some(1)), entry(2, mode, Some(0)), entry(3, mode, None)];
-    assert_eq!(decide(&queue[..2], mode), Verdict::Wait(&queue[..2], Until::Gone));
-    assert_eq!(decide(&queue, mode), Verdict::Wait(&queue[2..], Until::Claimed));
+    assert_eq!(decide(&queue[..2], &queue[2]), Verdict::Wait(queue[..2].into(), Until::Gone));
+    assert_eq!(decide(&queue, &entry(4, mode, None)), Verdict::Wait(queue[2..].into(), Until::Claimed));
 }
 
 #[test]
 fn a_downgrade_holds_beside_its_writer() {
     let reader = Entry { id: "reader".into(), ..entry(1, Mode::Shared, None) };
-    assert_eq!(holders(&[entry(1, Mode::Exclusive, None), reader, entry(2, Mode::Exclusive, None)]), 2);
+    let queue = [entry(1, Mode::Exclusive, None), reader, entry(2, Mode::Exclusive, None)];
+    assert_eq!(holding(&queue), [true, true, false]);
 }
