@@ -21,10 +21,12 @@ fi
 wanted=(
     zookeeper libslf4j-java libdropwizard-metrics-java libsnappy-java libcurator-recipes-java
     libcommons-io-java libnetty-java
-    etcd-server etcd-client golang-etcd-server-dev golang-go less openssl procps "$@"
+    etcd-server etcd-client golang-etcd-server-dev golang-go less openssl procps pgbouncer "$@"
 )
 command -v cc >/dev/null || wanted+=(build-essential)
 command -v javac >/dev/null || wanted+=(default-jdk-headless)
+# A server of any version will do, and its service is then not ours to disable.
+compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || wanted+=(postgresql)
 python3 -c 'import ensurepip' 2>/dev/null || wanted+=(python3-venv)
 
 missing=()
@@ -44,11 +46,13 @@ if ((${#missing[@]})); then
     as_root apt-get update -qq
     as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq --no-install-recommends "${missing[@]}"
-    if [[ " ${missing[*]} " == *" etcd-server "* ]]; then
-        echo "setup: disabling the etcd service that came with etcd-server"
-        as_root invoke-rc.d etcd stop >/dev/null 2>&1 || true
-        as_root update-rc.d etcd disable
-    fi
+    for package in etcd-server postgresql pgbouncer; do
+        [[ " ${missing[*]} " == *" $package "* ]] || continue
+        service=${package%-server}
+        echo "setup: disabling the $service service that came with $package"
+        as_root invoke-rc.d "$service" stop >/dev/null 2>&1 || true
+        as_root update-rc.d "$service" disable
+    done
 fi
 
 scripts/servers.sh

@@ -6,8 +6,8 @@ use crate::driver::address::{Cluster, decode};
 use crate::driver::{secret, stray};
 use crate::model::error::{Error, Result};
 
-const FORMS: &str = "use /directory, zk://host:2181/root or etcd://host:2379/root";
-const SCHEMES: [&str; 6] = ["file", "mem", "zk", "zks", "etcd", "etcds"];
+const FORMS: &str = "use /directory, postgres://host/database, zk://host:2181/root or etcd://host:2379/root";
+const SCHEMES: [&str; 8] = ["file", "mem", "zk", "zks", "etcd", "etcds", "postgres", "postgresql"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Address {
@@ -18,6 +18,8 @@ pub(crate) enum Address {
     ZooKeeper(Box<Cluster>, super::zookeeper::options::Options),
     #[cfg(feature = "etcd")]
     Etcd(Box<Cluster>, super::etcd::options::Options),
+    #[cfg(feature = "postgres")]
+    Postgres(Box<super::postgres::options::Options>),
 }
 
 impl Address {
@@ -28,7 +30,7 @@ impl Address {
         })
     }
 
-    /// The hosts and login, if this is the address of a service.
+    /// The hosts and login, if this is the address of ZooKeeper or etcd.
     pub(crate) fn cluster_mut(&mut self) -> Option<&mut Cluster> {
         match self {
             Self::Local(_) | Self::Memory(_) => None,
@@ -36,6 +38,8 @@ impl Address {
             Self::ZooKeeper(cluster, _) => Some(cluster),
             #[cfg(feature = "etcd")]
             Self::Etcd(cluster, _) => Some(cluster),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => None,
         }
     }
 
@@ -62,6 +66,15 @@ impl Address {
             #[cfg(feature = "etcd")]
             "etcd" | "etcds" => super::etcd::options::parse(rest, scheme == "etcds")
                 .map(|(cluster, options)| Self::Etcd(cluster.into(), options)),
+            #[cfg(feature = "postgres")]
+            "postgres" | "postgresql" => {
+                super::postgres::options::parse(rest, &|name| std::env::var(name).ok())
+                    .map(|options| Self::Postgres(options.into()))
+            }
+            #[cfg(not(feature = "postgres"))]
+            "postgres" | "postgresql" => {
+                Err("this fairlock was built without the postgres feature; rebuild it with that".into())
+            }
             #[cfg(not(feature = "zookeeper"))]
             "zk" | "zks" => {
                 Err("this fairlock was built without the zookeeper feature; rebuild it with that".into())
@@ -73,6 +86,7 @@ impl Address {
             "http" => Err(format!("for etcd, write {}", rewrite("etcd", text))),
             "https" => Err(format!("for etcd over TLS, write {}", rewrite("etcds", text))),
             "zookeeper" => Err(format!("for ZooKeeper, write {}", rewrite("zk", text))),
+            _ if scheme.contains("postgres") => Err("for PostgreSQL, the scheme is postgres:// alone".into()),
             _ => Err(format!("unknown scheme; {FORMS}")),
         }
     }
@@ -111,6 +125,11 @@ fn parse_memory(rest: &str) -> Result<Address, String> {
 fn advise_on_bare(text: &str) -> String {
     if let Some(mended) = mend_slashes(text) {
         format!("a scheme ends in ://; write {}", secret::redact(&mended).escape_debug())
+    } else if ["host=", "dbname="].iter().any(|keyword| text.contains(keyword)) {
+        "for PostgreSQL, write keywords as an address: postgres://USER@HOST:PORT/DATABASE?KEYWORD=VALUE"
+            .into()
+    } else if text.contains(":5432") {
+        format!("it has no scheme; for PostgreSQL, write {}", rewrite("postgres", text))
     } else if text.contains(":2181") {
         format!("it has no scheme; for ZooKeeper, write {}", rewrite("zk", text))
     } else if text.contains(":2379") {

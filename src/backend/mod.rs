@@ -6,6 +6,8 @@ mod etcd;
 #[cfg(target_os = "linux")]
 mod local;
 pub(crate) mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
@@ -31,6 +33,8 @@ pub(crate) fn select(address: Address) -> Result<(Arc<dyn Runtime>, Arc<dyn Back
         Address::ZooKeeper(cluster, options) => zookeeper::backend(*cluster, options, background()?)?,
         #[cfg(feature = "etcd")]
         Address::Etcd(cluster, options) => etcd::backend(*cluster, options, background()?)?,
+        #[cfg(feature = "postgres")]
+        Address::Postgres(options) => postgres::backend(*options, background()?)?,
     };
     Ok((background()?, backend))
 }

@@ -2,6 +2,7 @@
 //!
 //! Every option is either used or refused: one that is ignored could split a queue in two.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -176,7 +177,11 @@ fn parse_options(query: &str, service: &Scheme) -> Result<Query, String> {
 }
 
 /// The value of an option with fixed choices, the first of which is the default.
-pub(crate) fn choose<T: Copy>(options: &Query, key: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub(crate) fn choose<T: Copy>(
+    options: &BTreeMap<impl Borrow<str> + Ord, String>,
+    key: &str,
+    choices: &[(&str, T)],
+) -> Result<T, String> {
     let Some(given) = options.get(key) else { return Ok(choices[0].1) };
     choices.iter().find(|(name, _)| name == given).map(|&(_, choice)| choice).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
@@ -220,6 +225,14 @@ fn parse_tls(options: &Query, scheme: &str, tls: bool) -> Result<Option<TlsFiles
 }
 
 impl Endpoint {
+    /// A host's name, in lower case.
+    pub(crate) fn check_name(host: &str) -> Result<String, String> {
+        if !host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
+            return Err(format!("{host:?} is not a host name; separate hosts with commas"));
+        }
+        Ok(host.to_ascii_lowercase())
+    }
+
     fn parse(text: &str, default_port: u16) -> Result<Self, String> {
         let (host, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             Some((host, port)) if host.parse::<Ipv6Addr>().is_ok() => (host, port),
@@ -231,9 +244,7 @@ impl Endpoint {
                 if host.is_empty() {
                     return Err("a host is missing; write host1:PORT,host2:PORT after the scheme".into());
                 }
-                if !host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
-                    return Err(format!("{host:?} is not a host name; separate hosts with commas"));
-                }
+                Self::check_name(host)?;
                 (host, port)
             }
         };

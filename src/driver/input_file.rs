@@ -28,6 +28,10 @@ pub(crate) struct InputFile {
 }
 
 impl InputFile {
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub(crate) fn read(&self) -> io::Result<Vec<u8>> {
         let drained = match self.pipe.get() {
             Some(drained) => drained,

@@ -1,7 +1,7 @@
 //! What every service needs, written once.
 
 // Much of it is unused when a service's feature is off.
-#![cfg_attr(not(all(feature = "zookeeper", feature = "etcd")), allow(dead_code))]
+#![cfg_attr(not(all(feature = "zookeeper", feature = "etcd", feature = "postgres")), allow(dead_code))]
 
 pub(crate) mod address;
 pub(crate) mod connection;
@@ -13,11 +13,11 @@ mod pace;
 pub(crate) mod secret;
 pub(crate) mod service;
 pub(crate) mod session;
-#[cfg(any(feature = "etcd", feature = "zookeeper"))]
+#[cfg(any(feature = "etcd", feature = "postgres", feature = "zookeeper"))]
 pub(crate) mod socket;
 pub(crate) mod stray;
 pub(crate) mod tickets;
-#[cfg(any(feature = "etcd", feature = "zookeeper"))]
+#[cfg(any(feature = "etcd", feature = "postgres", feature = "zookeeper"))]
 pub(crate) mod tls;
-#[cfg(any(feature = "etcd", feature = "zookeeper"))]
-mod trust;
+#[cfg(any(feature = "etcd", feature = "postgres", feature = "zookeeper"))]
+pub(crate) mod trust;

@@ -59,6 +59,15 @@ impl fmt::Debug for Password {
 /// An address that did not parse, without anything that may be a password: all that lies between the
 /// user and the last `@`, and all options.
 pub(crate) fn redact(text: &str) -> String {
+    // A list of keywords has one with no `?` before it, and so has an address whose `?` was forgotten.
+    let lowered = text.to_ascii_lowercase();
+    let is_keyword = |&(at, word): &(usize, &str)| text[at + word.len()..].trim_start().starts_with('=');
+    if let Some((at, word)) = lowered.match_indices("password").find(is_keyword)
+        && !text[..at].contains('?')
+    {
+        let is_in_login = text[at..].contains('@') && text[..at].contains(':');
+        return if is_in_login { "***".into() } else { format!("{}{word}=***", redact(&text[..at])) };
+    }
     let (scheme, rest) = match text.find("://") {
         Some(at) if text[..at].chars().all(char::is_alphanumeric) => text.split_at(at + 3),
         _ => ("", text),

@@ -13,19 +13,27 @@ use x509_cert::der::{Decode, Encode};
 
 use super::address::TlsFiles;
 use super::input_file::InputFile;
-use super::trust::Trust;
+use super::trust::{Scrutiny, Trust};
 use crate::model::error::{Error, ErrorKind, Result};
 
 /// Reads the files anew, so that rotated ones take effect at the next connection.
 pub(crate) fn client_config(files: &TlsFiles) -> Result<ClientConfig> {
+    scrutinizing(files, Scrutiny::SignerAndName, "ca")
+}
+
+/// [`client_config`], for an address that may ask for less. `option` is how it names the trusted file.
+pub(crate) fn scrutinizing(files: &TlsFiles, scrutiny: Scrutiny, option: &str) -> Result<ClientConfig> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let trusted = match &files.ca {
         Some(file) => certificates(file)?,
+        None if scrutiny == Scrutiny::Nothing => Vec::new(),
         None => rustls_native_certs::load_native_certs().certs,
     };
-    let trust = Trust::new(trusted, provider.clone()).ok_or_else(|| match &files.ca {
+    let trust = Trust::new(trusted, scrutiny, provider.clone()).ok_or_else(|| match &files.ca {
         Some(file) => Error::invalid(format!("{file:?} holds no certificate that can be used")),
-        None => Error::invalid("no certificate authority to trust was found; name one with ?ca=FILE"),
+        None => Error::invalid(format!(
+            "no certificate authority to trust was found; name one with ?{option}=FILE"
+        )),
     })?;
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()

@@ -98,10 +98,12 @@ async fn bad_options_are_refused_before_any_ticket_is_made(rig: &Rig) {
         assert!(error.to_string().contains(reason), "{error}");
     }
     let url = rig.url();
+    // On PostgreSQL there is always a user.
+    let password = if rig.backend == crate::rig::Backend::Postgres { "" } else { "nobody's" };
     for settings in [
         builder(&url).ttl(Duration::ZERO),
         builder(&url).connect_timeout(Duration::ZERO),
-        builder(&url).password("nobody's"),
+        builder(&url).password(password),
         builder(""),
     ] {
         fails(InvalidInput, settings.connect()).await;

@@ -31,11 +31,14 @@ cases! { on_services by run_alone:
     a_slot_grant_takes_the_same_packets_with_8_and_64_waiting,
 }
 
-/// The messages that the server has received and sent, by its own count.
+/// The messages that the server has received and sent, by its own count if it keeps one.
 fn packets(rig: &Rig) -> f64 {
     let names = match rig.backend {
         Backend::ZooKeeper => ["zk_packets_received", "zk_packets_sent"],
         Backend::Etcd => ["grpc_server_msg_received_total", "grpc_server_msg_sent_total"],
+        Backend::Postgres => {
+            return (rig.meter().counters().requests + rig.meter().counters().replies) as f64;
+        }
         Backend::Memory | Backend::Local => return 0.0,
     };
     names.map(|name| rig.cluster().member(0).metric(name)).iter().sum()
@@ -57,6 +60,9 @@ fn watches(rig: &Rig) -> f64 {
     match rig.backend {
         Backend::ZooKeeper => rig.cluster().member(0).metric("zk_watch_count"),
         Backend::Etcd => rig.cluster().member(0).metric("etcd_debugging_mvcc_watcher_total"),
+        Backend::Postgres => {
+            rig.sql("SELECT coalesce(sum(cardinality(watchers)), 0) FROM tickets").parse().unwrap()
+        }
         Backend::Memory | Backend::Local => 0.0,
     }
 }
@@ -79,7 +85,7 @@ async fn a_release_wakes_one_of_a_thousand_on_many_clients(rig: &Rig) {
 }
 
 async fn a_release_wakes_one_of_a_thousand(rig: &Rig, clients: usize) {
-    rig.own_server();
+    rig.measured_server();
     let mutexes = Vec::from_iter((0..clients).map(|_| rig.mutex("job")));
     let mut holder = ok(rig.mutex("job").lock()).await;
     let mut tickets = Vec::new();
@@ -117,7 +123,7 @@ async fn a_slot_grant_takes_the_same_packets_with_8_and_64_waiting(rig: &Rig) {
 /// Each contender has a session, and joins the queue again as soon as it has released.
 async fn compare_depths(rig: &Rig, holders: usize, request: fn(&Client) -> Acquire) {
     const GRANTS: u32 = 8;
-    rig.own_server();
+    rig.measured_server();
     let (mut holding, mut waiting) = (VecDeque::new(), VecDeque::new());
     for client in (0..holders).map(|_| rig.client()) {
         holding.push_back((ok(request(&client)).await, client));
@@ -201,7 +207,7 @@ async fn timed_out_requests_leave_no_watch_descriptor_or_memory(rig: &Rig) {
 ///
 /// A service takes far longer over them, so it gets 3,000 unless `FAIRLOCK_TEST_LONG` is set.
 pub fn impatient(url: &str) {
-    let is_slow = url.starts_with("zk:") || url.starts_with("etcd:");
+    let is_slow = ["zk:", "etcd:", "postgres:"].iter().any(|scheme| url.starts_with(scheme));
     let thousands = if is_slow && std::env::var_os("FAIRLOCK_TEST_LONG").is_none() { 3 } else { 10 };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {

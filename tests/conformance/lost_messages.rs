@@ -98,7 +98,9 @@ async fn break_each_call(rig: &Rig, request: fn(&Client, &str) -> Acquire, actio
         rig.queue_reaches(name, 1).await;
         ok(last.release()).await;
         if calls < call as u64 {
-            return assert!(call > 3, "an acquire and a release take at least three calls");
+            // On PostgreSQL the join also sets the watch.
+            let least = if rig.backend == crate::rig::Backend::Postgres { 2 } else { 3 };
+            return assert!(call > least, "an acquire and a release take at least {least} calls");
         }
     }
 }

@@ -65,7 +65,7 @@ fn start(service: Service) -> Stage {
             .tick(Duration::from_secs(2))
             .config("initLimit=10")
             .config("syncLimit=5"),
-        Service::Etcd => Cluster::builder(service),
+        _ => Cluster::builder(service),
     };
     let mut stage = Stage::start(cluster, None);
     for (member, locks) in [["busy", "busy"], ["busy", "long"], ["busy", "busy"]].into_iter().enumerate() {

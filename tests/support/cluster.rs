@@ -1,4 +1,4 @@
-//! A running ZooKeeper or etcd of one or more members.
+//! A running ZooKeeper, etcd or PostgreSQL of one or more members.
 
 use std::net::SocketAddr;
 use std::process::Command;
@@ -11,16 +11,20 @@ use super::{Builder, Member, Proxy, servers, wait_for};
 pub enum Service {
     ZooKeeper,
     Etcd,
+    Postgres,
 }
 
 impl Service {
     /// The plain fairlock address of `root` (which starts with `/`) on these endpoints.
     pub fn url(self, endpoints: impl IntoIterator<Item = SocketAddr>, root: &str) -> String {
-        let scheme = match self {
-            Service::ZooKeeper => "zk",
-            Service::Etcd => "etcd",
-        };
-        format!("{scheme}://{}{root}", join(endpoints))
+        let hosts = join(endpoints);
+        match self {
+            Service::ZooKeeper => format!("zk://{hosts}{root}"),
+            Service::Etcd => format!("etcd://{hosts}{root}"),
+            Service::Postgres => {
+                format!("postgres://{hosts}/app?user=app&sslmode=disable&schema={}", &root[1..])
+            }
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
 
-use super::{Member, Port, Service, eventually, servers, spawn_bound};
+use super::{Member, Port, Service, eventually, postgres, servers, spawn_bound};
 
 pub(super) struct Gateway {
     process: Child,
@@ -16,6 +16,7 @@ impl Gateway {
         let (port, directory) = (Port::reserve(), member.directory());
         let mut command = match service {
             Service::ZooKeeper => panic!("ZooKeeper has no proxy"),
+            Service::Postgres => postgres::pooler(member, port.address()),
             Service::Etcd => {
                 let mut command = Command::new(servers::program("etcd"));
                 command.args(["grpc-proxy", "start", "--data-dir=proxy"]);

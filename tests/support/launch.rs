@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
 use super::cluster::PeerProxy;
 use super::gateway::Gateway;
 use super::member::Ports;
-use super::{Certificates, Cluster, Member, Protocol, Proxy, Service, peers, scratch_dir, servers};
+use super::{Certificates, Cluster, Member, Protocol, Proxy, Service, peers, postgres, scratch_dir, servers};
 
 /// Settings for a [`Cluster`].
 ///
@@ -25,6 +26,8 @@ pub struct Builder {
     quick_jvm: bool,
     config: Vec<String>,
     flags: Vec<String>,
+    /// For the member's directory, where only the server may read them.
+    files: Vec<(String, Vec<u8>)>,
     classpath: Vec<String>,
     main_class: String,
     https: bool,
@@ -42,6 +45,7 @@ impl Builder {
             quick_jvm: true,
             config: Vec::new(),
             flags: Vec::new(),
+            files: Vec::new(),
             classpath: Vec::new(),
             main_class: "org.apache.zookeeper.server.quorum.QuorumPeerMain".into(),
             https: false,
@@ -69,7 +73,7 @@ impl Builder {
         Builder { peer_proxies: true, ..self }
     }
 
-    /// Whether clients reach each member through the service's own proxy: etcd's `grpc-proxy`.
+    /// Whether clients reach each member through the service's own proxy: etcd's `grpc-proxy`, or PgBouncer.
     pub fn gateway(self, gateway: bool) -> Builder {
         Builder { gateway, ..self }
     }
@@ -79,7 +83,7 @@ impl Builder {
         Builder { quick_jvm, ..self }
     }
 
-    /// Adds a line to `zoo.cfg`.
+    /// Adds a line to `zoo.cfg`, or to PostgreSQL's settings or rules of access.
     pub fn config(mut self, line: impl Into<String>) -> Builder {
         self.config.push(line.into());
         self
@@ -126,6 +130,16 @@ impl Builder {
                         .extend(["--client-cert-auth".into(), format!("--trusted-ca-file={}", ca.display())]);
                 }
             }
+            Service::Postgres => {
+                let (ca, key) = (clients.unwrap_or(&files.ca), &files.server_key);
+                self.files.extend([("ca", ca), ("cert", &files.server_cert), ("key", key)].map(
+                    |(name, path)| {
+                        self.config.push(format!("ssl_{name}_file = '{{dir}}/{name}.pem'"));
+                        (format!("{name}.pem"), fs::read(path).expect("read a PEM file"))
+                    },
+                ));
+                self.config.push("ssl = on".into());
+            }
         }
         self
     }
@@ -142,11 +156,15 @@ impl Builder {
         let peers = match self.service {
             Service::ZooKeeper => self.zookeeper_peers(&ports, &mut peer_proxies),
             Service::Etcd => self.etcd_peers(&ports, &mut peer_proxies),
+            Service::Postgres => vec![Vec::new(); self.members],
         };
         let members = ports.into_iter().zip(peers).enumerate();
         let members = members.map(|(index, (ports, peers))| self.member(index, ports, peers));
         let mut cluster = Cluster { service: self.service, members: members.collect(), peer_proxies };
         cluster.wait_ready();
+        for index in (1..self.members).filter(|_| self.service == Service::Postgres) {
+            cluster.member(index).follow(cluster.member(0), &format!("m{index}"));
+        }
         for member in cluster.members.iter_mut().filter(|_| self.gateway) {
             member.gateway = Some(Gateway::start(self.service, member));
         }
@@ -169,6 +187,15 @@ impl Builder {
                 self.zookeeper_argv()
             }
             Service::Etcd => [self.etcd_argv(index, &ports, scheme), peers, self.flags.clone()].concat(),
+            Service::Postgres => {
+                for (name, bytes) in &self.files {
+                    fs::write(directory.path().join(name), bytes).expect("write a file");
+                    fs::set_permissions(directory.path().join(name), fs::Permissions::from_mode(0o600))
+                        .expect("chmod");
+                }
+                let config = Vec::from_iter(self.config.iter().map(|line| expand(line)));
+                postgres::prepare(directory.path(), ports.client.number(), self.fsync, &config)
+            }
         };
         let argv = argv.iter().map(|argument| expand(argument)).collect();
         Member::start(self.service, argv, scheme, ports, directory)

@@ -13,7 +13,8 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::gateway::Gateway;
-use super::{LIMIT, Port, Protocol, Proxy, Service, eventually_within, spawn_bound, wait_for};
+use super::process::spawn_bound_by;
+use super::{LIMIT, Port, Protocol, Proxy, Service, eventually_within, postgres, wait_for};
 
 pub(super) struct Ports {
     pub client: Port,
@@ -95,6 +96,7 @@ impl Member {
         let protocol = match self.service {
             Service::ZooKeeper => Protocol::ZooKeeper,
             Service::Etcd => Protocol::Etcd,
+            Service::Postgres => Protocol::Postgres,
         };
         Proxy::start(self.address(), protocol)
     }
@@ -104,10 +106,25 @@ impl Member {
         self.process().as_ref().map(Child::id)
     }
 
-    /// Sends KILL and waits for the process to go.
+    /// Ends it as a crash would, and waits for the process to go.
     pub fn kill(&self) {
+        self.stop(self.fatal_signal());
+    }
+
+    /// On QUIT, PostgreSQL writes nothing more either. But it ends its children and frees its shared memory.
+    fn fatal_signal(&self) -> Signal {
+        if self.service == Service::Postgres { Signal::QUIT } else { Signal::KILL }
+    }
+
+    /// Sends a signal that ends it, and waits for the process to go.
+    pub fn stop(&self, signal: Signal) {
+        if self.service == Service::Postgres && self.frozen.load(Ordering::SeqCst) {
+            self.thaw();
+        }
         if let Some(mut child) = self.process().take() {
-            let _ = child.kill();
+            if matches!(child.try_wait(), Ok(None)) {
+                super::signal(&child, signal);
+            }
             let _ = child.wait();
         }
         self.frozen.store(false, Ordering::SeqCst);
@@ -119,10 +136,13 @@ impl Member {
         self.kill();
         let log = File::options().create(true).append(true).open(self.directory().join("log"));
         let log = log.expect("open the server's log");
-        let mut command = Command::new(&self.argv[0]);
+        let mut command = match self.service {
+            Service::Postgres => postgres::command(&self.argv[0], self.directory()),
+            _ => Command::new(&self.argv[0]),
+        };
         command.args(&self.argv[1..]).current_dir(self.directory()).stdin(Stdio::null());
         command.stdout(log.try_clone().expect("share the server's log")).stderr(log);
-        *self.process() = Some(spawn_bound(command));
+        *self.process() = Some(spawn_bound_by(command, self.fatal_signal()));
     }
 
     /// Sends STOP: connections stay open, and nothing is answered.
@@ -153,6 +173,7 @@ impl Member {
                 self.http_get("/health").is_ok_and(|text| text.contains(r#""health":"true""#))
                     && TcpStream::connect(self.direct_address()).is_ok()
             }
+            Service::Postgres => self.is_standby().is_some(),
         }
     }
 
@@ -163,7 +184,13 @@ impl Member {
                 .four_letters("srvr")
                 .is_ok_and(|text| text.contains("Mode: leader") || text.contains("Mode: standalone")),
             Service::Etcd => self.try_metric("etcd_server_is_leader") == Some(1.0),
+            Service::Postgres => self.is_standby() == Some(false),
         }
+    }
+
+    fn is_standby(&self) -> Option<bool> {
+        let is_running = !self.frozen.load(Ordering::SeqCst);
+        Some(is_running.then(|| self.try_sql("postgres", "SELECT pg_is_in_recovery()"))?.ok()? == "t")
     }
 
     /// ZooKeeper's answer to a four-letter word such as `mntr` or `wchp`.
@@ -195,6 +222,7 @@ impl Member {
         match self.service {
             Service::ZooKeeper => self.four_letters("mntr"),
             Service::Etcd => self.http_get("/metrics"),
+            Service::Postgres => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 
@@ -208,7 +236,12 @@ impl Member {
     }
 
     fn signal(&self, signal: Signal) {
-        super::signal(self.process().as_ref().expect("it was killed"), signal);
+        let process = self.process();
+        let child = process.as_ref().expect("it was killed");
+        super::signal(child, signal);
+        if self.service == Service::Postgres {
+            postgres::signal_children(child.id(), signal);
+        }
     }
 
     fn http_get(&self, path: &str) -> io::Result<String> {

@@ -20,6 +20,8 @@
 //! cluster.member(0).metric("etcd_debugging_mvcc_watcher_total");   // or "zk_watch_count"
 //! ```
 //!
+//! A PostgreSQL cluster is a primary and its standbys: see [`Member::sql`], [`Member::follow`] and [`Member::promote`].
+//!
 //! [`Builder`] takes extra configuration. Servers and their files go with the test process,
 //! however it ends; [`spawn_bound`] and [`scratch_dir`] do the same for a test's own.
 //!
@@ -51,6 +53,7 @@ mod launch;
 mod member;
 pub mod peers;
 mod port;
+mod postgres;
 mod process;
 mod proxy;
 pub mod servers;

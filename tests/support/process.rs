@@ -40,13 +40,18 @@ static SCRATCH: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
 });
 
 /// Starts a child that the kernel kills when this process ends.
-pub fn spawn_bound(mut command: Command) -> Child {
+pub fn spawn_bound(command: Command) -> Child {
+    spawn_bound_by(command, Signal::KILL)
+}
+
+/// Like [`spawn_bound`], for a child that must clean up.
+pub(super) fn spawn_bound_by(mut command: Command, signal: Signal) -> Child {
     let program = command.get_program().to_owned();
     let parent = rustix::process::getpid();
     // SAFETY: between fork and exec the closure makes two system calls and does not allocate.
     unsafe {
         command.pre_exec(move || {
-            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            rustix::process::set_parent_process_death_signal(Some(signal))?;
             if rustix::process::getppid() == Some(parent) {
                 Ok(())
             } else {

@@ -20,6 +20,21 @@ pub fn program(name: &str) -> String {
     file(&format!("bin/{name}"))
 }
 
+/// A program of PostgreSQL: in `FAIRLOCK_TEST_POSTGRES_BIN`, or else of the latest version that Debian has installed.
+pub fn postgres(name: &str) -> String {
+    let directory = std::env::var_os("FAIRLOCK_TEST_POSTGRES_BIN").map(PathBuf::from).unwrap_or_else(|| {
+        let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+        let complete =
+            versions.map(|version| version.path().join("bin")).filter(|bin| bin.join("initdb").exists());
+        complete.max().unwrap_or("/usr/lib/postgresql".into())
+    });
+    installed(directory.join(name)).display().to_string()
+}
+
+pub fn pgbouncer() -> String {
+    installed(PathBuf::from("/usr/sbin/pgbouncer")).display().to_string()
+}
+
 /// The class path of the ZooKeeper server.
 pub fn zookeeper_classpath() -> String {
     // Debian's `zookeeper.jar` names the system's other jars in its manifest, so ours must come before it.

@@ -30,6 +30,8 @@ pub enum Backend {
     ZooKeeper,
     #[cfg_attr(not(feature = "etcd"), allow(dead_code))]
     Etcd,
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    Postgres,
 }
 
 pub struct Rig {
@@ -40,15 +42,29 @@ pub struct Rig {
     clients: Mutex<Vec<Client>>,
     proxies: Mutex<Vec<Arc<Proxy>>>,
     observer: OnceLock<Client>,
+    /// PostgreSQL counts no messages, so where a case does, its clients go through this.
+    meter: OnceLock<Proxy>,
+    has_schema: Once,
     own_server: OnceLock<Cluster>,
 }
 
 pub fn run(backend: Backend, test: &'static str, case: impl AsyncFn(&Rig)) {
     prepare_process();
     helper::play_role_if_asked();
-    let (clients, proxies, observer, own_server) = Default::default();
+    let (clients, proxies, observer, meter, own_server) = Default::default();
     let (root, directory) = (support::unique_root(), support::scratch_dir());
-    let rig = Rig { backend, test, root, directory, clients, proxies, observer, own_server };
+    let rig = Rig {
+        backend,
+        test,
+        root,
+        directory,
+        clients,
+        proxies,
+        observer,
+        meter,
+        has_schema: Once::new(),
+        own_server,
+    };
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     runtime.unwrap().block_on(async {
         tokio::time::timeout(3 * support::LIMIT, case(&rig)).await.expect("the case hangs");
@@ -87,12 +103,13 @@ impl Rig {
             Backend::Memory | Backend::Local => None,
             Backend::ZooKeeper => Some(Service::ZooKeeper),
             Backend::Etcd => Some(Service::Etcd),
+            Backend::Postgres => Some(Service::Postgres),
         }
     }
 
     /// Whether clients reach the server through its own proxy. The last part of the test's name says so.
     pub fn has_gateway(&self) -> bool {
-        self.test.ends_with("::grpc_proxy")
+        self.test.ends_with("::grpc_proxy") || self.test.ends_with("::pgbouncer")
     }
 
     /// Gives the case a server to harm or to measure, if its back end has one. Call it first.
@@ -116,7 +133,38 @@ impl Rig {
             Backend::Memory => format!("mem:/{}", self.root),
             Backend::Local => self.directory.path().display().to_string(),
             Backend::ZooKeeper | Backend::Etcd => self.cluster().url(&self.root),
+            Backend::Postgres => {
+                self.make_schema();
+                let Some(meter) = self.meter.get() else { return self.cluster().url(&self.root) };
+                // Behind a pooler, only waiters that listen cost nothing while they wait.
+                format!(
+                    "{}&listen=postgres://{}",
+                    meter.url(&self.root),
+                    self.cluster().member(0).direct_address()
+                )
+            }
         }
+    }
+
+    /// Gives the case a server whose messages are counted. Call it first.
+    pub fn measured_server(&self) {
+        match self.backend {
+            Backend::Postgres => drop(self.meter.set(self.cluster().member(0).proxy())),
+            _ => drop(self.own_server()),
+        }
+    }
+
+    pub fn meter(&self) -> &Proxy {
+        self.meter.get().expect("a measured server")
+    }
+
+    /// The schema that a first client makes would not grant [`LONG_TTL`].
+    fn make_schema(&self) {
+        #[cfg(feature = "postgres")]
+        self.has_schema.call_once(|| {
+            let schema = fairlock::postgres::schema(&self.cluster().url(&self.root)).unwrap();
+            self.sql(&format!("{schema} UPDATE store SET longest_ttl = '10 min'"));
+        });
     }
 
     /// A new client, and so a new session.
@@ -133,6 +181,9 @@ impl Rig {
     pub fn proxy(&self) -> (Arc<Proxy>, ClientBuilder) {
         let proxy = Arc::new(self.cluster().member(0).proxy());
         self.proxies.lock().unwrap().push(proxy.clone());
+        if self.backend == Backend::Postgres {
+            self.make_schema();
+        }
         let builder = builder(&proxy.url(&self.root));
         (proxy, builder)
     }

@@ -16,6 +16,12 @@ impl Rig {
             Backend::Etcd => {
                 assert_eq!(self.cluster().etcdctl(&["del", &self.etcd_key(name, position)]).trim(), "1");
             }
+            Backend::Postgres => {
+                assert_eq!(
+                    self.sql(&format!("DELETE FROM tickets WHERE number = {id} RETURNING name")),
+                    name
+                );
+            }
             _ => assert_eq!(ok(self.observer().force_revoke(name, Some(&id))).await.len(), 1),
         }
     }
@@ -27,6 +33,10 @@ impl Rig {
             let path = format!("{}/{name}/{}", self.root, self.ids(name).await[position]);
             self.zookeeper().await.set_data(&path, data.as_bytes(), None).await.unwrap();
             return;
+        }
+        if self.backend == Backend::Postgres {
+            let id = &self.ids(name).await[position];
+            return drop(self.sql(&format!("UPDATE tickets SET data = '{data}' WHERE number = {id}")));
         }
         self.cluster().etcdctl(&["put", "--ignore-lease", &self.etcd_key(name, position), data]);
     }
@@ -40,7 +50,7 @@ impl Rig {
         }
     }
 
-    /// How many files, nodes or keys are under the address. Memory cannot be looked into.
+    /// How many files, nodes, keys or rows are under the address. Memory cannot be looked into.
     pub async fn stored_items(&self) -> usize {
         match self.backend {
             Backend::Local => count_files(self.directory.path()),
@@ -49,8 +59,19 @@ impl Rig {
                 Err(zookeeper_client::Error::NoNode) => 0,
                 count => count.unwrap(),
             },
+            Backend::Postgres => {
+                let counts =
+                    ["sessions", "tickets", "records"].map(|table| format!("(SELECT count(*) FROM {table})"));
+                self.sql(&format!("SELECT {}", counts.join(" + "))).parse().unwrap()
+            }
             _ => self.etcd_keys(&self.root).len(),
         }
+    }
+
+    /// Runs statements in the case's schema, as the role that owns it.
+    pub fn sql(&self, sql: &str) -> String {
+        let sql = format!("SET search_path = {}; {sql}", &self.root[1..]);
+        self.cluster().member(0).try_sql("app", &sql).unwrap()
     }
 
     #[cfg(feature = "zookeeper")]

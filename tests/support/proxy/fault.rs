@@ -59,8 +59,8 @@ pub enum Action {
     LoseReplyAndRefuse,
     /// The connection is cut, and the server never gets it.
     LoseRequest,
-    /// It waits for [`Fault::deliver`]. On ZooKeeper the connection's later requests wait behind
-    /// it; on etcd other calls overtake it.
+    /// It waits for [`Fault::deliver`]. The connection's later requests wait behind it, but on
+    /// etcd other calls overtake it.
     Hold,
     /// The same, but the client's side is cut at once, while the server's stays open.
     HoldAndCut,

@@ -12,6 +12,8 @@ pub enum Protocol {
     ZooKeeper,
     /// A request is an HTTP/2 DATA frame that is not empty. Keep-alives count.
     Etcd,
+    /// With `sslmode=disable`. A request is the messages up to a Sync, or a simple query.
+    Postgres,
     /// From a ZooKeeper follower to its leader.
     ZooKeeperQuorum,
     /// Between ZooKeeper members.
@@ -40,10 +42,13 @@ pub mod opcode {
     pub const CLOSE_SESSION: i32 = -11;
 }
 
+/// The call of what a server sends unasked.
+pub(super) const NOTIFICATION: i32 = -1;
+
 #[derive(Default)]
 pub(super) struct Frame {
     pub bytes: Vec<u8>,
-    /// What ties a reply to its request: ZooKeeper's xid, or the HTTP/2 stream.
+    /// What ties a reply to its request: ZooKeeper's xid, the HTTP/2 stream, or a count.
     pub call: Option<i32>,
     pub opcode: Option<i32>,
     /// From a client, a request; from a server, a reply or an event.
@@ -57,11 +62,12 @@ pub(super) struct Reader<R> {
     protocol: Protocol,
     from_client: bool,
     first: bool,
+    calls: i32,
 }
 
 impl<R: BufRead> Reader<R> {
     pub fn new(source: R, protocol: Protocol, from_client: bool) -> Self {
-        Reader { source, protocol, from_client, first: true }
+        Reader { source, protocol, from_client, first: true, calls: 0 }
     }
 
     pub fn read(&mut self) -> io::Result<Frame> {
@@ -91,6 +97,25 @@ impl<R: BufRead> Reader<R> {
                 self.append(bytes, length.into())?;
                 frame.call = (bytes[3] != WINDOW_UPDATE).then(|| integer(bytes, 5));
                 frame.is_message = bytes[3] == DATA && length > 0;
+            }
+            Protocol::Postgres if first && self.from_client => {
+                self.append(bytes, 4)?;
+                self.append(bytes, integer(bytes, 0) as u64 - 4)?;
+                self.calls += 1;
+            }
+            Protocol::Postgres => {
+                let last_kinds: &[u8] = if self.from_client { b"SQpX" } else { b"ZARE" };
+                let kind = loop {
+                    let start = bytes.len();
+                    self.append(bytes, 5)?;
+                    self.append(bytes, integer(bytes, start + 1) as u64 - 4)?;
+                    if last_kinds.contains(&bytes[start]) {
+                        break bytes[start];
+                    }
+                };
+                frame.call = Some(if kind == b'A' { NOTIFICATION } else { self.calls });
+                frame.is_message = b"SQZA".contains(&kind);
+                self.calls += i32::from(b"SQZ".contains(&kind));
             }
             Protocol::ZooKeeperElection if first && self.from_client => {
                 // The greeting is a version, an id and an address to call back, which would bypass

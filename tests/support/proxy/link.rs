@@ -73,7 +73,8 @@ impl Link {
             shared.pass(self, true);
             let mut held = self.held.lock().unwrap();
             if let Some(last) = held.back_mut()
-                && (shared.protocol == Protocol::ZooKeeper || last.call == frame.call)
+                && (matches!(shared.protocol, Protocol::ZooKeeper | Protocol::Postgres)
+                    || last.call == frame.call)
             {
                 match shared.take_hold(&frame) {
                     Some(fault) => {

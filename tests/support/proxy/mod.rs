@@ -28,7 +28,7 @@ pub struct Counters {
     pub listings: u64,
     /// Of the requests, ZooKeeper's that set several watches at once.
     pub bulk_watches: u64,
-    /// Of the replies, ZooKeeper's watch events.
+    /// Of the replies, ZooKeeper's watch events or PostgreSQL's notifications.
     pub notifications: u64,
     pub bytes_to_server: u64,
     pub bytes_to_client: u64,
@@ -80,6 +80,7 @@ impl Proxy {
         let service = match self.0.protocol {
             Protocol::ZooKeeper => Service::ZooKeeper,
             Protocol::Etcd => Service::Etcd,
+            Protocol::Postgres => Service::Postgres,
             other => panic!("{other:?} has no fairlock address"),
         };
         service.url([self.address()], root)
@@ -216,9 +217,8 @@ impl Shared {
     }
 
     fn count_reply(&self, frame: &Frame) {
-        const NOTIFICATION_XID: i32 = -1;
         let counters = &mut self.state().counters;
-        counters.notifications += u64::from(frame.call == Some(NOTIFICATION_XID));
+        counters.notifications += u64::from(frame.call == Some(frame::NOTIFICATION));
         counters.bytes_to_client += frame.bytes.len() as u64;
         counters.replies += u64::from(frame.is_message);
     }

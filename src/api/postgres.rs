@@ -1,0 +1,27 @@
+//! What is PostgreSQL's alone.
+//!
+//! A write to the database that keeps the locks can be fenced exactly. Run `SELECT fairlock.check_grant(NAME, FENCE)`
+//! in the write's transaction: it fails with the SQLSTATE [`STALE`] unless the grant holds, and then keeps the lock
+//! from passing on until the transaction ends.
+
+use crate::backend::Address;
+use crate::model::error::{Error, Result};
+
+/// The SQLSTATE with which `check_grant` refuses a grant that no longer holds.
+pub const STALE: &str = "FL000";
+
+/// The SQL that makes the store for a `postgres://` address, for an administrator to run. It connects to nothing.
+///
+/// ```
+/// let sql = fairlock::postgres::schema("postgres://db.example/shop?schema=locks")?;
+/// assert!(sql.contains(r#"CREATE TABLE "locks".tickets"#));
+/// # Ok::<(), fairlock::Error>(())
+/// ```
+pub fn schema(address: &str) -> Result<String> {
+    match Address::parse(address)? {
+        Address::Postgres(options) => {
+            Ok(options.schema.sql().replacen("\nDO ", "\nBEGIN;\n\nDO ", 1) + "\nCOMMIT;\n")
+        }
+        _ => Err(Error::invalid("only PostgreSQL has a schema; give a postgres:// address")),
+    }
+}

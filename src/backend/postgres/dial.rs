@@ -1,0 +1,145 @@
+//! Opens one connection to one member, and logs in.
+
+use std::error::Error as _;
+use std::io;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio_postgres::config::{SslMode, SslNegotiation};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, Config};
+
+use super::fault;
+use super::login::Login;
+use super::options::{Member, Server};
+use super::secured::{Agreed, Secured, Socket};
+use crate::driver::address::Endpoint;
+use crate::driver::service::Fault;
+use crate::driver::{socket, tls};
+use crate::model::error::{Error, ErrorKind};
+
+/// The length of the message, and its code.
+const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+
+pub(super) type Connection = tokio_postgres::Connection<Box<dyn Socket>, Secured<Box<dyn Socket>>>;
+
+/// A failure, and whether the server may take a connection with TLS where this had none, or the reverse.
+struct Failure(Fault, bool);
+
+pub(super) async fn dial(
+    server: &Server,
+    login: &Login,
+    member: usize,
+    turn: usize,
+) -> Result<(Client, Connection), Fault> {
+    let ways = if server.members[member].socket().is_some() { &[false] } else { server.tls.ways };
+    match (log_in(server, login, member, turn, ways[0]).await, ways.get(1)) {
+        (Err(Failure(first, true)), Some(&encrypts)) => {
+            let second = log_in(server, login, member, turn, encrypts).await;
+            second.map_err(|Failure(second, is_alike)| if is_alike { first } else { second })
+        }
+        (outcome, _) => outcome.map_err(|Failure(fault, _)| fault),
+    }
+}
+
+async fn log_in(
+    server: &Server,
+    login: &Login,
+    index: usize,
+    turn: usize,
+    encrypts: bool,
+) -> Result<(Client, Connection), Failure> {
+    let (member, password) = (&server.members[index], &login.passwords[index]);
+    let opening = open(member, turn, login.tls.as_ref().filter(|_| encrypts), server.tls.ways == [true]);
+    let (socket, agreed) = opening.await?;
+    let mut config = Config::new();
+    config.user(&server.user).dbname(&server.database).application_name(&server.application);
+    config
+        .ssl_mode(SslMode::Require)
+        .ssl_negotiation(SslNegotiation::Direct)
+        .channel_binding(server.tls.binding);
+    if let Ok(password) = password {
+        config.password(password);
+    }
+    if let Some(settings) = &server.settings {
+        config.options(settings);
+    }
+    config.connect_raw(socket, agreed).await.map_err(|error| {
+        let cause = error.source().map(ToString::to_string).unwrap_or_default();
+        match (error.source().and_then(|cause| cause.downcast_ref()), password) {
+            (Some(error), _) => broken(member, error),
+            (_, Err(remedy)) if cause == "password missing" => {
+                Failure(denied(format!("{} needs a password; {remedy}", server.shown)), false)
+            }
+            _ if error.as_db_error().is_none() && error.source().is_some() => {
+                Failure(denied(format!("cannot log in to {}: {cause}", server.shown)), false)
+            }
+            _ => Failure(
+                fault::of(&error, &server.shown),
+                error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION),
+            ),
+        }
+    })
+}
+
+async fn open(
+    member: &Member,
+    turn: usize,
+    tls: Option<&tokio_rustls::TlsConnector>,
+    needs_tls: bool,
+) -> Result<(Box<dyn Socket>, Agreed), Failure> {
+    if let Some(path) = member.socket() {
+        let absent =
+            |error| Fault::Unknown(format!("{error}; check the directory, and that the server runs"));
+        let socket = UnixStream::connect(path).await.map_err(|error| Failure(absent(error), false))?;
+        return Ok((Box::new(socket), Agreed::default()));
+    }
+    let failed = |error| broken(member, &error);
+    let mut socket = socket::connect(&member.endpoint, turn).await.map_err(failed)?;
+    let Some(tls) = tls else { return Ok((Box::new(socket), Agreed::default())) };
+    socket.write_all(&TLS_REQUEST).await.map_err(failed)?;
+    match socket.read_u8().await.map_err(failed)? {
+        b'S' => {}
+        b'N' if !needs_tls => return Ok((Box::new(socket), Agreed::default())),
+        b'N' => return Err(Failure(denied(format!("{member} has no TLS, which sslmode demands")), false)),
+        _ => {
+            return Err(Failure(
+                Fault::Unknown("it does not answer as PostgreSQL; check the port".into()),
+                false,
+            ));
+        }
+    }
+    let name = socket::server_name(&Endpoint { host: member.name.clone(), ..member.endpoint });
+    let socket =
+        tls.connect(name.map_err(|error| Failure(error.into(), true))?, socket).await.map_err(failed)?;
+    let certificate = socket.get_ref().1.peer_certificates().and_then(<[_]>::first);
+    let agreed = certificate.map(|certificate| Agreed::with(certificate)).unwrap_or_default();
+    Ok((Box::new(socket), agreed))
+}
+
+fn broken(member: &Member, error: &io::Error) -> Failure {
+    let message = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(flaw)) => {
+            format!(
+                "the certificate of {member} is not trusted ({flaw}); {}",
+                tls::remedy(flaw, "sslrootcert")
+            )
+        }
+        Some(error) => format!("TLS with {member} failed ({error}); check sslcert and sslkey"),
+        None => return Failure(socket::fault(&member.endpoint, error), false),
+    };
+    Failure(denied(message), true)
+}
+
+fn denied(message: String) -> Fault {
+    Error::new(ErrorKind::Denied, message).into()
+}
+
+/// The process id that the server announced at the login. tokio-postgres gives it up only in a request to cancel,
+/// which is written to memory here.
+pub(super) async fn announced_process(client: &Client) -> Option<i32> {
+    let (near, mut far) = tokio::io::duplex(1024);
+    client.cancel_token().cancel_query_raw(near, Agreed::default()).await.ok()?;
+    let _length_and_code = far.read_u64().await.ok()?;
+    far.read_i32().await.ok()
+}

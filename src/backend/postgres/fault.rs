@@ -1,0 +1,49 @@
+//! What a failed request means. An error does not show that nothing was committed, unless it is final.
+
+use std::error::Error as _;
+
+use crate::driver::service::Fault;
+use crate::model::error::{Error, ErrorKind};
+
+pub(super) const STANDBY: &str = "it is a standby, or read-only; list the primary among the hosts";
+
+pub(super) fn of(error: &tokio_postgres::Error, address: &str) -> Fault {
+    let Some(reported) = error.as_db_error() else {
+        return Fault::Unknown(error.source().map_or(error.to_string(), ToString::to_string));
+    };
+    let (code, text) = (reported.code().code(), reported.message().replace(char::is_control, " "));
+    let fail = |kind, remedy: &str| Error::new(kind, format!("{address} says: {text}; {remedy}")).into();
+    // PgBouncer has one code for everything.
+    let pooler_says = |words: &[&str]| code == "08P01" && words.iter().any(|words| text.contains(words));
+    match code {
+        "FL001" | "57P03" | "55P03" | "40001" | "40P01" => Fault::Passing(text),
+        // The last two mean that the store has been dropped.
+        "FL002" | "3F000" | "42P01" => Fault::Expired,
+        "25006" => Fault::Unknown(STANDBY.into()),
+        _ if code == "53300" || pooler_says(&["no more connections"]) => Fault::Passing(format!(
+            "the server is full ({text}); each client takes a connection, so raise the limit or use a pooler"
+        )),
+        _ if code.starts_with("28")
+            || pooler_says(&["authentication failed", "no such user", "SSL required"]) =>
+        {
+            fail(ErrorKind::Denied, "check the user, the password and sslmode, and the server's pg_hba.conf")
+        }
+        "42501" => fail(
+            ErrorKind::Denied,
+            "the role needs CONNECT and CREATE on the database, or else an administrator can run what `fairlock \
+             schema` prints, with the grants at its top",
+        ),
+        _ if code == "3D000" || pooler_says(&["no such database"]) => {
+            fail(ErrorKind::InvalidInput, "the address must name a database that exists")
+        }
+        _ if pooler_says(&["unsupported startup parameter"]) => {
+            fail(ErrorKind::InvalidInput, "remove the option")
+        }
+        "42883" => {
+            fail(ErrorKind::Io, "the schema is a later fairlock's, or something else's; upgrade fairlock")
+        }
+        "22P05" => fail(ErrorKind::InvalidInput, "use another name, or a database in UTF8"),
+        _ if code.starts_with("08") || code.starts_with("57") => Fault::Unknown(text),
+        _ => fail(ErrorKind::Io, "see the server's log"),
+    }
+}

@@ -1,0 +1,33 @@
+//! The PostgreSQL back end. A session is a row that expires by the server's clock, a ticket is a row of a session,
+//! and the ticket's number is both its place in the queue and its fence. `schema.sql` has the server's half.
+
+mod dial;
+mod fault;
+mod keywords;
+mod listener;
+mod login;
+mod news;
+pub(super) mod options;
+mod passfile;
+pub(super) mod schema;
+mod secured;
+mod service;
+mod session;
+mod store;
+mod ticket;
+mod wait;
+mod wire;
+
+use std::sync::Arc;
+
+use self::options::Options;
+use self::service::Postgres;
+use self::session::PostgresSession;
+use crate::driver::keeper;
+use crate::model::error::Result;
+use crate::runtime::Runtime;
+use crate::store::Backend;
+
+pub(super) fn backend(options: Options, runtime: Arc<dyn Runtime>) -> Result<Arc<dyn Backend>> {
+    keeper::backend(Postgres { options, runtime: runtime.clone() }, runtime, PostgresSession::start)
+}

@@ -1,0 +1,59 @@
+//! The schema that holds a store, and how modes are spelled in it.
+
+use std::fmt;
+
+use crate::model::ticket::{Entry, MAX_SLOTS, Mode};
+
+pub(super) const VERSION: i64 = 1;
+
+/// A name that needs no escaping, in an identifier or in a string. It displays in double quotes.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Schema(String);
+
+impl Schema {
+    pub(super) fn parse(name: &str) -> Result<Self, String> {
+        let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
+        // The server would cut a longer name short, and two addresses would then share their locks.
+        if !(1..=63).contains(&name.len()) || !name.bytes().all(is_plain) {
+            return Err("a schema is 1 to 63 of a-z, 0-9, _ and -".into());
+        }
+        if name == "public" || name == "information_schema" || name.starts_with("pg_") {
+            return Err(format!("fairlock needs a schema of its own, not {name}; remove the option schema"));
+        }
+        Ok(Self(name.into()))
+    }
+
+    /// The statements that make the store. They must run in one transaction.
+    pub(crate) fn sql(&self) -> String {
+        include_str!("schema.sql").replace("@schema@", &self.to_string())
+    }
+}
+
+impl fmt::Display for Schema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\"", self.0)
+    }
+}
+
+pub(super) fn spell(mode: Mode) -> String {
+    match mode {
+        Mode::Exclusive => "exclusive".into(),
+        Mode::Shared => "shared".into(),
+        Mode::Slots(count) => format!("slots-{count}"),
+        Mode::Pool => "pool".into(),
+    }
+}
+
+pub(super) fn entry(number: i64, mode: &str) -> Entry {
+    let mode = match (mode, mode.strip_prefix("slots-").and_then(|count| count.parse().ok())) {
+        ("shared", _) => Mode::Shared,
+        ("pool", _) => Mode::Pool,
+        (_, Some(count @ 1..=MAX_SLOTS)) => Mode::Slots(count),
+        _ => Mode::Exclusive,
+    };
+    Entry { id: number.to_string().into(), sequence: number.cast_unsigned(), mode, share: None }
+}
+
+pub(super) fn number(ticket: &Entry) -> i64 {
+    ticket.sequence.cast_signed()
+}

@@ -1,0 +1,191 @@
+//! Requests on behalf of one session. They are repeated until they have an answer or the session is over.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_postgres::types::Type;
+
+use super::schema;
+use super::service::{PINNED_PAUSE, Postgres};
+use super::wire::{Call, Reply};
+use crate::driver::connection::Connection;
+use crate::driver::service::Fault;
+use crate::driver::session::Driver;
+use crate::model::data;
+use crate::model::error::Result;
+use crate::model::name::Name;
+use crate::model::ticket::Entry;
+
+/// A heartbeat waits behind the requests that have been sent, so the rest wait here.
+const MOST_REQUESTS: usize = 8;
+/// How often our own tickets are read without a listener, and with one in case it has missed something.
+const REVIEW_PERIODS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(10)];
+
+#[derive(Clone)]
+pub(super) struct Store {
+    driver: Arc<Driver<Postgres>>,
+    turns: Arc<Semaphore>,
+}
+
+impl Deref for Store {
+    type Target = Arc<Driver<Postgres>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.driver
+    }
+}
+
+/// What was read of some tickets.
+pub(super) struct Look {
+    /// The data of those that stand.
+    found: BTreeMap<i64, Vec<u8>>,
+    /// Until the first of their sessions may expire.
+    pub(super) expiry: Duration,
+    /// How far back in the queue they are, from 1 to 10.
+    pub(super) depth: u32,
+}
+
+impl Look {
+    pub(super) fn data(&self, ticket: &Entry) -> Option<&[u8]> {
+        self.found.get(&schema::number(ticket)).map(Vec::as_slice)
+    }
+
+    pub(super) fn standing(&self, tickets: &[Entry]) -> Vec<Entry> {
+        tickets
+            .iter()
+            .filter_map(|ticket| Some(data::read_into(ticket.clone(), self.data(ticket)?)))
+            .collect()
+    }
+}
+
+pub(super) fn millis(count: i64) -> Duration {
+    Duration::from_millis(count.max(0).cast_unsigned())
+}
+
+impl Store {
+    pub(super) fn new(driver: Arc<Driver<Postgres>>) -> Self {
+        Self { driver, turns: Arc::new(Semaphore::new(MOST_REQUESTS)) }
+    }
+
+    pub(super) async fn send(&self, connection: &Connection<Postgres>, call: &Call) -> Result<Reply, Fault> {
+        self.state.call(&connection.wire.wire, call).await.inspect(|_| connection.hear(self.runtime.now()))
+    }
+
+    /// Sends a request once. `None` means that its outcome is unknown.
+    async fn attempt(&self, call: &Call) -> Result<Option<Reply>> {
+        let _turn = self.turns.acquire().await;
+        // Boxed, so that a request that waits for its turn is small.
+        Box::pin(self.driver.attempt(|connection| async move { self.send(&connection, call).await })).await
+    }
+
+    /// For requests that do no harm when they are applied twice, or late.
+    pub(super) async fn call(&self, call: &Call) -> Result<Reply> {
+        loop {
+            if let Some(reply) = self.attempt(call).await? {
+                return Ok(reply);
+            }
+        }
+    }
+
+    /// A session that began with no store ends here once there is one, and the queue goes on with the next.
+    pub(super) async fn has_store(&self, create: bool) -> Result<bool> {
+        if self.state.has_store() {
+            return Ok(true);
+        }
+        let ask = |connection: Arc<Connection<Postgres>>| async move {
+            connection.wire.wire.has_store(create).await
+        };
+        if Box::pin(self.driver.call(ask)).await? { Err(self.lease.expire()) } else { Ok(false) }
+    }
+
+    /// With `watches`, the server is to notify us of any change to these tickets from now on.
+    pub(super) async fn look(&self, name: &Name, tickets: &[Entry], watches: bool) -> Result<Look> {
+        let numbers = Vec::from_iter(tickets.iter().map(schema::number));
+        let call = Call::to("read_tickets").text(name).flag(watches).with(Type::INT8_ARRAY, numbers);
+        let reply = self.call(&call).await?;
+        Ok(Look {
+            found: reply.list("_numbers")?.into_iter().zip(reply.list("_datas")?).collect(),
+            expiry: millis(reply.get("_expiry_ms")?),
+            depth: reply.get::<i64>("_depth")?.clamp(1, 10) as u32,
+        })
+    }
+
+    /// Changes a ticket's data, which is thought to be `old`. Returns whether it stood.
+    pub(super) async fn rewrite(
+        &self,
+        (name, ticket, is_own): (&Name, &Entry, bool),
+        mut old: Vec<u8>,
+        change: impl Fn(&[u8]) -> Vec<u8>,
+    ) -> Result<bool> {
+        loop {
+            let new = change(&old);
+            let call = Call::to("rewrite_ticket").text(name).number(schema::number(ticket)).flag(is_own);
+            match self.call(&call.bytes(&old).bytes(&new)).await?.get::<Option<Vec<u8>>>("_data")? {
+                Some(found) if found != new => old = found,
+                found => return Ok(found.is_some()),
+            }
+        }
+    }
+
+    /// Returns false if the ticket is known to have gone before.
+    pub(super) async fn delete(&self, call: &Call) -> Result<bool> {
+        let (mut may_have_landed, mut pause) = (false, PINNED_PAUSE / 8);
+        loop {
+            match self.attempt(call).await?.as_ref().map(|reply| reply.get("_outcome")).transpose()? {
+                Some("pinned") => {
+                    self.while_live(sleep(pause)).await?;
+                    pause = (pause * 2).min(PINNED_PAUSE * 8);
+                }
+                Some(outcome) => return Ok(outcome == "deleted" || may_have_landed),
+                None => may_have_landed = true,
+            }
+        }
+    }
+
+    pub(super) async fn release(&self, request: i64, clears: bool) -> Result<bool> {
+        self.delete(&Call::to("release_ticket").number(request).flag(clears)).await
+    }
+
+    /// Keeps trying to delete a ticket of ours that nobody wants.
+    pub(super) fn leave_orphan(&self, request: i64) {
+        let this = self.clone();
+        self.driver.leave_orphan(move || {
+            let this = this.clone();
+            async move { this.release(request, false).await.map(drop) }
+        });
+    }
+
+    /// Keeps what we know of our own tickets up to date, for as long as it is polled.
+    pub(super) async fn keep_reviewing(&self) {
+        let news = &self.state.news;
+        loop {
+            let asking = news.reviews.when(|reviews| reviews.asked > reviews.done);
+            let is_asked = timeout(REVIEW_PERIODS[usize::from(news.is_listening())], asking).await.is_ok();
+            if (is_asked || self.tickets() > 0) && self.review().await.is_err() {
+                sleep(REVIEW_PERIODS[0]).await;
+            }
+        }
+    }
+
+    async fn review(&self) -> Result<()> {
+        let news = &self.state.news;
+        let (asked, standing) = (news.reviews.read(|reviews| reviews.asked), news.standing());
+        let reply = self.call(&Call::to("read_own")).await?;
+        let found: BTreeMap<i64, &[u8]> =
+            reply.list("_requests")?.into_iter().zip(reply.list("_datas")?).collect();
+        for (request, own) in standing {
+            own.update(|own| own.note(found.get(&request).copied()));
+        }
+        // A release does not wait for the disk, so a crash or a failover can undo it.
+        found
+            .keys()
+            .filter(|&&request| !news.is_wanted(request))
+            .for_each(|&request| self.leave_orphan(request));
+        news.reviews.update(|reviews| reviews.done = asked);
+        Ok(())
+    }
+}
