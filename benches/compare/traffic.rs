@@ -1,5 +1,7 @@
 //! The load on a server, by its own counters.
 
+use std::cell::LazyCell;
+
 use crate::support::{Cluster, Service, metric_sum};
 
 #[derive(Clone, Copy, Default)]
@@ -11,10 +13,12 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn so_far(cluster: &Cluster) -> Traffic {
-        let metrics = cluster.member(0).metrics().expect("read the server's metrics");
+    /// PostgreSQL has no such counters.
+    pub fn so_far(cluster: &Cluster) -> Option<Traffic> {
+        let metrics = LazyCell::new(|| cluster.member(0).metrics().expect("read the server's metrics"));
         let get = |name| metric_sum(&metrics, name, "").unwrap_or_else(|| panic!("no metric {name}"));
-        match cluster.service() {
+        Some(match cluster.service() {
+            Service::Postgres => return None,
             Service::ZooKeeper => Traffic {
                 requests: get("zk_packets_received"),
                 notifications: get("zk_sum_node_created_watch_count")
@@ -29,7 +33,7 @@ impl Traffic {
                 bytes: get("etcd_network_client_grpc_received_bytes_total")
                     + get("etcd_network_client_grpc_sent_bytes_total"),
             },
-        }
+        })
     }
 
     pub fn add_difference(&mut self, before: Traffic, after: Traffic) {

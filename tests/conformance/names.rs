@@ -17,7 +17,9 @@ cases! { across_processes: unused_names_do_not_pile_up }
 async fn slashes_at_either_end_change_nothing(rig: &Rig) {
     let guard = ok(rig.mutex("/a/b/").lock()).await;
     assert_eq!(guard.name(), "a/b");
-    let other = rig.keep(crate::rig::builder(&format!("{}/", rig.url())));
+    // PostgreSQL's address has no root to end in one.
+    let slash = if rig.service() == Some(Service::Postgres) { "" } else { "/" };
+    let other = rig.keep(crate::rig::builder(&format!("{}{slash}", rig.url())));
     for spelling in ["a/b", "/a/b", "a/b/"] {
         fails(Busy, other.mutex(spelling).unwrap().try_lock()).await;
         assert_eq!(ok(other.queue(spelling)).await[0].id(), guard.id());

@@ -22,7 +22,10 @@ impl Service {
             Service::ZooKeeper => format!("zk://{hosts}{root}"),
             Service::Etcd => format!("etcd://{hosts}{root}"),
             Service::Postgres => {
-                format!("postgres://{hosts}/app?user=app&sslmode=disable&schema={}", &root[1..])
+                format!(
+                    "postgres://{hosts}/app?user=app&sslmode=disable&schema={}",
+                    root.trim_start_matches('/')
+                )
             }
         }
     }
