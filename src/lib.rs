@@ -24,6 +24,7 @@
 //! | Share out `n` things, such as GPUs | [`Semaphore`], or [`Pool`] for named ones |
 //! | Learn how the last holder ended, or do a thing once | [`Acquire::record`], [`Acquire::once`] |
 //! | Take several locks without deadlock | [`Client::lock_all`] |
+//! | Lock a file as flock(2) does, but in order of arrival | [`FileLock`] |
 //! | Choose and follow a leader | [`Election`] |
 //! | Set a timeout, label, lease or readiness check | [`Acquire`] |
 //! | Refuse the writes of a holder that was paused | [`Guard::fence`] and [`FenceGate`] |
@@ -70,6 +71,8 @@ mod store;
 pub use api::builder::ClientBuilder;
 pub use api::client::Client;
 pub use api::fence::{Admission, FenceGate};
+#[cfg(target_os = "linux")]
+pub use api::file_lock::{FileAcquire, FileGuard, FileLock};
 pub use api::info::TicketInfo;
 pub use api::locks::{
     Acquire, Election, Guard, Guards, Leadership, Mutex, Observer, Pool, ReentrantMutex, RwLock, Semaphore,

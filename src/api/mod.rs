@@ -4,6 +4,8 @@ pub mod blocking;
 pub(crate) mod builder;
 pub(crate) mod client;
 pub(crate) mod fence;
+#[cfg(target_os = "linux")]
+pub(crate) mod file_lock;
 pub(crate) mod info;
 pub(crate) mod locks;
 pub mod testing;

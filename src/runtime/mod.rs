@@ -5,8 +5,12 @@
 //! [`Runtime::spawn`]; a future that a caller polls must work on any executor.
 
 mod caller;
+#[cfg(target_os = "linux")]
+pub(crate) mod descriptor;
 pub(crate) mod events;
 mod exit;
+#[cfg(target_os = "linux")]
+pub(crate) mod kernel_wait;
 #[cfg(target_os = "linux")]
 pub(crate) mod lending;
 pub(crate) mod os;

@@ -95,7 +95,7 @@ pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Sen
     tokio::task::unconstrained(receiver).await.map_err(|_| crashed())
 }
 
-fn no_thread(error: io::Error) -> Error {
+pub(super) fn no_thread(error: io::Error) -> Error {
     let limit = match error.raw_os_error() {
         Some(libc::EMFILE | libc::ENFILE) => "open files (ulimit -n)",
         Some(libc::ENOMEM) => "memory (ulimit -v)",

@@ -7,10 +7,10 @@
 use std::fs::File;
 use std::io;
 
-use super::descriptor::Descriptor;
 use super::directory::{Directory, persist};
 use super::format::{self, COUNTER};
 use super::latch::Latch;
+use crate::runtime::descriptor::Descriptor;
 use crate::runtime::os;
 use crate::store::checked_line::{self, Flaw};
 

@@ -19,7 +19,7 @@ use super::format::{self, COUNTER, DRAFT_SUFFIX, OWNERS};
 use crate::model::error::Result;
 use crate::runtime::os::linux;
 
-const STORE: &str = "fairlock.d";
+pub(super) const STORE: &str = "fairlock.d";
 
 /// An address: a directory that may be removed and made again.
 pub(super) struct Root {
@@ -46,13 +46,14 @@ pub(super) fn identity(file: &Metadata) -> Identity {
     (file.dev(), file.ino())
 }
 
+pub(super) fn default_path() -> PathBuf {
+    format!("/var/tmp/fairlock-{}", geteuid().as_raw()).into()
+}
+
 impl Root {
     pub(super) fn resolve(path: Option<PathBuf>) -> Result<Self> {
         let Some(path) = path else {
-            return Ok(Self {
-                path: format!("/var/tmp/fairlock-{}", geteuid().as_raw()).into(),
-                is_default: true,
-            });
+            return Ok(Self { path: default_path(), is_default: true });
         };
         Ok(Self { path: resolve(&path).map_err(|error| explain(&path, &error))?, is_default: false })
     }
@@ -160,7 +161,7 @@ pub(super) fn persist<T>(
     open()
 }
 
-fn open_at(directory: impl AsFd, name: impl rustix::path::Arg, flags: OFlags) -> io::Result<File> {
+pub(super) fn open_at(directory: impl AsFd, name: impl rustix::path::Arg, flags: OFlags) -> io::Result<File> {
     let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
     Ok(rustix::fs::openat(directory, name, flags, Mode::from_raw_mode(0o600))?.into())
 }

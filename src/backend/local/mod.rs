@@ -5,10 +5,10 @@
 //! Nothing here blocks on another process: every client of the directory in this one would wait with it.
 
 mod counter;
-mod descriptor;
 mod directory;
 mod error;
 mod format;
+mod glance;
 mod join;
 mod latch;
 mod leave;

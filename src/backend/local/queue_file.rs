@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-use super::descriptor::Descriptor;
 use super::directory::{self, Directory, Identity};
 use super::format::{self, CELL_BYTES, Cell, Header, PRESENCE, State, Table};
 use super::latch::{Latch, Pauses};
@@ -24,6 +23,7 @@ use crate::model::data::{self, Note};
 use crate::model::name::Name;
 use crate::model::rule;
 use crate::model::ticket::{self, Entry, Mode};
+use crate::runtime::descriptor::Descriptor;
 use crate::runtime::os::{self, linux};
 use crate::runtime::watched::lock;
 use crate::store::StoredTicket;

@@ -12,11 +12,11 @@ use std::sync::atomic::Ordering;
 use rustix::fs::OFlags;
 
 use super::counter;
-use super::descriptor::Descriptor;
 use super::directory::{self, Directory};
 use super::format::{self, DRAFT_SUFFIX, HEADER_BYTES, Header, PIPE_SUFFIX, PRESENCE, QUEUE_SUFFIX};
 use super::latch::Latch;
 use crate::model::name::Name;
+use crate::runtime::descriptor::Descriptor;
 use crate::runtime::os::linux;
 
 /// How many files a look for dead pipes takes in, so that starting in a large store stays quick.

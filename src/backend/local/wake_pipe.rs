@@ -14,10 +14,10 @@ use rustix::fs::OFlags;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::descriptor::Descriptor;
 use super::directory::{self, Directory, Identity};
 use super::error::damage;
 use super::format::{DRAFT_SUFFIX, PIPE_SUFFIX, owners_file};
+use crate::runtime::descriptor::Descriptor;
 use crate::runtime::os::linux;
 use crate::runtime::watched::lock;
 

@@ -8,12 +8,13 @@ use clap::{Args, Parser, Subcommand};
 use fairlock::{Client, ClientBuilder};
 
 use crate::exit::{self, Failure};
-use crate::{check, complete, duration, fence, history, release, revoke, run, status};
+use crate::{check, complete, duration, fence, flock, history, release, revoke, run, status};
 
 const EXAMPLES: &str = "\
 Examples:
   fairlock run deploy -- ./deploy.sh v42     wait for the lock, then run the job
   fairlock run -n backup ./backup.sh         run only if nobody has the lock
+  fairlock flock /tmp/app.lock make          flock(1), in order of arrival
   fairlock status                            see who holds and who waits";
 
 pub const REFERENCE: &str = "\
@@ -77,6 +78,7 @@ pub enum Command {
     Run(run::RunArgs),
     Acquire(run::AcquireArgs),
     Release(release::Args),
+    Flock(flock::Args),
     Status(status::Args),
     Log(history::Args),
     Revoke(revoke::Args),
@@ -92,7 +94,8 @@ impl Cli {
     pub fn read() -> Result<Self, Failure> {
         Self::try_parse().map_err(|mut error| {
             if lacks_subcommand(&error) {
-                let tip = "to run a command under a lock, use 'fairlock run [OPTIONS] NAME COMMAND'";
+                let tip = "to run a command under a lock, use 'fairlock run [OPTIONS] NAME COMMAND', or \
+                           'fairlock flock' with the arguments of flock(1)";
                 error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
             }
             match error.print().and_then(|()| io::stdout().flush()) {

@@ -7,6 +7,7 @@ mod complete;
 mod duration;
 mod exit;
 mod fence;
+mod flock;
 mod history;
 mod log;
 mod manual;
@@ -29,6 +30,9 @@ use os::caller::Caller;
 
 fn main() -> ExitCode {
     let caller = Caller::note();
+    if let Some(code) = flock::drop_in(caller) {
+        return ExitCode::from(code);
+    }
     match Cli::read().and_then(|cli| dispatch(cli, caller)) {
         Ok(code) => ExitCode::from(code),
         Err(failure) => ExitCode::from(failure.report()),
@@ -36,12 +40,13 @@ fn main() -> ExitCode {
 }
 
 fn dispatch(Cli { connection, command }: Cli, caller: Caller) -> Result<u8, Failure> {
-    if !matches!(command, Command::Run(_) | Command::Acquire(_)) {
+    if !matches!(command, Command::Run(_) | Command::Acquire(_) | Command::Flock(_)) {
         log::init(log::Verbosity::Normal);
     }
     match command {
         Command::Run(args) => run::main(&connection, args, caller),
         Command::Acquire(args) => run::acquire(&connection, &args, caller),
+        Command::Flock(args) => Ok(flock::main(connection.url.as_deref(), &args, caller)),
         Command::Release(args) => release::main(&connection, &args),
         Command::Log(args) => history::main(&connection, &args),
         Command::Status(args) => status::main(&connection, &args),

@@ -1,7 +1,11 @@
 //! The library's calls into the operating system that are unsafe or differ between systems.
 
 #[cfg(target_os = "linux")]
+pub(crate) mod file_lock;
+#[cfg(target_os = "linux")]
 pub(crate) mod linux;
+#[cfg(target_os = "linux")]
+pub(crate) mod procfs;
 
 use std::ffi::CStr;
 use std::fs::{DirEntry, File, read_dir};

@@ -40,6 +40,15 @@ impl Caller {
         Self { mask: Mask::of([libc::SIGXFSZ]).block(), child_ignored }
     }
 
+    /// As flock(1) starts its command.
+    pub fn with_child_signal(self) -> Self {
+        Self { child_ignored: false, ..self }
+    }
+
+    pub fn had_closed(self, fd: i32) -> bool {
+        STREAM_CLOSED.get(fd as usize).is_some_and(|closed| closed.load(Relaxed))
+    }
+
     /// The one way in which a user's command is started: as the caller would have, with `execvp`.
     pub fn command(self, argv: &[impl AsRef<OsStr>]) -> Command {
         let mut command = Command::new(&argv[0]);

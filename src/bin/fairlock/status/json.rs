@@ -17,6 +17,9 @@ struct Status<'a> {
 struct Queue<'a> {
     name: &'a str,
     tickets: Vec<Ticket<'a>>,
+    /// Only for a file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    queue: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -40,29 +43,33 @@ struct Ticket<'a> {
 }
 
 pub(super) fn render(url: &str, locks: &[Lock]) -> String {
-    let locks =
-        locks.iter().map(|lock| Queue { name: &lock.name, tickets: lock.placed().map(ticket).collect() });
+    let locks = locks.iter().map(|lock| Queue {
+        name: &lock.name,
+        tickets: lock.placed().map(ticket).collect(),
+        queue: lock.queue.as_deref(),
+    });
     output::json(&Status { url, locks: locks.collect() })
 }
 
 fn ticket((listed, position): (&Listed, Option<usize>)) -> Ticket<'_> {
     let (info, aside) = (&listed.info, listed.is_aside);
+    let is_holding = !aside && position.is_none();
     Ticket {
         id: info.id(),
-        state: if listed.is_holding() { "holding" } else { "waiting" },
+        state: if is_holding { "holding" } else { "waiting" },
         mode: match info.mode() {
             Mode::Shared => "shared",
             Mode::Slots(_) | Mode::Pool => "slot",
             _ => "exclusive",
         },
         slot: info.slot(),
-        fence: info.fence().filter(|_| !aside),
+        fence: info.fence().filter(|_| is_holding),
         host: info.host(),
         pid: info.pid(),
         user: info.user(),
         label: info.label(),
         since: info.since().map(output::date),
-        held_since: info.held_since().filter(|_| !aside).map(output::date),
+        held_since: info.held_since().filter(|_| is_holding).map(output::date),
         position,
         members: info.members(),
         aside,

@@ -1,5 +1,6 @@
 //! `fairlock status`.
 
+mod files;
 mod json;
 mod prometheus;
 mod table;
@@ -25,7 +26,7 @@ Examples:
   fairlock status deploy --watch    follow one queue
   fairlock status deploy --json | jq '.locks[0].tickets | length'")]
 pub struct Args {
-    /// The lock; by default, every lock that has a ticket
+    /// The lock, or a file that `fairlock flock` waits for; by default, every lock that has a ticket
     name: Option<String>,
 
     /// Take in the names under NAME, such as deploy/api under deploy
@@ -49,22 +50,29 @@ pub struct Args {
 struct Lock {
     name: String,
     tickets: Vec<Listed>,
+    /// For the waiters of a file, whose path is then the name: the name of their queue.
+    queue: Option<String>,
 }
 
 impl Lock {
+    /// The first in a file's queue waits for the kernel's lock, and leaves when it has that.
+    fn is_holder(&self, ticket: &Listed) -> bool {
+        self.queue.is_none() && ticket.is_holding()
+    }
+
     fn holders(&self) -> impl Iterator<Item = &TicketInfo> {
-        self.tickets.iter().filter(|ticket| ticket.is_holding()).map(|ticket| &ticket.info)
+        self.tickets.iter().filter(|ticket| self.is_holder(ticket)).map(|ticket| &ticket.info)
     }
 
     fn waiters(&self) -> impl Iterator<Item = &TicketInfo> {
-        self.tickets.iter().filter(|ticket| !ticket.is_holding()).map(|ticket| &ticket.info)
+        self.tickets.iter().filter(|ticket| !self.is_holder(ticket)).map(|ticket| &ticket.info)
     }
 
     /// Each ticket, with its position among the waiters of the queue, from 1.
     fn placed(&self) -> impl Iterator<Item = (&Listed, Option<usize>)> {
         let mut positions = 1..;
         self.tickets.iter().map(move |ticket| {
-            (ticket, if ticket.is_aside || ticket.is_holding() { None } else { positions.next() })
+            (ticket, if ticket.is_aside || self.is_holder(ticket) { None } else { positions.next() })
         })
     }
 }
@@ -100,6 +108,20 @@ pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
 }
 
 async fn read(client: &Client, args: &Args) -> fairlock::Result<Vec<Lock>> {
+    let Some(file) = files::named(client, args.name.as_deref()).await? else {
+        return Ok(read_names(client, args).await?.into_iter().map(files::under_its_path).collect());
+    };
+    // The word may be a lock's name as well.
+    match read_names(client, args).await {
+        Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(file),
+        Ok(locks) if file.iter().any(|lock| !lock.tickets.is_empty()) => {
+            Ok(locks.into_iter().filter(|lock| !lock.tickets.is_empty()).chain(file).collect())
+        }
+        locks => locks,
+    }
+}
+
+async fn read_names(client: &Client, args: &Args) -> fairlock::Result<Vec<Lock>> {
     let name = args.name.as_deref().map(|name| client.mutex(name)).transpose()?;
     let (name, mut locks) = (name.as_ref().map(|mutex| mutex.name()), BTreeMap::new());
     match name {
@@ -118,7 +140,7 @@ async fn read(client: &Client, args: &Args) -> fairlock::Result<Vec<Lock>> {
         let owner = |ticket: &Listed| (ticket.info.host().map(String::from), ticket.info.pid());
         let aside: Vec<_> = tickets.iter().filter(|ticket| ticket.is_aside).map(owner).collect();
         tickets.retain(|ticket| ticket.is_aside || !aside.contains(&owner(ticket)));
-        Lock { name, tickets }
+        Lock { name, tickets, queue: None }
     };
     Ok(locks.into_iter().map(lock).collect())
 }

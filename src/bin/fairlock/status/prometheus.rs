@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use super::Lock;
+use crate::text;
 
 type Measure = fn(&Lock) -> f64;
 
@@ -22,14 +23,20 @@ fn longest(starts: impl Iterator<Item = Option<SystemTime>>) -> f64 {
         / 1000.0
 }
 
+/// No name has a line feed, but a path may.
+fn shown(lock: &Lock) -> String {
+    if lock.queue.is_some() { text::escape(&lock.name) } else { lock.name.clone() }
+}
+
 pub(super) fn render(locks: &[Lock]) -> String {
     let mut text = String::new();
     for (gauge, help, measure) in GAUGES {
         text += &format!("# HELP fairlock_{gauge} {help}\n# TYPE fairlock_{gauge} gauge\n");
         for lock in locks {
-            // The format's third escape is the line feed, which no name has.
-            let name = lock.name.replace('\\', r"\\").replace('"', r#"\""#);
-            text += &format!("fairlock_{gauge}{{name=\"{name}\"}} {}\n", measure(lock));
+            let name = shown(lock).replace('\\', r"\\").replace('"', r#"\""#);
+            // One path can have several queues.
+            let queue = lock.queue.as_ref().map_or(String::new(), |queue| format!(",queue=\"{queue}\""));
+            text += &format!("fairlock_{gauge}{{name=\"{name}\"{queue}}} {}\n", measure(lock));
         }
     }
     text

@@ -21,13 +21,13 @@ pub(super) fn render(address: &str, locks: &[Lock]) -> Page {
     for lock in locks {
         let (name, holding) = (text::escape(&lock.name), lock.holders().count());
         page.line(Colour::Plain, "");
-        if lock.tickets.is_empty() {
-            page.line(Colour::Bold, format!("{name}: free"));
-        } else {
-            page.line(
-                Colour::Bold,
-                format!("{name}: {holding} holding, {} waiting", lock.tickets.len() - holding),
-            );
+        let summary = match lock.tickets.len() {
+            waiting if lock.queue.is_some() => format!("{waiting} waiting for the file"),
+            0 => "free".into(),
+            all => format!("{holding} holding, {} waiting", all - holding),
+        };
+        page.line(Colour::Bold, format!("{name}: {summary}"));
+        if !lock.tickets.is_empty() {
             page.table(&HEADER, &NUMERIC, lock.placed().map(row).collect());
         }
     }
@@ -38,7 +38,7 @@ fn row((listed, position): (&Listed, Option<usize>)) -> (Colour, Vec<Option<Stri
     let ticket = &listed.info;
     let (colour, state) = if listed.is_aside {
         (Colour::Plain, "waiting, aside")
-    } else if ticket.is_holding() {
+    } else if position.is_none() {
         (Colour::Green, "holding")
     } else {
         (Colour::Plain, "waiting")
@@ -59,7 +59,7 @@ fn row((listed, position): (&Listed, Option<usize>)) -> (Colour, Vec<Option<Stri
         position.map(|position| position.to_string()),
         Some(mode).filter(|_| !listed.is_aside),
         ticket.since().map(ago),
-        ticket.held_since().filter(|_| !listed.is_aside).map(ago),
+        ticket.held_since().filter(|_| !listed.is_aside && position.is_none()).map(ago),
         ticket.host().map(String::from),
         ticket.pid().map(|pid| pid.to_string()),
         ticket.user().map(String::from),

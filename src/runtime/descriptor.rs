@@ -1,4 +1,4 @@
-//! Descriptors that a forked child does not keep, so that it cannot keep a dead parent's tickets alive.
+//! Descriptors that a forked child does not keep, so that it cannot keep a dead parent's locks alive.
 //!
 //! Each is in a register, whose lock `fork` takes first, before any lock is set on it. Opening and closing can
 //! hang, so they are done outside that lock. A child that is spawned without the fork handlers loses them at `exec`.
@@ -13,8 +13,8 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
-use crate::runtime::os;
-use crate::runtime::watched::lock;
+use super::os;
+use super::watched::lock;
 
 static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 static FORKS: AtomicU64 = AtomicU64::new(0);
@@ -24,13 +24,13 @@ thread_local! {
     static FORKING: Cell<Option<ManuallyDrop<MutexGuard<'static, BTreeSet<RawFd>>>>> = const { Cell::new(None) };
 }
 
-pub(super) struct Descriptor {
+pub(crate) struct Descriptor {
     file: Option<File>,
     pid: u32,
 }
 
 impl Descriptor {
-    pub(super) fn open(open: impl Fn() -> io::Result<File>) -> io::Result<Self> {
+    pub(crate) fn open(open: impl Fn() -> io::Result<File>) -> io::Result<Self> {
         // A `Once` could be inherited half done, and never finish.
         static HOOKED: AtomicBool = AtomicBool::new(false);
         if !HOOKED.load(Ordering::Acquire) {
@@ -50,6 +50,11 @@ impl Descriptor {
             }
         }
     }
+
+    /// Whether this is a forked child. The descriptor was closed at the fork, and its number may be another file's.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.pid != os::pid()
+    }
 }
 
 impl Deref for Descriptor {
@@ -68,8 +73,7 @@ impl AsRawFd for Descriptor {
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
-        if self.pid != os::pid() {
-            // It was closed at the fork, and the number may be another file's by now.
+        if self.is_inherited() {
             return std::mem::forget(self.file.take());
         }
         lock(&OPEN).remove(&self.as_raw_fd());

@@ -1,0 +1,173 @@
+//! flock(2), in order of arrival.
+
+mod guard;
+mod turnstile;
+
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use guard::FileGuard;
+use turnstile::{Queues, Terms};
+
+use crate::backend::Address;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::runtime::os::file_lock::Kind;
+
+/// The kernel's flock(2) on a file or directory, with a queue before it.
+///
+/// Exclusion is the kernel's, so it holds against every program that locks the file. Those who share a queue, as
+/// `fairlock flock` does too, are served in order of arrival, and readers cannot starve a writer. The queue is in
+/// the directory that `FAIRLOCK_URL` names, or else in this user's default one; if that cannot be used, the file is
+/// locked without it. A lock that is free and has no waiters costs a few system calls and no thread.
+///
+/// Each request opens the file anew, and makes it if it is missing, so threads and tasks that share a `FileLock`
+/// exclude each other. It is not reentrant. If a holder removes the file as it leaves, waiters move to the new one.
+/// It works after `fork`, but a child has no share in its parent's holds.
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> fairlock::Result<()> {
+/// # let directory = tempfile::tempdir().unwrap();
+/// let lock = fairlock::FileLock::new(directory.path().join("model.bin.lock"));
+/// let guard = lock.lock().timeout(Duration::from_secs(60)).await?;
+/// assert_eq!(lock.try_lock().shared().await.unwrap_err().kind(), fairlock::ErrorKind::Busy);
+/// guard.release();
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct FileLock {
+    path: Arc<Path>,
+    queues: Queues,
+}
+
+impl FileLock {
+    /// The lock on the file at `path`. Nothing is opened yet.
+    pub fn new(path: impl AsRef<Path>) -> Self {
+        let path = path.as_ref();
+        // So that it stays the same file when the working directory changes.
+        let path = std::path::absolute(path).map_or_else(|_| path.into(), Arc::from);
+        Self { path, queues: queues_at(None).keeping_a_client() }
+    }
+
+    /// Queues at this [address](crate#addresses), in place of `FAIRLOCK_URL`. Only a directory's has any effect.
+    pub fn queue_at(self, address: &str) -> Self {
+        Self { queues: queues_at(Some(address)).keeping_a_client(), ..self }
+    }
+
+    /// The file's path, made absolute.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Waits for the lock: exclusive, unless the request is made [`shared`](FileAcquire::shared).
+    pub fn lock(&self) -> FileAcquire<&Self> {
+        FileAcquire::new(self, self.queues.clone())
+    }
+
+    /// Takes the lock if no holder or waiter is in the way, and otherwise fails as [`Busy`](ErrorKind::Busy).
+    pub fn try_lock(&self) -> FileAcquire<&Self> {
+        self.lock().timeout(Duration::ZERO)
+    }
+
+    /// Waits for the lock on a file that is already open, as [`File::lock`](std::fs::File::lock) does.
+    ///
+    /// There is no guard: the lock belongs to the open file, and lasts until that is unlocked, or closed in every
+    /// process that has it. If it has the lock already, in either mode, it does not queue for what it can have at
+    /// once. As with flock(2), a change from shared to exclusive that has to wait, or fails, gives up the shared lock.
+    ///
+    /// A request that is cancelled may have locked the file just before.
+    pub fn lock_open(file: BorrowedFd<'_>) -> FileAcquire<BorrowedFd<'_>> {
+        FileAcquire::new(file, queues_at(None))
+    }
+}
+
+fn queues_at(address: Option<&str>) -> Queues {
+    let address = address.map(String::from).or_else(|| std::env::var("FAIRLOCK_URL").ok());
+    Queues::at(address.and_then(|address| Address::parse(&address).ok()))
+}
+
+/// A request for a [`FileLock`], or for the lock on an open file: set its options, then await it.
+///
+/// # Cancel safety
+///
+/// Dropping the future gives up the place in the queue, and the wait in the kernel. That wait can be ended only by
+/// a signal, so it sends `SIGURG` to a thread of the library's. If the program has no handler for that, it gets one
+/// that does nothing, which is the default too.
+#[derive(Debug)]
+#[must_use = "a request does nothing until it is awaited"]
+pub struct FileAcquire<F> {
+    file: F,
+    terms: Terms,
+}
+
+impl<F> FileAcquire<F> {
+    fn new(file: F, queues: Queues) -> Self {
+        Self {
+            file,
+            terms: Terms { kind: Kind { is_shared: false, is_fcntl: false }, timeout: None, queues },
+        }
+    }
+
+    /// Asks for a shared lock, which goes with other shared ones.
+    pub fn shared(mut self) -> Self {
+        self.terms.kind.is_shared = true;
+        self
+    }
+
+    /// Fails as [`Busy`](ErrorKind::Busy) after `timeout`. Zero means *try*.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.terms.timeout = Some(timeout);
+        self
+    }
+}
+
+impl FileAcquire<BorrowedFd<'_>> {
+    /// Takes fcntl(2)'s open file description lock on the whole file, in place of flock(2). The two kinds do not
+    /// exclude each other. The file must be open for writing, or for a shared lock for reading.
+    pub fn fcntl(mut self) -> Self {
+        self.terms.kind.is_fcntl = true;
+        self
+    }
+
+    /// See [`FileLock::queue_at`].
+    pub fn queue_at(mut self, address: &str) -> Self {
+        self.terms.queues = queues_at(Some(address));
+        self
+    }
+}
+
+impl IntoFuture for FileAcquire<&FileLock> {
+    type Output = Result<FileGuard>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let (path, terms) = (self.file.path.clone(), self.terms);
+        Box::pin(async move {
+            FileGuard::take(&path, &terms).await?.ok_or_else(|| busy(&format!("{path:?}"), &terms))
+        })
+    }
+}
+
+impl<'a> IntoFuture for FileAcquire<BorrowedFd<'a>> {
+    type Output = Result<()>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send + 'a>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { file, terms } = self;
+        Box::pin(async move {
+            let is_taken = terms.take(file, false, terms.deadline()).await?;
+            is_taken.then_some(()).ok_or_else(|| busy(&turnstile::shown(file), &terms))
+        })
+    }
+}
+
+fn busy(file: &str, terms: &Terms) -> Error {
+    let message = match terms.timeout.filter(|timeout| !timeout.is_zero()) {
+        Some(timeout) => format!("timed out after {timeout:?} waiting for the lock on {file}"),
+        None => format!("the lock on {file} is held, or others wait for it"),
+    };
+    Error::new(ErrorKind::Busy, message)
+}

@@ -1,0 +1,239 @@
+//! The queue before a file's lock: join it, at the front wait for the kernel, and with the lock in hand leave it.
+//!
+//! Success always means that the kernel has granted the lock. The queue gives only order, so whatever goes wrong
+//! with it, the request joins again or goes on without it, and never fails for that.
+
+use std::fmt::Display;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use crate::api::builder::ClientBuilder;
+use crate::api::client::Client;
+use crate::api::info::TicketInfo;
+use crate::backend::Address;
+use crate::model::data::MAX_LABEL_BYTES;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::name::Name;
+use crate::model::ticket::Mode;
+use crate::runtime::descriptor::Descriptor;
+use crate::runtime::os::file_lock::{self, Kind};
+use crate::runtime::os::{self, procfs};
+use crate::runtime::{Moment, Runtime, Wait, background, kernel_wait};
+
+/// How long a queue may keep silent before a request goes on without it.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// When a waiter first looks for a stopped one at the front.
+const FIRST_LOOK: Duration = Duration::from_millis(100);
+/// After that each looks less often the more there are, so that together they look about this often.
+const LOOK: Duration = Duration::from_millis(500);
+const RAREST_LOOK: Duration = Duration::from_secs(30);
+
+/// A directory of queues. It has a client only once somebody has had to wait.
+#[derive(Clone, Debug)]
+pub(super) struct Queues {
+    address: Address,
+    /// Without this, each wait has a client of its own, which leaves nothing behind at `exec`.
+    kept: Option<Arc<Mutex<Option<Client>>>>,
+}
+
+impl Queues {
+    /// Any address but a directory's stands for the default one.
+    pub(super) fn at(address: Option<Address>) -> Self {
+        let address = address.filter(|address| matches!(address, Address::Local(_)));
+        Self { address: address.unwrap_or(Address::Local(None)), kept: None }
+    }
+
+    pub(super) fn keeping_a_client(self) -> Self {
+        Self { kept: Some(Arc::default()), ..self }
+    }
+
+    fn client(&self) -> Result<Client> {
+        let build = || ClientBuilder::new(Ok(self.address.clone())).connect_timeout(PATIENCE).build();
+        // In a forked child the mutex may never come free.
+        let Some(Ok(mut kept)) = self.kept.as_ref().map(|kept| kept.try_lock()) else { return build() };
+        match &*kept {
+            Some(client) if client.sessions.check_open().is_ok() => Ok(client.clone()),
+            _ => Ok(kept.insert(build()?).clone()),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Terms {
+    pub(super) kind: Kind,
+    pub(super) timeout: Option<Duration>,
+    pub(super) queues: Queues,
+}
+
+impl Terms {
+    /// Starts the clock.
+    pub(super) fn deadline(&self) -> Option<Moment> {
+        self.timeout.map(|timeout| Moment(os::time_since_boot()) + timeout)
+    }
+
+    /// Locks `file`, and returns false if the time ran out. `is_new` says that it can have no lock yet.
+    pub(super) async fn take(
+        &self,
+        file: BorrowedFd<'_>,
+        is_new: bool,
+        deadline: Option<Moment>,
+    ) -> Result<bool> {
+        let (kind, failed) = (self.kind, |error| cannot_lock(shown(file), error));
+        let identity = identity(file).map_err(failed)?;
+        let suffix = if kind.is_fcntl { "-fcntl" } else { "" };
+        let name = Name::parse(&format!("fairlock.flock/{}-{}{suffix}", identity.0, identity.1))?;
+        // Those who queue wait for such a lock, so to wait behind them would be to wait for ever.
+        let has_lock = || !is_new && procfs::has_lock(file, kind) != Some(false);
+        let is_nested = || kind.is_shared && procfs::is_under_shared_lock(identity, kind);
+        if !self.queues.address.has_tickets(&name) || has_lock() || is_nested() {
+            if file_lock::try_take(file, kind).map_err(failed)? {
+                return Ok(true);
+            } else if self.timeout == Some(Duration::ZERO) {
+                return Ok(false);
+            }
+        }
+        let queues = Some(self.queues.clone()).filter(|_| !(kind.is_fcntl && has_lock()));
+        let copy = Descriptor::open(|| Ok(file.try_clone_to_owned()?.into())).map_err(failed);
+        match copy.and_then(|file| Ok(Waiter { file, kind, name, deadline, runtime: background()? })) {
+            Ok(waiter) => Wait::new(waiter.runtime.clone(), waiter.wait(queues)).await,
+            Err(_) if file_lock::try_take(file, kind).map_err(failed)? => Ok(true),
+            Err(_) if self.timeout == Some(Duration::ZERO) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+struct Waiter {
+    file: Descriptor,
+    kind: Kind,
+    name: Name,
+    deadline: Option<Moment>,
+    runtime: Arc<dyn Runtime>,
+}
+
+impl Waiter {
+    async fn wait(self, queues: Option<Queues>) -> Result<bool> {
+        let Some(queues) = queues else { return self.wait_for_kernel().await };
+        let queued = async {
+            let client = queues.client()?;
+            let taken = self.queue(&client).await;
+            if queues.kept.is_none() {
+                let _ = client.close().await;
+            }
+            taken
+        };
+        match queued.await {
+            Ok(taken) => taken,
+            Err(cause) => {
+                tracing::warn!(%cause, "waiting for {} in no order: {cause}", shown(self.file.as_fd()));
+                self.wait_for_kernel().await
+            }
+        }
+    }
+
+    /// The outer error is the queue's, and the inner one the file's.
+    async fn queue(&self, client: &Client) -> Result<Result<bool>> {
+        let path = procfs::path_of(self.file.as_fd()).unwrap_or_default().to_string_lossy().into_owned();
+        let label = &path[..path.floor_char_boundary(MAX_LABEL_BYTES)];
+        let lock = client.rwlock(self.name.as_str())?;
+        while self.time_left() != Some(Duration::ZERO) {
+            let request = if self.kind.is_shared { lock.read() } else { lock.write() }.label(label);
+            let request = self.time_left().into_iter().fold(request, |request, left| request.timeout(left));
+            let front = tokio::select! {
+                biased;
+                front = request.into_future() => match front {
+                    Err(error) if matches!(error.kind(), ErrorKind::Revoked | ErrorKind::Busy) => continue,
+                    front => front?,
+                },
+                () = self.keep_moving(client) => return Ok(Ok(true)),
+            };
+            let taken = tokio::select! {
+                biased;
+                taken = self.wait_for_kernel() => Some(taken),
+                () = front.revoked() => None,
+                _ = front.lost() => None,
+            };
+            // A `try` that follows must not find this ticket.
+            let _ = front.release().await;
+            if let Some(taken) = taken {
+                return Ok(taken);
+            }
+        }
+        // A `try` takes no ticket, which could make another fail although the lock is free for both.
+        let conflicts = |ticket: &TicketInfo| !self.kind.is_shared || ticket.mode() != Mode::Shared;
+        let is_behind = self.pass_the_stopped(client).await?.iter().any(conflicts);
+        let has_lock = procfs::has_lock(self.file.as_fd(), self.kind) == Some(true);
+        Ok(if is_behind && !has_lock { Ok(false) } else { self.try_take() })
+    }
+
+    /// Ends the waits that the kernel alone would not have. It returns only with the lock, which another process
+    /// can have taken for the same open file.
+    async fn keep_moving(&self, client: &Client) {
+        let mut pause = self.time_left().map_or(FIRST_LOOK, |left| FIRST_LOOK.min(left / 2));
+        while self.runtime.sleep(pause).await.is_ok() {
+            if procfs::has_lock(self.file.as_fd(), self.kind) == Some(true)
+                && self.try_take().unwrap_or(false)
+            {
+                return;
+            }
+            let waiters = self.pass_the_stopped(client).await.map_or(1, |queue| queue.len().max(1));
+            pause = (LOOK * waiters as u32).min(RAREST_LOOK).mul_f64(1.0 - fastrand::f64() / 2.0);
+        }
+        std::future::pending().await
+    }
+
+    /// Removes stopped waiters from the front, to join again when they go on. Returns the tickets that are left.
+    async fn pass_the_stopped(&self, client: &Client) -> Result<Vec<TicketInfo>> {
+        loop {
+            let queue = client.queue(self.name.as_str()).await?;
+            let is_stuck =
+                |ticket: &&TicketInfo| ticket.is_holding() && ticket.pid().is_some_and(procfs::is_stopped);
+            let Some(stuck) = queue.iter().find(is_stuck) else { return Ok(queue) };
+            client.force_revoke(self.name.as_str(), Some(stuck.id())).await?;
+        }
+    }
+
+    async fn wait_for_kernel(&self) -> Result<bool> {
+        if self.try_take()? {
+            return Ok(true);
+        } else if self.time_left() == Some(Duration::ZERO) {
+            return Ok(false);
+        }
+        match self.runtime.within(self.deadline, kernel_wait::take(self.file.as_fd(), self.kind)).await {
+            Some(taken) => {
+                taken?.map(|()| true).map_err(|error| cannot_lock(shown(self.file.as_fd()), error))
+            }
+            // The lock may have come just as the wait was called off.
+            None => self.try_take(),
+        }
+    }
+
+    fn try_take(&self) -> Result<bool> {
+        let file = self.file.as_fd();
+        file_lock::try_take(file, self.kind).map_err(|error| cannot_lock(shown(file), error))
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        self.deadline.map(|deadline| deadline - self.runtime.now())
+    }
+}
+
+pub(super) fn identity(file: BorrowedFd<'_>) -> io::Result<(u64, u64)> {
+    Ok(rustix::fs::fstat(file).map(|file| (file.st_dev, file.st_ino))?)
+}
+
+pub(super) fn shown(file: BorrowedFd<'_>) -> String {
+    procfs::path_of(file).map_or("the file".into(), |path| format!("{path:?}"))
+}
+
+pub(super) fn cannot_lock(file: impl Display, error: io::Error) -> Error {
+    use io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, PermissionDenied, ReadOnlyFilesystem};
+    let kind = match error.kind() {
+        PermissionDenied | ReadOnlyFilesystem => ErrorKind::Denied,
+        InvalidFilename | InvalidInput | NotADirectory => ErrorKind::InvalidInput,
+        _ => ErrorKind::Io,
+    };
+    Error::new(kind, format!("cannot lock {file}: {error}")).with_source(error)
+}

@@ -1,0 +1,125 @@
+//! The command line of flock(1).
+
+use std::ffi::{OsStr, OsString};
+use std::time::Duration;
+
+use super::{OS_ERROR, USAGE};
+use crate::exit::Failure;
+
+/// Lock a file as flock(1) does, but in order of arrival
+///
+/// The lock is the kernel's, so it excludes every other program that locks the file. Those who wait through fairlock
+/// are served in order, and readers cannot starve a writer. Under the name `flock`, as by a link, fairlock runs this.
+#[derive(clap::Parser)]
+#[command(version, max_term_width = 100, infer_long_args = true, args_override_self = true)]
+#[command(override_usage = "\
+fairlock flock [OPTIONS] FILE COMMAND [ARGUMENT]...
+       fairlock flock [OPTIONS] FILE -c TEXT
+       fairlock flock [OPTIONS] DESCRIPTOR")]
+#[command(after_help = "\
+Examples:
+  fairlock flock /tmp/app.lock make install
+  (fairlock flock -w 60 9 || exit; make install) 9> /tmp/app.lock
+
+Exit status:
+  The command's own code, or 128 plus the signal that ended it. Otherwise:
+  1    the lock is busy, or the wait timed out
+  64   bad usage
+  65   the descriptor cannot be locked
+  66   the file cannot be opened
+  69   the command cannot be run
+  71   the system lacks a resource
+  73   the file cannot be made")]
+pub struct Args {
+    /// Take a shared lock
+    #[arg(short, long, overrides_with_all = ["exclusive", "unlock"])]
+    pub shared: bool,
+
+    /// Take an exclusive lock, which is the default
+    #[arg(short = 'x', short_alias = 'e', long, overrides_with_all = ["shared", "unlock"])]
+    exclusive: bool,
+
+    /// Give up the descriptor's lock
+    #[arg(short, long, overrides_with_all = ["shared", "exclusive"])]
+    pub unlock: bool,
+
+    /// Fail if a holder or a waiter is in the way
+    #[arg(short, long, aliases = ["nb", "nonblocking"])]
+    nonblock: bool,
+
+    /// Fail after this long
+    #[arg(short = 'w', long, alias = "wait", value_name = "SECONDS", allow_hyphen_values = true)]
+    #[arg(value_parser = seconds)]
+    timeout: Option<f64>,
+
+    /// The exit code for failing by -n or -w
+    #[arg(short = 'E', long, value_name = "CODE", default_value = "1", allow_hyphen_values = true)]
+    #[arg(value_parser = |text: &str| text.trim_start().parse::<u8>().map_err(|_| "give 0 to 255"))]
+    pub conflict_exit_code: u8,
+
+    /// Keep the descriptor from the command, so that what it leaves running does not hold the lock
+    #[arg(short = 'o', long)]
+    pub close: bool,
+
+    /// Become the command, in place of waiting for it
+    #[arg(short = 'F', long, conflicts_with = "close")]
+    pub no_fork: bool,
+
+    /// Take fcntl(2)'s open file description lock in place of flock(2)
+    #[arg(long)]
+    pub fcntl: bool,
+
+    /// Tell how long the lock took, or why it was not had
+    #[arg(long)]
+    pub verbose: bool,
+
+    /// A file or directory and then a command, or -c and text for $SHELL; or the number of an open descriptor
+    #[arg(required = true, trailing_var_arg = true, value_name = "FILE", value_hint = clap::ValueHint::AnyPath)]
+    words: Vec<OsString>,
+}
+
+pub enum Target<'a> {
+    Descriptor(i32),
+    File { path: &'a OsStr, command: Vec<OsString> },
+}
+
+fn seconds(text: &str) -> Result<f64, &'static str> {
+    text.trim_start().parse().map_err(|_| "give a number of seconds, such as 30 or 0.5")
+}
+
+impl Args {
+    pub fn target(&self) -> Result<Target<'_>, Failure> {
+        match &self.words[..] {
+            [path, flag, rest @ ..] if flag == "-c" || flag == "--command" => {
+                let [text] = rest else {
+                    let message = format!("{} takes one argument; put the command in quotes", flag.display());
+                    return Err(Failure::new(USAGE, message));
+                };
+                let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
+                Ok(Target::File {
+                    path,
+                    command: vec![shell.unwrap_or("/bin/sh".into()), "-c".into(), text.clone()],
+                })
+            }
+            [path, command @ ..] if !command.is_empty() => Ok(Target::File { path, command: command.into() }),
+            words => {
+                let word = words.first().map(|word| word.to_string_lossy()).unwrap_or_default();
+                let message =
+                    || format!("{word:?} is not the number of a descriptor; after a file, give a command");
+                word.trim_start().parse().map(Target::Descriptor).map_err(|_| Failure::new(USAGE, message()))
+            }
+        }
+    }
+
+    pub fn timeout(&self) -> Result<Option<Duration>, Failure> {
+        let timeout = self.timeout.map(|seconds| {
+            Duration::try_from_secs_f64(seconds).map_err(|_| {
+                Failure::new(
+                    OS_ERROR,
+                    format!("cannot wait for {seconds:?} seconds; give zero or more, or no -w"),
+                )
+            })
+        });
+        timeout.transpose().map(|timeout| if self.nonblock { Some(Duration::ZERO) } else { timeout })
+    }
+}

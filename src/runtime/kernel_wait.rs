@@ -1,0 +1,59 @@
+//! A wait for the kernel's lock on a file that can be called off, which the system call itself cannot.
+//!
+//! A thread waits on a descriptor of its own. To call it off, that descriptor is made to mean another file, and
+//! then the thread is interrupted. So it makes no difference whether the call had begun.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::descriptor::Descriptor;
+use super::os;
+use super::os::file_lock::{self, Kind};
+use super::thread::no_thread;
+use super::watched::lock;
+use crate::model::error::Result;
+
+/// Only a file system that hangs keeps an interrupted thread for this long.
+const PATIENCE: Duration = Duration::from_millis(400);
+
+struct Call {
+    file: Descriptor,
+    /// Set while the thread may be in the call. It cannot end while this is locked.
+    thread: Mutex<Option<i32>>,
+}
+
+struct CallOff {
+    call: Arc<Call>,
+    blank: Descriptor,
+    ended: mpsc::Receiver<()>,
+}
+
+/// Waits for the lock, on any executor. Once this is dropped the file gets no lock, though it may just have.
+pub(crate) async fn take(file: BorrowedFd<'_>, kind: Kind) -> Result<io::Result<()>> {
+    let file = Descriptor::open(|| Ok(file.try_clone_to_owned()?.into())).map_err(no_thread)?;
+    let blank = Descriptor::open(file_lock::open_blank).map_err(no_thread)?;
+    let call = Arc::new(Call { file, thread: Mutex::new(None) });
+    let (theirs, (answer, answered), (end, ended)) = (call.clone(), oneshot::channel(), mpsc::channel());
+    let wait = move || {
+        *lock(&theirs.thread) = Some(file_lock::accept_nudges());
+        let taken = file_lock::take(theirs.file.as_fd(), kind);
+        *lock(&theirs.thread) = None;
+        drop((theirs, end));
+        let _ = answer.send(taken);
+    };
+    os::spawn_thread("fairlock-file", wait).map_err(no_thread)?;
+    let _call_off = CallOff { call, blank, ended };
+    tokio::task::unconstrained(answered).await.map_err(|_| super::crashed())
+}
+
+impl Drop for CallOff {
+    fn drop(&mut self) {
+        file_lock::point_at(self.call.file.as_fd(), self.blank.as_fd());
+        lock(&self.call.thread).iter().copied().for_each(file_lock::nudge);
+        let _ = self.ended.recv_timeout(PATIENCE);
+    }
+}
