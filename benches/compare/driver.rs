@@ -87,11 +87,7 @@ impl Program {
                 command.args(["-cp", &format!("{}:{jars}", built.display()), "CuratorDriver"]);
             }
             Program::Released => {
-                let mut script =
-                    Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/released.sh"));
-                let built = script.arg("driver").stderr(Stdio::inherit()).output().expect("run released.sh");
-                assert!(built.status.success(), "the last release did not build");
-                command = Command::new(String::from_utf8_lossy(&built.stdout).trim());
+                command = Command::new(built_by("released.sh", &["driver"]));
                 command.args(["--bench", "--driver", "fairlock"]);
             }
             Program::Kazoo => {
@@ -112,6 +108,14 @@ impl Program {
         }
         command
     }
+}
+
+/// The path that one of the project's scripts prints.
+pub fn built_by(script: &str, args: &[&str]) -> String {
+    let mut command = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts").join(script));
+    let built = command.args(args).stderr(Stdio::inherit()).output().expect("run a script");
+    assert!(built.status.success(), "{script} failed");
+    String::from_utf8_lossy(&built.stdout).trim().into()
 }
 
 fn compile(command: &mut Command) {

@@ -29,21 +29,31 @@ pub fn memory_kib(pid: u32, kind: &str) -> f64 {
 
 /// The processor time that the compilers of a JVM have used. Any other process has none.
 pub fn compile_time(pid: u32) -> Duration {
+    processor_time(pid, "CompilerThre")
+}
+
+/// What those of a process's threads have used that have `word` in their name.
+pub fn processor_time(pid: u32, word: &str) -> Duration {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("list a process's threads").flatten();
     let nanoseconds = threads.filter_map(|thread| {
         let read = |file| fs::read_to_string(thread.path().join(file)).ok();
-        read("comm").filter(|name| name.contains("CompilerThre"))?;
+        read("comm").filter(|name| name.contains(word))?;
         read("schedstat")?.split(' ').next()?.parse::<u64>().ok()
     });
     Duration::from_nanos(nanoseconds.sum())
 }
 
-/// A process and its descendants.
-pub fn process_tree(root: u32) -> Vec<u32> {
+/// These processes and their descendants.
+pub fn process_trees(roots: impl IntoIterator<Item = u32>) -> Vec<u32> {
     let entries = fs::read_dir("/proc").expect("list /proc");
     let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
-    let children = pids.filter(|pid| field(&format!("/proc/{pid}/status"), "PPid") == Some(root.to_string()));
-    children.flat_map(process_tree).chain([root]).collect()
+    let with_parent = |pid| Some((pid, field(&format!("/proc/{pid}/status"), "PPid")?.parse::<u32>().ok()?));
+    let all = Vec::from_iter(pids.filter_map(with_parent));
+    let children = |parents: &Vec<u32>| {
+        let children = all.iter().filter(|(_, parent)| parents.contains(parent)).map(|&(pid, _)| pid);
+        Some(Vec::from_iter(children)).filter(|children| !children.is_empty())
+    };
+    std::iter::successors(Some(Vec::from_iter(roots)), children).flatten().collect()
 }
 
 /// The hardware and the versions, as a sentence.

@@ -1,5 +1,6 @@
 //! Every scenario, in the order of docs/performance.md, which has a pair of markers for each.
 
+mod alone;
 mod command;
 mod designs;
 mod handoff;
@@ -11,7 +12,7 @@ use crate::stage::{Site, Stage};
 
 type Scenario = (&'static str, fn(&Stage) -> Report);
 
-pub const ALL: [Scenario; 18] = [
+pub const ALL: [Scenario; 21] = [
     ("zookeeper-1", |stage| throughput::zookeeper(stage, 1, 0.95)),
     ("zookeeper-16", |stage| throughput::zookeeper(stage, 16, 1.5)),
     ("zookeeper-256", |stage| throughput::zookeeper(stage, stage.options.size(256, 32), 1.6)),
@@ -23,9 +24,12 @@ pub const ALL: [Scenario; 18] = [
     ("etcd-16", |stage| throughput::etcd(stage, 16, 2.5)),
     ("etcd-256", |stage| throughput::etcd(stage, stage.options.size(256, 32), 1.5)),
     ("etcd-aged", throughput::etcd_aged),
-    ("local", throughput::local),
+    ("local-1", alone::run),
+    ("local-16", throughput::local),
     ("returning", throughput::returning),
+    ("command-local", command::local),
     ("command-time", command::time),
+    ("command-idle", command::idle),
     ("command-memory", command::memory),
     ("waiters-local", |stage| waiters::run(stage, Site::Directory)),
     ("waiters-zookeeper", |stage| waiters::run(stage, stage.zookeeper())),
