@@ -10,12 +10,21 @@ use crate::store::StoredTicket;
 /// One ticket of a queue, ours or another client's, at the time that it was read.
 ///
 /// The host, user and label are whatever the ticket's owner wrote: escape them before showing them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct TicketInfo {
     pub(crate) entry: Entry,
     fence: Option<u64>,
     revoked: bool,
     details: Details,
+}
+
+/// Leaves out [`held_since`](Self::held_since), which appears by itself in a queue that has not changed.
+impl PartialEq for TicketInfo {
+    fn eq(&self, other: &Self) -> bool {
+        let details = |info: &Self| Details { held_since: None, ..info.details.clone() };
+        (&self.entry, self.fence, self.revoked, details(self))
+            == (&other.entry, other.fence, other.revoked, details(other))
+    }
 }
 
 pub(crate) fn describe(tickets: Vec<StoredTicket>) -> Vec<TicketInfo> {
@@ -24,7 +33,7 @@ pub(crate) fn describe(tickets: Vec<StoredTicket>) -> Vec<TicketInfo> {
     let describe = |(position, StoredTicket { entry, fence, data, created }): (usize, StoredTicket)| {
         let details = data::details(&data);
         TicketInfo {
-            entry: entry,
+            entry,
             fence: holding[position].then_some(fence),
             revoked: data::is_revoked(&data),
             details: Details { since: details.since.or(created), ..details },

@@ -3,7 +3,8 @@
 use crate::expect;
 use crate::support::Port;
 
-const SUBCOMMANDS: [&str; 7] = ["run", "status", "revoke", "check", "fence", "completions", "man"];
+const SUBCOMMANDS: [&str; 10] =
+    ["run", "acquire", "release", "log", "status", "revoke", "check", "fence", "completions", "man"];
 
 #[test]
 fn every_subcommand_has_help_with_an_example() {

@@ -70,8 +70,8 @@ fn json_lists_the_queue_in_order(url: &str) {
     assert_eq!(tickets[0]["pid"], std::process::id());
     let since = humantime::parse_rfc3339(tickets[0]["since"].as_str().unwrap()).unwrap();
     assert!(since.elapsed().unwrap().as_secs() < 600);
-    let keys: Vec<_> = tickets[1].as_object().unwrap().keys().collect();
-    assert_eq!(keys, ["fence", "host", "id", "label", "mode", "pid", "since", "slot", "state", "user"]);
+    let keys = Vec::from_iter(tickets[1].as_object().unwrap().keys().cloned()).join(" ");
+    assert_eq!(keys, "fence held_since host id label members mode pid position since slot state user");
 }
 
 fn the_table_shows_every_lock_in_use(url: &str) {
@@ -89,7 +89,7 @@ fn the_table_shows_every_lock_in_use(url: &str) {
         [&address, "deploy: 1 holding, 1 waiting", "deploy/база данных: 1 holding, 0 waiting"]
     );
     let holder = table.lines().find(|line| line.ends_with("v42")).unwrap();
-    assert_eq!(holder.split_whitespace().skip(1).take(2).collect::<Vec<_>>(), ["holding", "exclusive"]);
+    assert_eq!(holder.split_whitespace().skip(1).take(3).collect::<Vec<_>>(), ["holding", "-", "exclusive"]);
     assert_eq!(warnings, "");
     assert!(expect(0, &["status", "done", "--url", url]).0.ends_with("done: free\n"));
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fairlock::{Acquire, Client};
+use fairlock::{Acquire, Client, Outcome};
 
 use crate::rig::{Rig, SHORT_TTL, ok, pause, soon, waits};
 use crate::support::{Action, Pick, Proxy};
@@ -14,6 +14,8 @@ cases! { on_services:
     a_slot_survives_the_loss_of_any_reply,
     a_slot_survives_the_loss_of_any_request,
     a_slot_survives_any_request_landing_late,
+    a_record_survives_the_loss_of_any_reply,
+    a_record_survives_any_request_landing_late,
     a_repeated_removal_never_reaches_the_next_holder,
     a_new_session_never_adopts_an_old_ticket,
 }
@@ -48,6 +50,43 @@ async fn a_slot_survives_the_loss_of_any_request(rig: &Rig) {
 
 async fn a_slot_survives_any_request_landing_late(rig: &Rig) {
     break_each_call(rig, slot, Action::HoldAndCut).await;
+}
+
+async fn a_record_survives_the_loss_of_any_reply(rig: &Rig) {
+    break_each_recorded_call(rig, Action::LoseReplyAndRefuse).await;
+}
+
+async fn a_record_survives_any_request_landing_late(rig: &Rig) {
+    break_each_recorded_call(rig, Action::HoldAndCut).await;
+}
+
+async fn break_each_recorded_call(rig: &Rig, action: Action) {
+    let (proxy, settings) = rig.proxy();
+    let (victim, next) = (rig.keep(settings), rig.client());
+    for call in 1.. {
+        let name = &format!("job{call}");
+        healing(&proxy, ok(victim.queue(name))).await;
+        let (calls_before, fault) = (proxy.counters().requests, proxy.arm(Pick::nth(call), action));
+        let guard = healing(&proxy, ok(mutex(&victim, name).record())).await;
+        assert_eq!(guard.previous(), None);
+        healing(&proxy, ok(guard.release())).await;
+        proxy.disarm();
+        let calls = proxy.counters().requests - calls_before;
+        let last = ok(mutex(&next, name).record()).await;
+        if action == Action::HoldAndCut && fault.fired() {
+            fault.deliver();
+            pause().await;
+        }
+        let holds = ok(next.history(name)).await;
+        assert!(
+            holds.iter().map(|hold| hold.outcome()).eq([Outcome::Ok, Outcome::Running]),
+            "{call}: {holds:?}"
+        );
+        ok(last.release()).await;
+        if calls < call as u64 {
+            return assert!(call > 5, "the record takes calls of its own");
+        }
+    }
 }
 
 /// Heals the proxy whenever `work` is held up.

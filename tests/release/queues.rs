@@ -35,7 +35,9 @@ everywhere!(
     jobs_run_in_order_with_rising_fences,
     readers_share,
     slots_are_shared_out,
-    each_revokes_the_other
+    each_revokes_the_other,
+    a_pool_shares_no_member_with_the_release,
+    the_release_does_not_trip_over_a_record_or_a_plea,
 );
 
 fn jobs_run_in_order_with_rising_fences(site: &Site) {
@@ -110,4 +112,40 @@ fn each_revokes_the_other(site: &Site) {
             next.finish();
         }
     }
+}
+
+fn a_pool_shares_no_member_with_the_release(site: &Site) {
+    let mut old = site.join(Released, &["--slots=3"]);
+    assert_eq!(old.started().1, Some(0));
+    let mut new = site.join(Today, &["--pool=0,1"]);
+    assert_eq!(new.started().1, Some(1));
+    site.expect(Released, 75, &["run", "-n", "--slots=3", "job", "true"]);
+    let (mut late, mut last) = (site.join(Released, &["--slots=3"]), site.join(Today, &["--pool=0,1"]));
+    let id = site.tickets(Released)[1]["id"].as_str().unwrap().to_owned();
+    site.expect(Released, 0, &["revoke", "job", &id]);
+    new.exits(76);
+    assert_eq!(late.started().1, Some(1));
+    old.finish();
+    assert_eq!(last.started().1, Some(0));
+    late.finish();
+    last.finish();
+}
+
+fn the_release_does_not_trip_over_a_record_or_a_plea(site: &Site) {
+    let recorded = ["run", "-n", "--record", "job", "printenv", "FAIRLOCK_PREVIOUS"];
+    assert_eq!(site.expect(Today, 0, &recorded), "none\n");
+    assert!(site.expect(Released, 0, &["status", "--json"]).contains(r#""locks":[]"#));
+    let mut holder = site.join(Today, &["--supersede", "--record"]);
+    holder.started();
+    let (mut old, mut newer) = (site.join(Released, &["--exclusive"]), site.join(Today, &["--supersede"]));
+    let states = Vec::from_iter(site.tickets(Released).iter().map(|ticket| ticket["state"].clone()));
+    assert_eq!(states, ["holding", "waiting", "waiting"]);
+    site.expect(Released, 75, &["run", "-n", "job", "true"]);
+    holder.finish();
+    old.started();
+    site.expect(Today, 0, &["release", "job", site.tickets(Today)[0]["id"].as_str().unwrap()]);
+    old.exits(76);
+    newer.started();
+    newer.finish();
+    assert_eq!(site.expect(Today, 0, &recorded), "ok\n");
 }

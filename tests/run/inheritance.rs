@@ -86,7 +86,7 @@ fn a_reader_sees_the_end_when_the_job_closes_its_output() {
 
 #[test]
 fn only_our_variables_are_added() {
-    assert_unchanged("$run env | grep -v -E '^(_|FAIRLOCK_(NAME|FENCE|HELD))=' | sort | cksum");
+    assert_unchanged("$run env | grep -v -E '^(_|FAIRLOCK_(NAME|FENCE|TICKET|HELD))=' | sort | cksum");
     let rig = Rig::local();
     let holder = rig.hold("/x/", "echo $FAIRLOCK_NAME $FAIRLOCK_FENCE up; read -r _");
     assert_eq!(holder.stdout(), format!("x {} up\n", rig.tickets("x")[0].fence().unwrap()));

@@ -3,8 +3,26 @@
 use crate::rig::Rig;
 use crate::support::{Cluster, Service, servers};
 
+/// The page's sections, each with its heading as the first line.
+fn sections() -> impl Iterator<Item = &'static str> {
+    include_str!("../../docs/recipes.md").split("\n## ")
+}
+
+pub fn blocks_under<const N: usize>(heading: &str) -> [String; N] {
+    Vec::from_iter(sections().filter(|section| section.starts_with(heading)).flat_map(blocks))
+        .try_into()
+        .unwrap()
+}
+
+/// Those that stand alone.
 fn recipes() -> Vec<String> {
-    let blocks = include_str!("../../docs/recipes.md").split("```").skip(1).step_by(2);
+    let is_scenario =
+        |section: &str| crate::scenarios::HEADINGS.iter().any(|heading| section.starts_with(heading));
+    sections().filter(|section| !is_scenario(section)).flat_map(blocks).collect()
+}
+
+fn blocks(section: &str) -> Vec<String> {
+    let blocks = section.split("```").skip(1).step_by(2);
     let script = |block: &str| match block.split_once('\n').unwrap() {
         ("sh", text) => text.to_owned(),
         // A line of a crontab.

@@ -127,10 +127,11 @@ fn held_by(holders: &[TicketInfo]) -> [String; 3] {
         _ => ("another client".into(), String::new()),
     };
     let label = first.label().map(|label| format!(" ({})", text::fit(&text::escape(label), WIDEST_LABEL)));
-    let ago = |time: std::time::SystemTime| duration::brief(time.elapsed().unwrap_or_default());
-    let age = match (first.held_since(), first.since()) {
-        (Some(held), _) => format!(" for {}", ago(held)),
-        (None, since) => since.map(|since| format!(" for up to {}", ago(since))).unwrap_or_default(),
+    let age = match first.held_since().or(first.since()).map(|time| time.elapsed().unwrap_or_default()) {
+        None => String::new(),
+        Some(age) if age.as_secs() == 0 => " for under 1s".into(),
+        Some(age) if first.held_since().is_some() => format!(" for {}", duration::brief(age)),
+        Some(age) => format!(" for up to {}", duration::brief(age)),
     };
     let more = if holders.len() > 1 { format!(" and {} more", holders.len() - 1) } else { String::new() };
     [format!("held by {who}{pid}"), format!("held by {who}"), label.unwrap_or_default() + &age + &more]

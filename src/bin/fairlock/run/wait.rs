@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fairlock::{Client, Guard, Guards, Outcome};
+use futures_util::future::{FusedFuture, FutureExt};
 use tokio::time::sleep;
 
 use super::grant::Grant;
@@ -58,7 +59,7 @@ pub(super) async fn for_grant(
     let (wanted, began) = (wanted(client, args)?, Instant::now());
     let request = Request { client, chain, args, wanted, readiness, began, connect_timeout };
     let (reporter, line) = (supervisor.reporter(), live::Line { client, wanted: &request.wanted, owner });
-    let mut done = pin!(already_done(client, args));
+    let mut done = pin!(already_done(client, args).fuse());
     let mut marking = pin!(marker.keep(client, &request.wanted[0].name, args.label.as_deref()));
     loop {
         let grant = tokio::select! {
@@ -66,10 +67,16 @@ pub(super) async fn for_grant(
             exit = called_off(supervisor) => return Err(Refusal::CalledOff(exit)),
             revoked = &mut marking => return Err(revoked.into()),
             grant = Box::pin(request.take()) => grant,
-            done = &mut done => return Err(done.into()),
+            Some(done) = &mut done => return Err(done.into()),
             never = line.keep_showing(&reporter, began) => match never {},
             never = line.keep_logging(), if args.verbose && !std::io::stderr().is_terminal() => match never {},
         };
+        if grant.as_ref().is_err_and(|failure| failure.code == exit::BUSY)
+            && !done.is_terminated()
+            && let Ok(Some(done)) = tokio::time::timeout(super::FAREWELL, &mut done).await
+        {
+            return Err(done.into());
+        }
         let grant = match grant {
             Err(busy) if busy.code == exit::BUSY && !args.quiet => {
                 return Err(line.name_holder(busy).await.into());
@@ -87,14 +94,11 @@ pub(super) async fn for_grant(
 }
 
 /// Spares a run whose key is done the wait. Only the check at its turn can tell that it is not.
-async fn already_done(client: &Client, args: &Args) -> Failure {
-    if let Some(key) = args.once_key.as_deref()
-        && let Ok(holds) = client.history(&args.name).await
-        && holds.iter().any(|hold| hold.key() == Some(key) && hold.outcome() == Outcome::Ok)
-    {
-        return Failure::new(0, format!("{key:?} has been done under {:?}", args.name));
-    }
-    std::future::pending().await
+async fn already_done(client: &Client, args: &Args) -> Option<Failure> {
+    let key = args.once_key.as_deref()?;
+    let holds = client.history(&args.name).await.ok()?;
+    let is_done = holds.iter().any(|hold| hold.key() == Some(key) && hold.outcome() == Outcome::Ok);
+    is_done.then(|| Failure::new(0, format!("{key:?} has been done under {:?}", args.name)))
 }
 
 async fn called_off(supervisor: &mut Supervisor) -> Exit {

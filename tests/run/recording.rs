@@ -1,0 +1,91 @@
+//! `--record`, `--once` and `fairlock log`.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::rig::{IDLE, Rig};
+
+everywhere!(the_log_shows_how_each_job_ended);
+
+fn holds(rig: &Rig) -> Vec<Value> {
+    let log: Value = serde_json::from_str(&rig.fairlock("log /x/ --json").exits(0).stdout()).unwrap();
+    assert_eq!(log["name"], "x");
+    log["holds"].as_array().unwrap().clone()
+}
+
+fn the_log_shows_how_each_job_ended(rig: &Rig) {
+    let told = |script: &str| format!("echo $FAIRLOCK_PREVIOUS; {script}");
+    rig.run("x --once v1 --label first", &told("exit 3")).exits(3).prints("none\n");
+    rig.run("x", "echo ${FAIRLOCK_PREVIOUS-unset}").exits(0).prints("unset\n");
+    let mut killed = rig.hold("x --record", &told(IDLE));
+    assert_eq!((&holds(rig)[1]["outcome"], &holds(rig)[1]["ended"]), (&json!("running"), &Value::Null));
+    crate::rig::send(killed.supervisor(), Signal::KILL);
+    killed.exits(76).prints("failed\nup\n");
+    let mut revoked = rig.hold("x --record", "trap 'exit 0' TERM; echo up; read -r _");
+    rig.fairlock("revoke x").exits(0);
+    revoked.exits(76);
+    rig.run("x --record --max-hold 100ms", IDLE).exits(124);
+    rig.run("x --once v1", &told("true")).exits(0).prints("interrupted\n");
+    rig.run("x --once v1", &told("true")).exits(0).prints("").is_silent();
+
+    let kept = holds(rig);
+    let ends =
+        Value::from_iter(kept.iter().map(|hold| json!([hold["outcome"], hold["exit_code"], hold["key"]])));
+    let cut = |code: Value| json!(["interrupted", code, null]);
+    assert_eq!(
+        ends,
+        json!([["failed", 3, "v1"], cut(Value::Null), cut(76.into()), cut(124.into()), ["ok", 0, "v1"]])
+    );
+    assert!(kept[0]["label"] == "first" && kept[0]["began"].as_str() <= kept[0]["ended"].as_str());
+    assert!(kept.iter().map(|hold| hold["fence"].as_u64().unwrap()).is_sorted());
+    assert_eq!(rig.fairlock("log x").exits(0).stdout().matches(" interrupted ").count(), 3);
+
+    rig.fairlock("log x --clear").exits(0);
+    rig.run("x --once v1", &told("true")).exits(0).prints("none\n");
+}
+
+#[test]
+fn a_key_that_is_done_does_not_wait() {
+    let rig = &Rig::local();
+    rig.run("x --once v1", "true").exits(0);
+    let _holder = rig.hold("x", IDLE);
+    rig.run("x --once v1", "echo ran").exits(0).prints("");
+    rig.run("x -n --once v1", "echo ran").exits(0).prints("");
+    rig.run("x -n --once v2", "echo ran").exits(75).prints("");
+}
+
+#[test]
+fn only_the_outermost_run_records() {
+    let rig = &Rig::local();
+    rig.run("x", "fairlock run x --record true").exits(78).says("--record");
+    rig.run("x --record", "fairlock run x --record printenv FAIRLOCK_PREVIOUS").exits(0).prints("none\n");
+    rig.run("x --record", "fairlock run x --once v1 true").exits(78);
+    assert_eq!(holds(rig).len(), 2);
+}
+
+#[test]
+fn a_damaged_record_stops_recorded_jobs_until_it_is_cleared() {
+    let rig = &Rig::local();
+    rig.run("x --once v1", "true").exits(0);
+    rig.shell("truncate -s 40 locks/fairlock.d/*.record").exits(0);
+    rig.run("x --once v1", "echo ran").exits(74).says("damaged").prints("");
+    rig.run("-n x", "true").exits(0);
+    rig.fairlock("log x --clear").exits(0);
+    rig.run("x --once v1", "echo ran").exits(0).prints("ran\n");
+}
+
+/// A power cut keeps only what was flushed.
+#[test]
+#[ignore = "needs strace"]
+fn an_entry_is_flushed_before_the_job_starts() {
+    let rig = &Rig::local();
+    let calls = "fsync,fdatasync,rename,renameat,renameat2,execve";
+    rig.shell(&format!("strace -fyo trace -e trace={calls} fairlock run x --record /bin/true")).exits(0);
+    let trace = rig.read("trace");
+    let mut lines = trace.lines();
+    for step in
+        [["sync(", ".draft>"], ["rename", ".record"], ["sync(", "fairlock.d>"], ["execve(", "/bin/true"]]
+    {
+        assert!(lines.any(|line| step.iter().all(|part| line.contains(part))), "no {step:?} in {trace}");
+    }
+}
