@@ -45,7 +45,7 @@ fn a_narrow_terminal_still_shows_the_position_and_the_holder() {
     let line = terminal
         .enter("stty cols 40; fairlock run a/name/that/takes/up/most/of/the/line true")
         .until("\x1b[K");
-    assert!(line.contains("next") && line.contains(", held by ") && line.len() < 40, "{line:?}");
+    assert!(line.contains("next") && line.contains(", held by ") && line.chars().count() < 40, "{line:?}");
 }
 
 #[test]
