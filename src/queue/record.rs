@@ -17,12 +17,20 @@ pub(crate) struct Recording {
     pub(crate) is_delivered: bool,
     pub(crate) outcome: Option<Outcome>,
     pub(crate) exit_code: Option<i32>,
+    pub(crate) is_released: bool,
     pub(crate) has_panicked: bool,
 }
 
 impl Recording {
     pub(crate) fn new(hold: RecordedHold) -> Self {
-        Self { hold, is_delivered: false, outcome: None, exit_code: None, has_panicked: false }
+        Self {
+            hold,
+            is_delivered: false,
+            outcome: None,
+            exit_code: None,
+            is_released: false,
+            has_panicked: false,
+        }
     }
 
     pub(super) fn ended(&self, is_lost: bool, is_revoked: bool) -> RecordedHold {
@@ -31,7 +39,7 @@ impl Recording {
             _ if self.has_panicked => Outcome::Failed,
             Some(Outcome::Running) => Outcome::Interrupted,
             Some(outcome) => outcome,
-            None if is_revoked => Outcome::Interrupted,
+            None if is_revoked || !self.is_released => Outcome::Interrupted,
             None => Outcome::Ok,
         };
         self.hold.clone().end(outcome, self.exit_code)

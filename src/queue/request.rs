@@ -27,6 +27,8 @@ pub(crate) struct Terms {
     pub(crate) is_try: bool,
     pub(crate) claim_within: Option<Duration>,
     pub(crate) supersedes: bool,
+    /// How new a superseding request is, if its first ticket is not to decide that.
+    pub(crate) rank: Option<u64>,
 }
 
 impl Terms {

@@ -52,11 +52,11 @@ pub(crate) fn start(sessions: &Arc<Sessions>, request: Request) -> Result<Ticket
     sessions.tasks.update(|tasks| *tasks += 1);
     let task = Task {
         sessions: sessions.clone(),
+        first_fence: request.terms.rank.map(OnceLock::from).unwrap_or_default(),
         request,
         state: state.clone(),
         held_up: false.into(),
         parting: None.into(),
-        first_fence: OnceLock::new(),
     };
     sessions.runtime.spawn(Box::pin(async move {
         tokio::select! {

@@ -34,7 +34,7 @@ async fn each_ending_is_told_to_the_next_holder(rig: &Rig) {
     let shown = ok(rig.observer().history("job")).await.remove(0);
     assert_eq!((shown.fence(), shown.pid(), shown.label()), (first.fence(), std::process::id(), Some("v1")));
     assert_eq!((shown.outcome(), shown.ended()), (Running, None));
-    drop(first);
+    ok(first.release()).await;
     assert_eq!(ok(mutex.lock()).await.previous(), None);
 
     let failing = next(Some(Outcome::Ok)).await;
@@ -45,7 +45,9 @@ async fn each_ending_is_told_to_the_next_holder(rig: &Rig) {
     let revoked = next(Some(Failed)).await;
     ok(rig.observer().revoke("job", None)).await;
     soon(revoked.revoked()).await;
-    drop(revoked);
+    ok(revoked.release()).await;
+    // As an early return or a cancellation does.
+    drop(next(Some(Interrupted)).await);
 
     let panicking = next(Some(Interrupted)).await;
     let panic = std::thread::spawn(move || {
@@ -60,7 +62,7 @@ async fn each_ending_is_told_to_the_next_holder(rig: &Rig) {
 
     assert_eq!(
         outcomes(rig, "job").await,
-        [Outcome::Ok, Failed, Interrupted, Failed, Interrupted, Outcome::Ok]
+        [Outcome::Ok, Failed, Interrupted, Interrupted, Failed, Interrupted, Outcome::Ok]
     );
     let failed = ok(rig.observer().history("job")).await.remove(1);
     assert!(failed.exit_code() == Some(3) && failed.ended() >= Some(failed.began()));
@@ -77,7 +79,7 @@ async fn a_stale_holder_cannot_write(rig: &Rig) {
 
 async fn work_with_a_key_is_done_once(rig: &Rig) {
     ok(rig.mutex("job").lock().once("monday")).await.set_outcome(Failed);
-    let tries = (0..6).map(|_| async { soon(rig.mutex("job").lock().once("monday")).await.map(drop) });
+    let tries = (0..6).map(|_| async { soon(rig.mutex("job").lock().once("monday")).await?.release().await });
     let refusals = join_all(tries).await.into_iter().filter_map(Result::err);
     assert!(refusals.map(|error| error.kind()).eq([AlreadyDone; 5]));
     ok(ok(rig.mutex("job").lock().once("tuesday")).await.release()).await;
@@ -97,7 +99,7 @@ async fn the_last_hundred_holds_are_kept(rig: &Rig) {
 async fn clearing_keeps_the_running_hold(rig: &Rig) {
     let mutex = rig.mutex("job");
     ok(rig.observer().clear_history("job")).await;
-    drop(ok(mutex.lock().once("v1")).await);
+    ok(ok(mutex.lock().once("v1")).await.release()).await;
     let running = ok(mutex.lock().record()).await;
     ok(rig.observer().clear_history("job")).await;
     assert_eq!(outcomes(rig, "job").await, [Running]);

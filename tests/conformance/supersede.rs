@@ -9,6 +9,7 @@ cases! { everywhere:
     a_newer_request_sends_away_only_superseding_waiters,
     of_many_at_once_the_last_is_served,
     a_try_supersedes_nobody,
+    a_request_that_is_made_again_is_no_newer,
 }
 
 async fn a_newer_request_sends_away_only_superseding_waiters(rig: &Rig) {
@@ -49,4 +50,14 @@ async fn a_try_supersedes_nobody(rig: &Rig) {
     fails(InvalidInput, rig.client().lock_all(["job", "other"]).supersede()).await;
     drop(holder);
     drop(ok(waiter).await);
+}
+
+async fn a_request_that_is_made_again_is_no_newer(rig: &Rig) {
+    let unused = ok(rig.mutex("job").lock().supersede()).await;
+    let _between = ok(rig.mutex("job").enqueue()).await;
+    let mut newer = ok(rig.mutex("job").lock().supersede().enqueue()).await;
+    let again = rig.mutex("job").lock().supersede_as(unused.fence());
+    drop(unused);
+    fails(Superseded, again).await;
+    waits(&mut newer).await;
 }

@@ -13,6 +13,30 @@ everywhere!(
     a_superseded_acquire_leaves_nothing,
 );
 
+#[cfg(any(feature = "zookeeper", feature = "etcd"))]
+mod with_a_lease {
+    use super::*;
+
+    on_services!(a_step_does_not_outlive_a_stopped_keeper);
+
+    fn a_step_does_not_outlive_a_stopped_keeper(rig: &Rig) {
+        let keeper = acquire(rig, "--ttl 4 --max-hold 1m");
+        let mut nested = stubborn_step(rig);
+        let successor = rig.successor();
+        send(keeper, Signal::STOP);
+        nested.exits(76).says("keeper");
+        rig.assert_clean_succession(successor);
+        send(keeper, Signal::KILL);
+    }
+}
+
+fn stubborn_step(rig: &Rig) -> Run {
+    rig.script("stubborn.sh", crate::rig::STUBBORN);
+    let nested = step(rig, "fairlock run x --grace 100ms sh stubborn.sh");
+    nested.await_output("up");
+    nested
+}
+
 /// A step, with the variables that an earlier one saved.
 fn step(rig: &Rig, script: &str) -> Run {
     rig.shell(&format!("export $(cat held); {script}"))
@@ -118,9 +142,7 @@ fn a_step_is_ended_before_the_lock_passes_on() {
     for end in ["fairlock release", "fairlock revoke x", "kill -KILL KEEPER", "kill KEEPER"] {
         let rig = &Rig::local();
         let keeper = acquire(rig, "--max-hold 1m --grace 100ms");
-        rig.script("stubborn.sh", crate::rig::STUBBORN);
-        let mut nested = step(rig, "fairlock run x --grace 100ms sh stubborn.sh");
-        nested.await_output("up");
+        let mut nested = stubborn_step(rig);
         let successor = rig.successor();
         step(rig, &end.replace("KEEPER", &keeper.to_string())).exits(0);
         nested.exits(76);
@@ -140,6 +162,26 @@ fn holds_of_several_locks_are_released_one_by_one() {
         fairlock release 'a b/ü' $first"#;
     rig.shell(script).exits(0).prints("p,q\nq\nfairlock_holders{name=\"a b/ü\"} 1\n");
     assert_eq!(rig.tickets("a b/ü"), []);
+}
+
+#[test]
+fn a_second_acquire_neither_ends_nor_pins_the_first() {
+    let rig = &Rig::local();
+    acquire(rig, "--max-hold 10m");
+    let release = "fairlock release x $FAIRLOCK_TICKET";
+    step(rig, &format!("export $(fairlock acquire x --max-hold 10m); {release} && {release}")).exits(0);
+    step(rig, "fairlock check && fairlock acquire x --max-hold 10m > inner && fairlock release").exits(0);
+    rig.run("-n x", "true").exits(0);
+    rig.shell("export $(cat inner); fairlock release").exits(76);
+}
+
+#[test]
+fn a_release_finds_the_address_of_a_keeper_that_is_out_of_reach() {
+    let rig = &Rig::local();
+    acquire(rig, "--max-hold 1m");
+    rig.shell("export $(sed 's/HELD=1\\.[0-9]*/HELD=1.7/' held); fairlock release --url ./elsewhere")
+        .exits(0);
+    assert_eq!(rig.tickets("x"), []);
 }
 
 #[test]

@@ -44,6 +44,35 @@ fn the_log_shows_how_each_job_ended(rig: &Rig) {
     rig.run("x --once v1", &told("true")).exits(0).prints("none\n");
 }
 
+#[cfg(any(feature = "zookeeper", feature = "etcd"))]
+mod in_an_outage {
+    use super::*;
+    use crate::support::eventually;
+
+    on_services!(the_outcome_is_recorded_after_the_command_has_returned);
+
+    fn the_outcome_is_recorded_after_the_command_has_returned(rig: &Rig) {
+        let (proxy, words) = crate::outages::detour(rig);
+        let mut job = rig.hold(&words.replace("--ttl 4", "--ttl 60 --connect-timeout 1 --once v1"), IDLE);
+        proxy.refuse();
+        job.end_input().exits(0);
+        // Longer than a client that is being closed would wait.
+        rig.fairlock(&format!("status --connect-timeout 1500ms --url {}", proxy.url(&rig.root))).exits(69);
+        proxy.heal();
+        eventually("the release", || rig.tickets("x").is_empty());
+        assert_eq!(holds(rig)[0]["outcome"], "ok");
+    }
+}
+
+#[test]
+fn a_job_that_was_asked_to_end_is_not_done() {
+    let rig = &Rig::local();
+    let mut job = rig.hold("x --once v1", "trap 'exit 0' TERM; echo up; read -r _");
+    job.signal(Signal::TERM);
+    job.exits(0);
+    rig.run("x --once v1", "echo $FAIRLOCK_PREVIOUS").exits(0).prints("interrupted\n");
+}
+
 #[test]
 fn a_key_that_is_done_does_not_wait() {
     let rig = &Rig::local();

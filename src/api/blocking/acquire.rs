@@ -48,6 +48,11 @@ impl<T: 'static> Acquire<T> {
         Self(self.0.supersede())
     }
 
+    /// Does so for a request that is made again. See [`crate::Acquire::supersede_as`].
+    pub fn supersede_as(self, fence: u64) -> Self {
+        Self(self.0.supersede_as(fence))
+    }
+
     /// Keeps the hold in the lock's history. See [`crate::Acquire::record`].
     pub fn record(self) -> Self {
         Self(self.0.record())

@@ -98,13 +98,19 @@ impl<T> Acquire<T> {
         self
     }
 
+    /// Like [`supersede`](Self::supersede), for a request that is made again after its grant with this fence was
+    /// given back unused. It is no newer than that one was.
+    pub fn supersede_as(mut self, fence: u64) -> Self {
+        self.options.rank = Some(fence);
+        self.supersede()
+    }
+
     /// Keeps this exclusive hold in the lock's [history](crate::Client::history), so that the next recorded holder
     /// learns by [`Guard::previous`] how it ended. It covers the locks named so far.
     ///
-    /// The entry is durable before the guard is given, and is closed when that is released or dropped. It then says
-    /// [`Ok`](crate::Outcome::Ok), unless the hold was cut short, the thread panics, or
-    /// [`Guard::set_outcome`] has said otherwise. So where the work can return early or be cancelled, set
-    /// `Failed` first and `Ok` last.
+    /// The entry is durable before the guard is given. [`Guard::release`] closes it as [`Ok`](crate::Outcome::Ok),
+    /// unless the hold was cut short or [`Guard::set_outcome`] has said otherwise. **A guard that is only dropped is
+    /// recorded as interrupted**, since an early return or a cancellation drops it too; after a panic, as failed.
     ///
     /// ```
     /// # use fairlock::Outcome;
@@ -113,12 +119,10 @@ impl<T> Acquire<T> {
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> fairlock::Result<()> {
     /// # let client = fairlock::Client::connect("mem://record").await?;
     /// let guard = client.mutex("db/migrate")?.lock().record().await?;
-    /// guard.set_outcome(Outcome::Failed);
     /// if guard.previous().is_some_and(|outcome| outcome != Outcome::Ok) {
     ///     repair().await?;
     /// }
     /// migrate().await?;
-    /// guard.set_outcome(Outcome::Ok);
     /// guard.release().await
     /// # }
     /// ```

@@ -61,6 +61,7 @@ pub(super) struct Options {
     pub(super) claim_within: Option<Duration>,
     pub(super) ready: Option<Check>,
     pub(super) supersedes: bool,
+    pub(super) rank: Option<u64>,
     pub(super) key: Option<String>,
 }
 
@@ -99,6 +100,7 @@ impl Options {
             claim_within,
             ready,
             supersedes: false,
+            rank: None,
             key,
         }
     }
@@ -161,6 +163,7 @@ impl Options {
             claim_within,
             ready,
             supersedes,
+            rank,
             key,
         } = self;
         sessions.check_open()?;
@@ -199,6 +202,7 @@ impl Options {
             is_try,
             claim_within,
             supersedes: supersedes && !is_try,
+            rank,
         };
         Ok((Attempt { sessions, terms, began, max_hold, key }, targets, ready))
     }

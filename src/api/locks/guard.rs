@@ -258,6 +258,7 @@ impl Guard {
     pub async fn release(self) -> Result<()> {
         let (state, unbroken) = (self.handle().state.clone(), self.handle().check_hold().map(drop));
         let runtime = &state.runtime;
+        self.handle().update_record(|record| record.is_released = true);
         drop(self.entered);
         if !runtime.assist(|| Arc::into_inner(self.hold).is_some_and(|hold| hold.handle.has_ticket())) {
             return unbroken;

@@ -4,7 +4,7 @@
 use super::join::make_containers;
 use super::requests::Requests;
 use super::wire::{Code, Get, Multi, Step};
-use crate::model::error::Result;
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
 use crate::model::ticket::Entry;
 use crate::store::{StoredRecord, Version};
@@ -19,7 +19,14 @@ fn path(requests: &Requests, name: &Name) -> String {
 
 pub(super) async fn read(requests: &Requests, name: &Name) -> Result<StoredRecord> {
     requests.confirm().await?;
-    let node = requests.read(&Get(&path(requests, name))).await?;
+    let path = path(requests, name);
+    let node = requests.read(&Get(&path)).await?;
+    if node.as_ref().is_some_and(|(data, _)| data.is_empty()) {
+        // The server would sweep it, and a record with it.
+        let message =
+            format!("a lock has the node {path:?}, where the record of {name:?} belongs; rename that lock");
+        return Err(Error::new(ErrorKind::Conflict, message));
+    }
     Ok(node.map(|(data, stat)| StoredRecord { version: Some(stat.version as u64), data }).unwrap_or_default())
 }
 

@@ -7,7 +7,7 @@ use fairlock::Client;
 use crate::args::Connection;
 use crate::duration;
 use crate::exit::{self, Failure};
-use crate::run::nest::{Chain, Kept};
+use crate::run::nest::{Chain, ENTERED, Kept};
 
 const QUICKEST_LOOK: Duration = Duration::from_millis(10);
 const SLOWEST_LOOK: Duration = Duration::from_millis(500);
@@ -48,38 +48,42 @@ pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
 
 async fn release(connection: &Connection, args: &Args) -> Result<(), Failure> {
     let chain = Chain::inherited();
-    let named = args
-        .name
-        .as_ref()
-        .zip(args.ticket.clone())
-        .map(|(name, id)| Kept { name: name.trim_matches('/').into(), id });
-    let keeper = chain.keeper(named.as_ref());
-    if let Some((token, _)) = keeper
-        && let Some(released) = token.release().await
-    {
-        return released;
-    }
-    match (&args.name, &args.ticket, keeper) {
-        (Some(name), Some(id), _) => {
-            if !by_ticket(&connection.client()?, name, id).await? {
-                tracing::warn!("{name:?} has no ticket {id:?}; it may have been released already");
-            }
-            Ok(())
+    let named = args.name.as_deref().zip(args.ticket.as_deref());
+    let keeper = chain.keeper(named.map(|(name, id)| (name.trim_matches('/'), id)));
+    if let Some((token, Kept { address, name, id })) = keeper {
+        if let Some(released) = token.release().await {
+            return released;
+        } else if id.starts_with(ENTERED) {
+            return Ok(());
         }
-        (.., Some((_, kept))) if kept.id.is_empty() => Ok(()),
-        (.., Some((_, kept))) => by_ticket(&connection.client()?, &kept.name, &kept.id).await.map(drop),
-        _ => {
-            let message =
-                "no hold of `fairlock acquire` is in reach; export what it printed, or give NAME and TICKET";
-            Err(Failure::new(exit::BAD_INPUT, message))
+        // Only the address that was given can have a password.
+        let given = connection.builder().build()?;
+        if given.address() == address {
+            return by_ticket(&given, name, id).await.map(drop);
         }
+        let kept = Client::builder(address).connect_timeout(connection.connect_timeout).build()?;
+        return by_ticket(&kept, name, id).await.map(drop);
     }
+    let Some((name, id)) = named else {
+        let message =
+            "no hold of `fairlock acquire` is in reach; export what it printed, or give NAME and TICKET";
+        return Err(Failure::new(exit::BAD_INPUT, message));
+    };
+    let client = connection.client()?;
+    if !by_ticket(&client, name, id).await? {
+        tracing::warn!(
+            "{name:?} at {} has no ticket {id:?}; it may have been released already",
+            client.address()
+        );
+    }
+    Ok(())
 }
 
 /// Returns whether the ticket stood.
 async fn by_ticket(client: &Client, name: &str, id: &str) -> Result<bool, Failure> {
     // A number can come again, for another hold.
     if id.bytes().all(|byte| byte.is_ascii_digit())
+        || id.starts_with(ENTERED)
         || id.contains(|c: char| c.is_whitespace() || c.is_control())
     {
         let message =

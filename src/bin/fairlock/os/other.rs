@@ -2,9 +2,11 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::time::{ClockId, clock_gettime};
 use tokio::io::unix::AsyncFd;
 
 use super::channel::readable;
@@ -28,4 +30,9 @@ impl OtherProcess {
     pub fn terminate(&self) {
         let _ = pidfd_send_signal(&self.0, Signal::TERM);
     }
+}
+
+/// A clock that other processes share, and that counts suspend, as a lease does.
+pub fn time_since_boot() -> Duration {
+    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
 }

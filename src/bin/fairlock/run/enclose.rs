@@ -14,11 +14,13 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rustix::process::{Resource, geteuid, getrlimit};
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
-use super::grant::Grant;
+use super::grant::{Grant, Lease};
 use super::nest::{Question, Reply, Token};
 use crate::exit::{self, Failure};
 use crate::os::channel::{Link, Listener};
+use crate::os::other::time_since_boot;
 
 /// Ending the tree and reconnecting must not fail for want of a descriptor.
 const SPARE_DESCRIPTORS: u64 = 64;
@@ -59,9 +61,17 @@ async fn answer(link: Rc<Link>, client: &Client, grant: &Grant, nested: &NestedR
         link.send(&Reply::Denied);
         return;
     }
-    while let Some(question) = link.receive().await {
+    let mut repeat_in = Duration::MAX;
+    while let Some(question) = timeout(repeat_in, link.receive()).await.unwrap_or(Some(Question::Deadline)) {
         let mut alive = None;
         let reply = match question {
+            Question::Deadline => {
+                let now = time_since_boot();
+                let left =
+                    grant.lease().map(Lease::until_kill).into_iter().chain(grant.entries.time_left()).min();
+                repeat_in = left.map_or(Duration::MAX, |left| (left / 8).max(Duration::from_millis(20)));
+                Reply::Deadline(left.map(|left| now + left))
+            }
             Question::Holds(name) => {
                 alive = grant.own().get(&name).and_then(|guard| guard.keep_alive().ok().flatten());
                 Reply::Holds(grant.tickets.get(&name).cloned())

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fairlock::{Guard, Guards, Outcome};
 
-use super::nest::Entries;
+use super::entries::Entries;
 use super::sharing::Held;
 use crate::supervise::TicketId;
 

@@ -14,8 +14,8 @@ use futures_util::future::{LocalBoxFuture, OptionFuture};
 
 use super::Args;
 use super::enclose::{NestListener, NestedRuns};
+use super::entries::Order;
 use super::grant::{Grant, Lease};
-use super::nest::Order;
 use super::pause::Paused;
 use crate::exit::{self, Exit};
 use crate::os::tree::{self, Sweep};

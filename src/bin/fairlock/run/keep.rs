@@ -4,16 +4,16 @@
 //! TERM and the time of `--grace`.
 
 use std::io::Write;
-use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use fairlock::{Client, Guard, Outcome};
 use tokio::time::sleep;
 
 use super::enclose::{NestListener, NestedRuns};
+use super::entries::Entries;
 use super::grant::{Grant, Lease};
 use super::hold::LONGEST_NAP;
-use super::nest::{Chain, Kept, Reply};
+use super::nest::{Chain, ENTERED, Kept, Reply};
 use super::{Args, FAREWELL, Refusal};
 use crate::exit::{self, Exit, Failure};
 use crate::os::other::OtherProcess;
@@ -68,7 +68,6 @@ enum End {
 pub(super) struct Keeper<'a> {
     pub supervisor: &'a mut Supervisor,
     pub client: &'a Client,
-    pub grant: &'a Grant,
     pub args: &'a Args,
     pub process: Option<&'a OtherProcess>,
 }
@@ -81,33 +80,40 @@ pub(super) async fn ended(process: Option<&OtherProcess>) {
 }
 
 impl Keeper<'_> {
-    pub async fn keep(mut self, chain: &Chain, listener: NestListener) -> Result<(), Refusal> {
-        let (client, grant, nested) = (self.client, self.grant, &NestedRuns::default());
-        self.hand_over(chain, &listener).await?;
+    /// Returns the fence of a grant whose release is not confirmed.
+    pub async fn keep(
+        mut self,
+        mut grant: Grant,
+        chain: &Chain,
+        listener: NestListener,
+    ) -> Result<Option<u64>, Refusal> {
+        let (client, nested) = (self.client, &NestedRuns::default());
+        self.hand_over(&mut grant, chain, &listener).await?;
         let limit = self.args.max_hold.map(|limit| Instant::now() + limit);
-        let end = {
-            let mut serving = pin!(listener.serve(client, grant, nested));
-            let hold = async {
-                let end = self.watch(nested, limit).await;
-                self.wind_down(nested, &end).await;
-                end
-            };
-            tokio::select! {
-                biased;
-                end = hold => end,
-                never = &mut serving => match never {},
-            }
+        let hold = async {
+            let end = self.watch(&grant, nested, limit).await;
+            self.wind_down(&grant, nested, &end).await;
+            end
+        };
+        let end = tokio::select! {
+            biased;
+            end = hold => end,
+            never = listener.serve(client, &grant, nested) => match never {},
         };
         if matches!(end, End::Released) {
             grant.set_outcome(Outcome::Ok, None);
         }
-        let released = super::release(self.supervisor, grant).await;
+        let is_dismissed = self.supervisor.signal.is_some();
+        let released = super::release(self.supervisor, &grant).await;
+        grant.entries = Entries::default();
+        let unconfirmed = (!matches!(released, Some(Ok(())))).then_some(grant.held.fence);
+        let is_lost = matches!(end, End::Lost(_));
         let verdict = match (end, released) {
             (End::Lost(why), _) => Failure::new(exit::LOST, why),
             (_, Some(released)) => released.map_or_else(Failure::from, |()| Failure::silent(0)),
             (_, None) => Failure::new(exit::UNREACHABLE, super::unconfirmed(client)),
         };
-        if matches!(nested.ending.get(), Some(Some(_))) {
+        if is_lost && !is_dismissed {
             // The later steps are to learn of the loss, for as long as the hold could have lasted.
             let asked = async {
                 while nested.releasers.borrow().is_empty() {
@@ -117,30 +123,41 @@ impl Keeper<'_> {
             let left = limit
                 .filter(|_| self.process.is_none())
                 .map(|limit| limit.saturating_duration_since(Instant::now()));
-            let is_dismissed = self.supervisor.signal.is_some();
             tokio::select! {
                 biased;
                 () = asked => {}
                 () = ended(self.process) => {}
-                () = sleep(if is_dismissed { Duration::ZERO } else { left.unwrap_or(Duration::MAX) }) => {}
+                () = sleep(left.unwrap_or(Duration::MAX)) => {}
                 () = super::next_signal(self.supervisor) => {}
-                never = listener.serve(client, grant, nested) => match never {},
+                never = listener.serve(client, &grant, nested) => match never {},
             }
         }
         let reply = Reply::Checked(verdict.code, verdict.message);
         nested.releasers.borrow().iter().for_each(|link| _ = link.send(&reply));
-        Ok(())
+        Ok(unconfirmed)
     }
 
     /// Prints the variables, and lets the caller go on.
-    async fn hand_over(&mut self, chain: &Chain, listener: &NestListener) -> Result<(), Refusal> {
+    async fn hand_over(
+        &mut self,
+        grant: &mut Grant,
+        chain: &Chain,
+        listener: &NestListener,
+    ) -> Result<(), Refusal> {
         super::clear_up(self.supervisor).await;
         if let Some(signal) = self.supervisor.signal.or(self.supervisor.front_gone.then_some(libc::SIGKILL)) {
             return Err(Refusal::CalledOff(Exit::by_signal(signal)));
         }
-        let name = self.grant.name.clone();
-        let id = self.grant.tickets.get(&name).map(|held| held.id.clone()).unwrap_or_default();
-        let variables = self.grant.variables(chain.with(listener.token(), Some(Kept { name, id })));
+        if !grant.tickets.contains_key(&grant.name) {
+            // With the enclosing run's id, a release would end that run's hold.
+            grant.held.id = format!("{ENTERED}{}", listener.token());
+        }
+        let kept = Kept {
+            address: self.client.address().into(),
+            name: grant.name.clone(),
+            id: grant.held.id.clone(),
+        };
+        let variables = grant.variables(chain.with(listener.token(), Some(kept)));
         // A name can have any character.
         let line = |(key, value): (String, Option<String>)| {
             value.filter(|_| key != "FAIRLOCK_NAME").map(|value| format!("{key}={value}\n"))
@@ -153,8 +170,8 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    async fn watch(&mut self, nested: &NestedRuns, limit: Option<Instant>) -> End {
-        let (grant, own) = (self.grant, self.grant.own());
+    async fn watch(&mut self, grant: &Grant, nested: &NestedRuns, limit: Option<Instant>) -> End {
+        let own = grant.own();
         let lost = |why: &str| End::Lost(format!("the hold of {:?} was lost: {why}", grant.name));
         loop {
             let left = limit.map(|limit| limit.saturating_duration_since(Instant::now()));
@@ -189,17 +206,17 @@ impl Keeper<'_> {
     }
 
     /// Returns when the lock may pass on.
-    async fn wind_down(&self, nested: &NestedRuns, end: &End) {
+    async fn wind_down(&self, grant: &Grant, nested: &NestedRuns, end: &End) {
         let _ = nested.ending.set(if let End::Lost(why) = end { Some(why.clone()) } else { None });
         let mut told = self.process.filter(|_| matches!(end, End::Lost(_)));
         told.inspect(|process| process.terminate());
         nested.ask_to_leave(&[]);
-        let (own, kill_at) = (self.grant.own(), Instant::now() + self.args.grace);
+        let (own, kill_at) = (grant.own(), Instant::now() + self.args.grace);
         loop {
-            let lease = if own.is_lost() || self.grant.entries.check().is_err() {
+            let lease = if own.is_lost() || grant.entries.check().is_err() {
                 Duration::ZERO
             } else {
-                self.grant.lease().map_or(Duration::MAX, Lease::until_kill)
+                grant.lease().map_or(Duration::MAX, Lease::until_kill)
             };
             let left = kill_at.saturating_duration_since(Instant::now()).min(lease);
             if left.is_zero() {
@@ -216,7 +233,7 @@ impl Keeper<'_> {
                 () = nested.left() => {}
                 () = ended(told) => told = None,
                 _ = own.lost(), if !left.is_zero() => {}
-                _ = self.grant.entries.order(), if !left.is_zero() => nested.dismiss(),
+                _ = grant.entries.order(), if !left.is_zero() => nested.dismiss(),
                 () = sleep(left.min(FAREWELL)), if !left.is_zero() => {}
             }
         }

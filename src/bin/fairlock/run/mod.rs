@@ -4,6 +4,7 @@
 
 mod args;
 mod enclose;
+mod entries;
 mod grant;
 mod hold;
 mod keep;
@@ -51,6 +52,14 @@ impl<E: Into<Failure>> From<E> for Refusal {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
+}
+
+struct Ending {
+    exit: Exit,
+    /// How long to spend on closing the session.
+    farewell: Duration,
+    /// The fence of a grant whose release is not confirmed.
+    unconfirmed: Option<u64>,
 }
 
 /// What the locks are taken for.
@@ -106,27 +115,36 @@ async fn supervise(forked: Forked, connection: &Connection, args: &Args, work: &
         Ok(client) => run(&mut supervisor, client, &chain, connection, args, work).await,
         Err(error) => Err(error.clone().into()),
     };
-    let (exit, farewell) = match ran {
-        Ok(ended) => ended,
+    let Ending { exit, farewell, unconfirmed } = match ran {
+        Ok(ending) => ending,
         Err(refusal) => {
             clear_up(&mut supervisor).await;
-            explain(refusal, args)
+            let (exit, farewell) = explain(refusal, args);
+            Ending { exit, farewell, unconfirmed: None }
         }
     };
+    let recording = unconfirmed.filter(|_| args.is_recorded()).map(|fence| (&*args.name, fence));
     if let Ok(client) = client
-        && !matches!(timeout(farewell, client.close()).await, Ok(Ok(())))
+        && (recording.is_some() || !matches!(timeout(farewell, client.close()).await, Ok(Ok(()))))
         && client.address().contains("://")
         && supervisor.detach(exit)
     {
-        linger(&mut supervisor, &client).await;
+        linger(&mut supervisor, &client, recording).await;
     }
     supervisor.exit(exit)
 }
 
-/// A service that comes back gives its sessions a fresh TTL, for which our tickets would block the queue.
-async fn linger(supervisor: &mut Supervisor, client: &Client) {
+/// A service that comes back gives its sessions a fresh TTL, for which our tickets would block the queue. A grant
+/// that is `recording` its outcome needs the session until its ticket has gone.
+async fn linger(supervisor: &mut Supervisor, client: &Client, recording: Option<(&str, u64)>) {
+    let is_silent = |error: &fairlock::Error| error.kind() == ErrorKind::Unreachable;
     let close = async {
-        while client.close().await.is_err_and(|error| error.kind() == ErrorKind::Unreachable) {
+        while let Some((name, fence)) = recording
+            && client.is_current(name, fence).await.unwrap_or_else(|error| is_silent(&error))
+        {
+            tokio::time::sleep(FAREWELL / 10).await;
+        }
+        while client.close().await.is_err_and(|error| is_silent(&error)) {
             tokio::time::sleep(FAREWELL / 10).await;
         }
     };
@@ -143,7 +161,6 @@ async fn next_signal(supervisor: &mut Supervisor) {
     }
 }
 
-/// Returns how to exit, and how long to spend on closing the session.
 async fn run(
     supervisor: &mut Supervisor,
     client: &Client,
@@ -151,40 +168,43 @@ async fn run(
     connection: &Connection,
     args: &Args,
     work: &Work,
-) -> Result<(Exit, Duration), Refusal> {
+) -> Result<Ending, Refusal> {
     let listener = NestListener::open().map_err(|error| Failure::io("listen for nested runs", error))?;
     let mut pausable = if chain.pids().is_empty() { None } else { Pausable::announce() };
     let process = if let Work::Keep(Some(pid)) = work { Some(keep::find(*pid)?) } else { None };
     let (process, owner) = (process.as_ref(), work.owner(supervisor));
-    let grant = &tokio::select! {
+    let grant = tokio::select! {
         biased;
         () = keep::ended(process) => return Err(Failure::new(exit::LOST, "the process of --pid has ended").into()),
         grant = wait::for_grant(supervisor, client, chain, &mut pausable, connection.connect_timeout, args, owner) => grant?,
     };
     if let Work::Keep(_) = work {
-        Box::pin(Keeper { supervisor, client, grant, args, process }.keep(chain, listener)).await?;
-        return Ok((Exit::Code(0), FAREWELL));
+        let keep = Keeper { supervisor, client, args, process }.keep(grant, chain, listener);
+        return Ok(Ending { unconfirmed: Box::pin(keep).await?, exit: Exit::Code(0), farewell: FAREWELL });
     }
+    let grant = &grant;
     supervisor.start_job(&grant.variables(chain.with(listener.token(), None)));
     let outcome = hold::watch(supervisor, client, grant, listener, args).await;
-    let exit = outcome.unwrap_or_else(Exit::Code);
-    let recorded = match supervisor.status.and_then(|status| status.code()).filter(|_| outcome.is_ok()) {
+    let mut exit = outcome.unwrap_or_else(Exit::Code);
+    // A job that was asked to end may exit with 0 and have its work half done.
+    let was_left_alone = outcome.is_ok() && supervisor.signal.is_none() && !supervisor.must_end_tree;
+    let recorded = match supervisor.status.and_then(|status| status.code()).filter(|_| was_left_alone) {
         Some(0) => Outcome::Ok,
         Some(_) => Outcome::Failed,
         None => Outcome::Interrupted,
     };
     grant.set_outcome(recorded, Some(exit.code()));
     match release(supervisor, grant).await {
-        Some(Ok(())) => return Ok((exit, FAREWELL)),
+        Some(Ok(())) => return Ok(Ending { exit, farewell: FAREWELL, unconfirmed: None }),
         // The operator has been told already.
         _ if outcome == Err(exit::LOST) => {}
         Some(Err(error)) if error.kind() == ErrorKind::Lost => {
-            return Ok((Exit::Code(Failure::from(error).report()), HASTY_FAREWELL));
+            exit = Exit::Code(Failure::from(error).report());
         }
         Some(Err(error)) => tracing::warn!("{error}"),
         None => tracing::warn!("{}", unconfirmed(client)),
     }
-    Ok((exit, HASTY_FAREWELL))
+    Ok(Ending { exit, farewell: HASTY_FAREWELL, unconfirmed: Some(grant.held.fence) })
 }
 
 fn unconfirmed(client: &Client) -> String {

@@ -1,20 +1,12 @@
-//! The inner side of nesting: finding the enclosing runs, and entering the locks that they hold.
-//!
-//! An entry is an open connection to the supervisor that owns the ticket. That supervisor does not release
-//! while the connection is open, and when it hangs up the lock is as good as lost.
+//! Finding the enclosing runs through `FAIRLOCK_HELD`, and what can be said to them.
 
 use std::fmt;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::task::Poll;
 use std::time::Duration;
 
-use fairlock::Client;
-use futures_util::future::select_all;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, timeout_at};
 
-use super::sharing::{Held, Wanted};
+use super::sharing::Held;
 use crate::exit::{self, Failure};
 use crate::os::channel::Link;
 
@@ -30,6 +22,8 @@ pub enum Question {
     Check,
     /// Only for a keeper, which answers as to a check, once the lock is free.
     Release,
+    /// Keep telling me by when my job must be dead. Nothing continues a keeper that has been stopped.
+    Deadline,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,6 +36,8 @@ pub enum Reply {
     Denied,
     /// End your job, or start none.
     Leave,
+    /// As time since boot. There is none without a lease.
+    Deadline(Option<Duration>),
 }
 
 /// Names one supervisor. It is no secret: each side asks the kernel who the other is.
@@ -72,7 +68,7 @@ impl Token {
     }
 
     /// Once a supervisor has gone, anyone could listen under its name.
-    fn connect(&self) -> Option<Link> {
+    pub(super) fn connect(&self) -> Option<Link> {
         Link::connect(&self.socket_name())
             .ok()
             .filter(|link| link.channel().peer().is_some_and(|(uid, _)| uid == self.uid))
@@ -108,7 +104,7 @@ impl fmt::Display for Token {
     }
 }
 
-async fn ask(link: &Link, question: &Question) -> Option<Reply> {
+pub(super) async fn ask(link: &Link, question: &Question) -> Option<Reply> {
     link.send(question);
     link.receive().await
 }
@@ -132,32 +128,30 @@ struct Enclosing {
 }
 
 /// What a keeper holds.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Kept {
+    pub address: String,
     pub name: String,
-    /// Empty if it has only entered a lock of an enclosing run.
+    /// It begins with [`ENTERED`] if the keeper has no ticket, and has only entered the lock of an enclosing run.
     pub id: String,
 }
 
+pub const ENTERED: &str = "entered-";
+
 impl Kept {
     fn parse(text: &str) -> Option<Self> {
-        let (name, id) = text.strip_prefix("kept.")?.split_once('.')?;
-        Some(Self {
-            name: percent_decode_str(&name.replace('_', "%")).decode_utf8().ok()?.into(),
-            id: id.into(),
-        })
+        let ["kept", address, name, id] = text.splitn(4, '.').collect::<Vec<_>>()[..] else { return None };
+        let decode =
+            |text: &str| Some(percent_decode_str(&text.replace('_', "%")).decode_utf8().ok()?.into());
+        Some(Self { address: decode(address)?, name: decode(name)?, id: id.into() })
     }
 }
 
 /// It never needs quoting.
 impl fmt::Display for Kept {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "kept.{}.{}",
-            utf8_percent_encode(&self.name, NON_ALPHANUMERIC).to_string().replace('%', "_"),
-            self.id
-        )
+        let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string().replace('%', "_");
+        write!(f, "kept.{}.{}.{}", encode(&self.address), encode(&self.name), self.id)
     }
 }
 
@@ -179,9 +173,10 @@ impl Chain {
         self.0.iter().filter(|run| run.kept.is_none()).map(|run| run.token.pid).collect()
     }
 
-    /// The keeper of this ticket, or else the innermost run if that is a keeper.
-    pub fn keeper(&self, ticket: Option<&Kept>) -> Option<(&Token, &Kept)> {
-        let run = self.0.iter().rfind(|run| ticket.is_none() || run.kept.as_ref() == ticket)?;
+    /// The keeper of this name and ticket, or else the innermost run if that is a keeper.
+    pub fn keeper(&self, ticket: Option<(&str, &str)>) -> Option<(&Token, &Kept)> {
+        let keeps = |run: &Enclosing| run.kept.as_ref().map(|kept| (&*kept.name, &*kept.id)) == ticket;
+        let run = self.0.iter().rfind(|run| ticket.is_none() || keeps(run))?;
         Some((&run.token, run.kept.as_ref()?))
     }
 
@@ -192,129 +187,8 @@ impl Chain {
         self.0.iter().chain([&own]).flat_map(items).flatten().collect::<Vec<_>>().join(",")
     }
 
-    /// Enters those of the wanted locks that an enclosing run holds.
-    pub async fn enter(
-        &self,
-        client: &Client,
-        wanted: &[Wanted],
-        patience: Duration,
-    ) -> Result<Entries, Failure> {
-        let (mut entries, deadline) =
-            (Entries(Vec::new()), Instant::now() + patience.max(Duration::from_millis(400)));
-        for Enclosing { token, .. } in self.0.iter().rev() {
-            let rest = wanted.iter().filter(|wanted| entries.held(&wanted.name).is_none());
-            match timeout_at(deadline, Entry::make(token, client, rest.collect())).await {
-                Ok(entry) => entries.0.extend(entry?),
-                Err(_) => tracing::warn!("an enclosing run does not answer; queueing as usual"),
-            }
-        }
-        Ok(entries)
-    }
-}
-
-struct Entry {
-    token: Token,
-    link: Link,
-    locks: Vec<(String, Held, Option<OwnedFd>)>,
-}
-
-impl Drop for Entry {
-    fn drop(&mut self) {
-        // Closing is not enough: the front has a copy, and may be stopped.
-        self.link.hang_up();
-    }
-}
-
-impl Entry {
-    async fn make(token: &Token, client: &Client, wanted: Vec<&Wanted>) -> Result<Option<Self>, Failure> {
-        let Some(link) = token.connect() else { return Ok(None) };
-        let mut locks = Vec::new();
-        for wanted @ Wanted { name, .. } in wanted {
-            link.send(&Question::Holds(name.clone()));
-            let (reply, alive) = link.receive_with_descriptor().await.unzip();
-            match reply {
-                Some(Reply::Holds(Some(held))) if held.is_at(client, name).await? => {
-                    locks.push((name.clone(), held.part_for(wanted)?, alive.flatten()));
-                }
-                Some(Reply::Holds(_)) => {}
-                Some(Reply::Denied) if std::env::var("FAIRLOCK_NAME").is_ok_and(|outer| outer == *name) => {
-                    tracing::warn!(
-                        "the enclosing run of {name:?} is another user's and cannot be entered; if it is \
-                         the same lock, this run will wait for it"
-                    );
-                    return Ok(None);
-                }
-                _ => {
-                    tracing::debug!("an enclosing run has ended or is another user's; queueing as usual");
-                    return Ok(None);
-                }
-            }
-        }
-        let Some((name, ..)) = locks.first() else { return Ok(None) };
-        match ask(&link, &Question::Enter).await {
-            Some(Reply::Entered) => {}
-            Some(Reply::Leave) => {
-                let message = format!("the hold of {name:?} that `fairlock acquire` took has been lost");
-                return Err(Failure::new(exit::LOST, message));
-            }
-            _ => return Ok(None),
-        }
-        locks.iter().for_each(|(name, ..)| tracing::debug!("entered {name:?}, which an enclosing run holds"));
-        Ok(Some(Self { token: token.clone(), link, locks }))
-    }
-}
-
-pub struct Entries(Vec<Entry>);
-
-/// What an enclosing run can demand.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Order {
-    Leave,
-    Kill,
-}
-
-impl Order {
-    fn of(reply: Option<Reply>) -> Self {
-        if matches!(reply, Some(Reply::Leave)) { Self::Leave } else { Self::Kill }
-    }
-
-    pub fn reason(self) -> &'static str {
-        match self {
-            Self::Leave => "the enclosing run is ending",
-            Self::Kill => "the enclosing run no longer holds the lock",
-        }
-    }
-}
-
-impl Entries {
-    pub fn held(&self, name: &str) -> Option<&Held> {
-        let mut locks = self.0.iter().flat_map(|entry| &entry.locks);
-        locks.find(|(entered, ..)| entered == name).map(|(_, held, _)| held)
-    }
-
-    /// If we are killed, the entries last for as long as any copy of these is open.
-    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let alive = self.0.iter().flat_map(|entry| &entry.locks).filter_map(|(.., alive)| alive.as_ref());
-        self.0.iter().map(|entry| entry.link.as_fd()).chain(alive.map(AsFd::as_fd))
-    }
-
-    pub fn tokens(&self) -> impl Iterator<Item = &Token> {
-        self.0.iter().map(|entry| &entry.token)
-    }
-
-    /// Cancel safe.
-    pub async fn order(&self) -> Order {
-        if self.0.is_empty() {
-            return std::future::pending().await;
-        }
-        Order::of(select_all(self.0.iter().map(|entry| Box::pin(entry.link.receive()))).await.0)
-    }
-
-    /// Fails if an order has come.
-    pub fn check(&self) -> Result<(), Failure> {
-        self.0.iter().try_for_each(|entry| match entry.link.try_receive() {
-            Poll::Ready(reply) => Err(Failure::new(exit::LOST, Order::of(reply).reason())),
-            Poll::Pending => Ok(()),
-        })
+    /// From the innermost out, each with whether it is a keeper.
+    pub fn runs(&self) -> impl Iterator<Item = (&Token, bool)> {
+        self.0.iter().rev().map(|run| (&run.token, run.kept.is_some()))
     }
 }

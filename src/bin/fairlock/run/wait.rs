@@ -1,7 +1,7 @@
 //! The wait for the locks. It gives a grant only if the job can start now: no signal has come, the front
 //! is running and knows how to clean up, no enclosing run is ending, and the lease has time to spare.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -11,12 +11,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fairlock::{Client, Guard, Guards, Outcome};
+use fairlock::{Acquire, Client, Guard, Guards, Outcome};
 use futures_util::future::{FusedFuture, FutureExt};
 use tokio::time::sleep;
 
+use super::entries::Entries;
 use super::grant::Grant;
-use super::nest::{Chain, Entries};
+use super::nest::Chain;
 use super::pause::Pausable;
 use super::sharing::{Held, Sharing, Want, Wanted};
 use super::{Args, Refusal, live};
@@ -38,6 +39,8 @@ struct Request<'a> {
     readiness: Readiness,
     began: Instant,
     connect_timeout: Duration,
+    /// Of a grant that was given back. A superseding run does not become newer by that.
+    first_fence: OnceCell<u64>,
 }
 
 pub(super) async fn for_grant(
@@ -57,7 +60,16 @@ pub(super) async fn for_grant(
         marker: (args.timeout() != Some(Duration::ZERO)).then(|| marker.clone()),
     };
     let (wanted, began) = (wanted(client, args)?, Instant::now());
-    let request = Request { client, chain, args, wanted, readiness, began, connect_timeout };
+    let request = Request {
+        client,
+        chain,
+        args,
+        wanted,
+        readiness,
+        began,
+        connect_timeout,
+        first_fence: OnceCell::new(),
+    };
     let (reporter, line) = (supervisor.reporter(), live::Line { client, wanted: &request.wanted, owner });
     let mut done = pin!(already_done(client, args).fuse());
     let mut marking = pin!(marker.keep(client, &request.wanted[0].name, args.label.as_deref()));
@@ -88,6 +100,7 @@ pub(super) async fn for_grant(
             return Ok(grant);
         }
         tracing::debug!("the job cannot start now; going to the back of the queue");
+        request.first_fence.get_or_init(|| grant.held.fence);
         drop(grant);
         supervisor.wait_again();
     }
@@ -151,7 +164,8 @@ async fn may_start(supervisor: &mut Supervisor, grant: &Grant) -> Result<bool, R
 impl Request<'_> {
     async fn take(&self) -> Result<Grant, Failure> {
         let patience = self.time_left().filter(|left| !left.is_zero()).unwrap_or(Duration::MAX);
-        let entries = self.chain.enter(self.client, &self.wanted, patience.min(self.connect_timeout)).await?;
+        let entries =
+            Entries::enter(self.chain, self.client, &self.wanted, patience.min(self.connect_timeout)).await?;
         let Wanted { name, want } = &self.wanted[0];
         if let Some(entered) = entries.held(name).filter(|_| self.args.is_recorded())
             && (entered.previous.is_none() || self.args.once_key.is_some())
@@ -202,7 +216,8 @@ impl Request<'_> {
             };
         }
         if self.args.supersede {
-            request = request.supersede();
+            request =
+                self.first_fence.get().copied().into_iter().fold(request.supersede(), Acquire::supersede_as);
         }
         if let Some(left) = self.time_left() {
             request = request.timeout(left);

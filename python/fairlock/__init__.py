@@ -1,0 +1,71 @@
+"""Fair, fenced locks for threads, tasks, processes and machines.
+
+    with fairlock.Lock("deploy/api", timeout=60) as hold:
+        deploy(hold.fence)
+
+Contenders are served in order of arrival. The locks live in a local directory,
+PostgreSQL, ZooKeeper or etcd, and are those of the `fairlock` command.
+"""
+
+from . import _native
+from ._errors import (
+    AlreadyDone,
+    Conflict,
+    Denied,
+    Error,
+    InvalidInput,
+    LockLost,
+    NotHeld,
+    Revoked,
+    StaleFence,
+    Superseded,
+    Timeout,
+    Unreachable,
+)
+from ._files import FenceGate, FileLock
+from ._hold import Hold
+from ._locks import Election, Lock, Pool, ReentrantLock, RWLock, Semaphore
+from ._queues import (
+    RecordedHold,
+    Ticket,
+    clear_history,
+    history,
+    is_current,
+    queue,
+    queues,
+    revoke,
+)
+
+__version__: str = _native.VERSION
+
+__all__ = [
+    "AlreadyDone",
+    "Conflict",
+    "Denied",
+    "Election",
+    "Error",
+    "FenceGate",
+    "FileLock",
+    "Hold",
+    "InvalidInput",
+    "Lock",
+    "LockLost",
+    "NotHeld",
+    "Pool",
+    "RWLock",
+    "RecordedHold",
+    "ReentrantLock",
+    "Revoked",
+    "Semaphore",
+    "StaleFence",
+    "Superseded",
+    "Ticket",
+    "Timeout",
+    "Unreachable",
+    "clear_history",
+    "history",
+    "is_current",
+    "queue",
+    "queues",
+    "revoke",
+]

@@ -1,0 +1,120 @@
+"""A grant of a named lock."""
+
+from __future__ import annotations
+
+import logging
+import os
+from typing import Any, Literal
+
+from ._errors import LockLost, Unreachable
+from ._native import Call, Guard
+from ._owning import Acquirable, Held
+from ._waiting import wait, wait_async
+
+
+class Hold(Held["Hold"]):
+    """A lock that is held. Releasing it raises `LockLost` if it was broken."""
+
+    def __init__(self, lock: Acquirable[Any, Any], guard: Guard) -> None:
+        super().__init__(lock)
+        self._guard = guard
+        self._has_failed = False
+
+    @property
+    def name(self) -> str:
+        """The lock's name, without a slash at either end."""
+        return self._guard.name
+
+    @property
+    def fence(self) -> int:
+        """A number above that of every earlier exclusive grant of the name."""
+        return self._guard.fence
+
+    @property
+    def ticket(self) -> str:
+        """The ticket's id, which `revoke` takes."""
+        return self._guard.ticket
+
+    @property
+    def slot(self) -> int | None:
+        """Of a `Semaphore`, the slot that is held, or the lowest of several."""
+        return self._guard.slot
+
+    @property
+    def members(self) -> list[str]:
+        """The members of a `Pool`, or the slots of a `Semaphore`, that are held."""
+        return self._guard.members
+
+    @property
+    def previous(self) -> Literal["ok", "failed", "interrupted"] | None:
+        """For a recorded hold, how the last one ended, if there was one."""
+        return self._guard.previous
+
+    @property
+    def is_held(self) -> bool:
+        """False for good once the hold is lost or released, and in a forked child."""
+        return self._pid == os.getpid() and self._guard.is_held()
+
+    @property
+    def is_revoked(self) -> bool:
+        """Whether someone has asked the holder to leave. It still has the lock."""
+        return self._pid == os.getpid() and self._guard.is_revoked()
+
+    def check(self) -> None:
+        """Raise `LockLost` unless the lock is still held. This sends no request."""
+        if not self.is_held:
+            raise LockLost(wait(self._watch(False)) or f"{self.name!r} was released")
+
+    def fail(self) -> None:
+        """Have the record say `failed`, as an exception that leaves the block does."""
+        self._has_failed = True
+
+    def wait_lost(self, timeout: float | None = None) -> bool:
+        """Block until the hold is lost. False if `timeout` or a release comes first."""
+        return wait(self._watch(False), timeout) is not None
+
+    async def wait_lost_async(self) -> bool:
+        """The same as `wait_lost`."""
+        return await wait_async(self._watch(False)) is not None
+
+    def wait_revoked(self, timeout: float | None = None) -> bool:
+        """Like `wait_lost`, but it also ends when the holder is asked to leave."""
+        return wait(self._watch(True), timeout) is not None
+
+    async def wait_revoked_async(self) -> bool:
+        """The same as `wait_revoked`."""
+        return await wait_async(self._watch(True)) is not None
+
+    def __enter__(self) -> Hold:  # noqa: PYI034
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Hold of {self.name!r}, fence {self.fence}>"
+
+    def _ours(self) -> Guard:
+        if self._pid != os.getpid():
+            raise LockLost(f"{self.name!r} is held by the parent of this process")
+        return self._guard
+
+    def _watch(self, for_revocation: bool) -> Call[str | None]:
+        return self._ours().watch(for_revocation)
+
+    def _check(self) -> None:
+        self.check()
+
+    def _let_go(self, error: BaseException | None) -> Call[object]:
+        if self._has_failed or isinstance(error, Exception):
+            return self._ours().release("failed")
+        if isinstance(error, SystemExit):
+            return self._ours().release("failed" if error.code else "ok")
+        return self._ours().release("interrupted" if error else "ok")
+
+    def _settle(self, failure: Exception, error: BaseException | None) -> None:
+        # An unbroken hold did its work, and Ctrl-C or a cancellation must get through.
+        if isinstance(failure, Unreachable) or not isinstance(error, Exception | None):
+            logging.getLogger("fairlock").warning("%s", failure)
+        else:
+            raise failure
+
+    def _release_at_exit(self) -> None:
+        self._guard.release_at_exit()

@@ -1,0 +1,216 @@
+"""The named locks. Each is a request that can be made any number of times."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from ._clients import Url, client, resolve
+from ._errors import InvalidInput
+from ._hold import Hold
+from ._native import Call, Guard, Observer
+from ._owning import Acquirable, limit
+from ._queues import Ticket, queue
+from ._waiting import wait, wait_async
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Options(TypedDict, total=False):
+    """What every named lock takes. `Lock` explains them."""
+
+    timeout: float | None
+    label: str | None
+    ttl: float | None
+    max_hold: float | None
+    supersede: bool
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the extension module is asked for."""
+
+    name: str
+    shared: bool = False
+    slots: int | None = None
+    members: list[str] | None = None
+    take: int = 1
+    timeout: float | None = None
+    label: str | None = None
+    ttl: float | None = None
+    max_hold: float | None = None
+    supersede: bool = False
+    record: bool = False
+    once: str | None = None
+
+
+class Named(Acquirable[Hold, Hold]):
+    """A lock with a name at an address."""
+
+    def __init__(self, url: Url, asked: Request, options: Options) -> None:
+        super().__init__()
+        if unknown := options.keys() - Options.__optional_keys__:
+            raise TypeError(f"{type(self).__name__} has no option {min(unknown)!r}")
+        self._address, self._asked = resolve(url), replace(asked, **options)
+        # A request that is never waited for does nothing, but is checked.
+        self._request(None, None)
+
+    @property
+    def name(self) -> str:
+        """The lock's name."""
+        return self._asked.name
+
+    @property
+    def url(self) -> str:
+        """Where the lock lives, without any password."""
+        return client(self._address).address
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r} at {self.url}>"
+
+    def _request(self, timeout: float | None, blocking: bool | None) -> Call[Guard]:
+        seconds = limit(timeout, self._asked.timeout, blocking is None or blocking)
+        return client(self._address).acquire(self._asked, seconds)
+
+    def _wrap(self, guard: Guard) -> Hold:
+        return Hold(self, guard)
+
+
+class Lock(Named):
+    """A lock with one holder at a time. Each acquire is a ticket of its own.
+
+    Args:
+        name: Such as "deploy/api". It is a name, not a file.
+        url: An address or a directory. None means `FAIRLOCK_URL`, and then this
+            user's default directory.
+        record: Keep the hold in the lock's record, and set `Hold.previous`.
+        once: Record it under this key, and raise `AlreadyDone` if that ended well.
+        timeout: Seconds to wait before raising `Timeout`. None is no limit.
+        label: Text for `fairlock status` to show.
+        ttl: Seconds for which the lock outlives a dead holder on a service.
+        max_hold: Seconds after which the hold is lost, and the lock passes on.
+        supersede: Raise `Superseded` if a newer such request comes while this waits.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        url: Url = None,
+        *,
+        record: bool = False,
+        once: str | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(url, Request(name, record=record, once=once), options)
+
+
+class ReentrantLock(Named):
+    """A `Lock` that its holder, a thread or a task, can take again.
+
+    It is free once each acquire has been released. Only this object knows its holder.
+    """
+
+    _is_reentrant = True
+
+    def __init__(self, name: str, url: Url = None, **options: Unpack[Options]) -> None:
+        super().__init__(url, Request(name), options)
+
+
+class RWLock:
+    """A lock for many readers or one writer. Readers cannot starve a writer."""
+
+    def __init__(self, name: str, url: Url = None, **options: Unpack[Options]) -> None:
+        self._read = Named(url, Request(name, shared=True), options)
+        self._write = Named(url, Request(name), options)
+
+    def read(self) -> Named:
+        """The shared side, which is used as a `Lock` is."""
+        return self._read
+
+    def write(self) -> Named:
+        """The exclusive side."""
+        return self._write
+
+
+class Semaphore(Named):
+    """A lock with `slots` numbered slots, of which a holder gets `take` at once."""
+
+    def __init__(
+        self,
+        name: str,
+        slots: int,
+        url: Url = None,
+        *,
+        take: int = 1,
+        **options: Unpack[Options],
+    ) -> None:
+        _check_take(take, slots)
+        super().__init__(url, Request(name, slots=slots, take=take), options)
+
+
+class Pool(Named):
+    """A lock over named members, of which a holder gets `take` at once.
+
+    Users need not have the same list. A `Semaphore` of the same name draws from the
+    members "0", "1" and so on.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        members: Iterable[str | int],
+        url: Url = None,
+        *,
+        take: int = 1,
+        **options: Unpack[Options],
+    ) -> None:
+        if isinstance(members, str | bytes):
+            raise InvalidInput(f"the members are one string; give a list: {members!r}")
+        listed = [str(member) for member in members]
+        _check_take(take, len(listed))
+        super().__init__(url, Request(name, members=listed, take=take), options)
+
+
+def _check_take(take: int, most: int) -> None:
+    if not 1 <= take <= most:
+        raise InvalidInput(f"cannot take {take} of {most}")
+
+
+class Election(Named):
+    """A `Lock` whose holder is the leader. Its `label` tells others where that is."""
+
+    def __init__(self, name: str, url: Url = None, **options: Unpack[Options]) -> None:
+        super().__init__(url, Request(name), options)
+
+    def leader(self) -> Ticket | None:
+        """The leader's ticket, if there is one."""
+        return next(iter(queue(self.name, url=self._address or self.url)), None)
+
+    def observe(self) -> Leaders:
+        """The leader now and after each change, for `for` or `async for`."""
+        return Leaders(client(self._address).observe(self.name))
+
+
+class Leaders:
+    """An endless stream of leaders, with None while there is none."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+
+    def __iter__(self) -> Leaders:
+        return self
+
+    def __next__(self) -> Ticket | None:
+        return _leader(wait(self._observer.next()))
+
+    def __aiter__(self) -> Leaders:
+        return self
+
+    async def __anext__(self) -> Ticket | None:
+        return _leader(await wait_async(self._observer.next()))
+
+
+def _leader(fields: dict[str, Any] | None) -> Ticket | None:
+    return Ticket(**fields) if fields else None

@@ -1,0 +1,59 @@
+//! How the library's threads wake an event loop: through a descriptor.
+
+use std::io::{Read, Write};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+use std::task::{Wake, Waker};
+
+use pyo3::prelude::*;
+
+use crate::lock;
+
+#[pyclass(frozen)]
+pub struct Bell(Arc<Shared>);
+
+struct Shared {
+    ear: UnixStream,
+    clapper: UnixStream,
+    rung: Mutex<Vec<u64>>,
+}
+
+struct Ring(Arc<Shared>, u64);
+
+impl Wake for Ring {
+    fn wake(self: Arc<Self>) {
+        let mut rung = lock(&self.0.rung);
+        rung.push(self.1);
+        if rung.len() == 1 {
+            // There is never more than this one byte, so it has room.
+            let _ = (&self.0.clapper).write(&[0]);
+        }
+    }
+}
+
+impl Bell {
+    pub fn waker(&self, token: u64) -> Waker {
+        Arc::new(Ring(self.0.clone(), token)).into()
+    }
+}
+
+#[pymethods]
+impl Bell {
+    #[new]
+    fn new() -> std::io::Result<Self> {
+        let (ear, clapper) = UnixStream::pair()?;
+        ear.set_nonblocking(true)?;
+        Ok(Self(Arc::new(Shared { ear, clapper, rung: Mutex::default() })))
+    }
+
+    fn fileno(&self) -> RawFd {
+        self.0.ear.as_raw_fd()
+    }
+
+    fn rung(&self) -> Vec<u64> {
+        let mut rung = lock(&self.0.rung);
+        let _ = (&self.0.ear).read(&mut [0]);
+        std::mem::take(&mut rung)
+    }
+}

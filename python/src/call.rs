@@ -1,0 +1,102 @@
+//! One future of the library, which a thread or an event loop polls.
+
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::Thread;
+use std::time::Instant;
+
+use futures_util::future::BoxFuture;
+use futures_util::task::AtomicWaker;
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+
+use crate::bell::Bell;
+use crate::{duration, lock, raise};
+
+/// It becomes an object only once the caller has the interpreter again.
+type Answer = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
+
+enum State {
+    Pending(BoxFuture<'static, Answer>),
+    Done(Answer),
+    Over,
+}
+
+#[pyclass(frozen)]
+#[derive(Clone)]
+pub struct Call(Arc<Work>);
+
+struct Work {
+    state: Mutex<State>,
+    /// For a call that another thread cancels.
+    waker: AtomicWaker,
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+impl Call {
+    pub fn new<T>(work: impl Future<Output = fairlock::Result<T>> + Send + 'static) -> Self
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        let future = Box::pin(async move {
+            let result = work.await;
+            Box::new(move |py: Python<'_>| result.map_err(raise)?.into_py_any(py)) as Answer
+        });
+        Self(Arc::new(Work { state: State::Pending(future).into(), waker: AtomicWaker::new() }))
+    }
+
+    pub fn is_pending(&self) -> bool {
+        matches!(*lock(&self.0.state), State::Pending(_))
+    }
+
+    fn advance(&self, waker: &Waker) -> bool {
+        self.0.waker.register(waker);
+        let mut state = lock(&self.0.state);
+        if let State::Pending(future) = &mut *state {
+            let Poll::Ready(answer) = future.as_mut().poll(&mut Context::from_waker(waker)) else {
+                return false;
+            };
+            *state = State::Done(answer);
+        }
+        true
+    }
+}
+
+#[pymethods]
+impl Call {
+    fn wait(&self, py: Python<'_>, seconds: Option<f64>) -> PyResult<bool> {
+        let deadline = duration("timeout", seconds)?.map(|time| Instant::now() + time);
+        Ok(py.detach(|| {
+            let waker = Arc::new(Unpark(std::thread::current())).into();
+            while !self.advance(&waker) {
+                match deadline.map(|deadline| deadline.checked_duration_since(Instant::now())) {
+                    None => std::thread::park(),
+                    Some(Some(left)) => std::thread::park_timeout(left),
+                    Some(None) => return false,
+                }
+            }
+            true
+        }))
+    }
+
+    fn poll(&self, bell: &Bell, token: u64) -> bool {
+        self.advance(&bell.waker(token))
+    }
+
+    fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        let state = std::mem::replace(&mut *lock(&self.0.state), State::Over);
+        if let State::Done(answer) = state { answer(py) } else { Ok(py.None()) }
+    }
+
+    pub fn cancel(&self) {
+        *lock(&self.0.state) = State::Over;
+        self.0.waker.wake();
+    }
+}

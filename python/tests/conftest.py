@@ -1,0 +1,45 @@
+"""Addresses. `cargo test --test python -- --ignored` supplies those of the services."""
+
+import os
+import sysconfig
+import uuid
+
+import pytest
+
+SERVICES = ["zookeeper", "etcd"]
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    """Each test has its own directory, its own local locks, and our command."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FAIRLOCK_URL", str(tmp_path / "locks"))
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+
+
+@pytest.fixture
+def name():
+    """Unused on the services, which the tests share."""
+    return f"job-{uuid.uuid4().hex}"
+
+
+def use(service, monkeypatch):
+    if service != "local":
+        url = os.environ.get(f"FAIRLOCK_TEST_{service.upper()}")
+        monkeypatch.setenv("FAIRLOCK_URL", url or pytest.skip(f"needs {service}"))
+    return os.environ["FAIRLOCK_URL"]
+
+
+@pytest.fixture(params=["local", *SERVICES])
+def everywhere(request, scratch, monkeypatch):
+    return use(request.param, monkeypatch)
+
+
+@pytest.fixture(params=SERVICES)
+def on_services(request, scratch, monkeypatch):
+    return use(request.param, monkeypatch)
+
+
+@pytest.fixture
+def on_zookeeper(scratch, monkeypatch):
+    return use("zookeeper", monkeypatch)

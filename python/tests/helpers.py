@@ -1,0 +1,54 @@
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+import time
+
+import fairlock
+
+
+def eventually(check):
+    """pytest's own timeout ends a wait that is in vain."""
+    while not check():
+        time.sleep(0.005)
+
+
+def queue_reaches(name, length):
+    eventually(lambda: len(fairlock.queue(name)) == length)
+
+
+def waiters_of_files():
+    return sum(len(queue) for queue in fairlock.queues("fairlock.flock").values())
+
+
+def visit(lock, place="inside"):
+    """Fails if anyone else is in the same place."""
+    with lock:
+        os.mkdir(place)
+        time.sleep(0.001)
+        os.rmdir(place)
+
+
+@contextlib.contextmanager
+def running(*argv):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(argv, text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def program(text, name="job"):
+    """Another interpreter, which has `fairlock` and `name`."""
+    start = (
+        "import signal, sys, fairlock; name = sys.argv[1]\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    )
+    return running(sys.executable, "-uc", start + textwrap.dedent(text), name)
+
+
+def finish(process):
+    output, errors = process.communicate()
+    return process.returncode, output, errors
