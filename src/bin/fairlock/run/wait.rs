@@ -1,7 +1,7 @@
 //! The wait for the locks. It gives a grant only if the job can start now: no signal has come, the front
 //! is running and knows how to clean up, no enclosing run is ending, and the lease has time to spare.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -11,11 +11,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fairlock::{Client, Guard, Guards, Outcome};
+use fairlock::{Acquire, Client, Guard, Guards, Outcome};
+use futures_util::future::{FusedFuture, FutureExt};
 use tokio::time::sleep;
 
+use super::entries::Entries;
 use super::grant::Grant;
-use super::nest::{Chain, Entries};
+use super::nest::Chain;
 use super::pause::Pausable;
 use super::sharing::{Held, Sharing, Want, Wanted};
 use super::{Args, Refusal, live};
@@ -37,6 +39,8 @@ struct Request<'a> {
     readiness: Readiness,
     began: Instant,
     connect_timeout: Duration,
+    /// Of a grant that was given back. A superseding run does not become newer by that.
+    first_fence: OnceCell<u64>,
 }
 
 pub(super) async fn for_grant(
@@ -56,9 +60,18 @@ pub(super) async fn for_grant(
         marker: (args.timeout() != Some(Duration::ZERO)).then(|| marker.clone()),
     };
     let (wanted, began) = (wanted(client, args)?, Instant::now());
-    let request = Request { client, chain, args, wanted, readiness, began, connect_timeout };
+    let request = Request {
+        client,
+        chain,
+        args,
+        wanted,
+        readiness,
+        began,
+        connect_timeout,
+        first_fence: OnceCell::new(),
+    };
     let (reporter, line) = (supervisor.reporter(), live::Line { client, wanted: &request.wanted, owner });
-    let mut done = pin!(already_done(client, args));
+    let mut done = pin!(already_done(client, args).fuse());
     let mut marking = pin!(marker.keep(client, &request.wanted[0].name, args.label.as_deref()));
     loop {
         let grant = tokio::select! {
@@ -66,10 +79,16 @@ pub(super) async fn for_grant(
             exit = called_off(supervisor) => return Err(Refusal::CalledOff(exit)),
             revoked = &mut marking => return Err(revoked.into()),
             grant = Box::pin(request.take()) => grant,
-            done = &mut done => return Err(done.into()),
+            Some(done) = &mut done => return Err(done.into()),
             never = line.keep_showing(&reporter, began) => match never {},
             never = line.keep_logging(), if args.verbose && !std::io::stderr().is_terminal() => match never {},
         };
+        if grant.as_ref().is_err_and(|failure| failure.code == exit::BUSY)
+            && !done.is_terminated()
+            && let Ok(Some(done)) = tokio::time::timeout(super::FAREWELL, &mut done).await
+        {
+            return Err(done.into());
+        }
         let grant = match grant {
             Err(busy) if busy.code == exit::BUSY && !args.quiet => {
                 return Err(line.name_holder(busy).await.into());
@@ -81,20 +100,18 @@ pub(super) async fn for_grant(
             return Ok(grant);
         }
         tracing::debug!("the job cannot start now; going to the back of the queue");
+        request.first_fence.get_or_init(|| grant.held.fence);
         drop(grant);
         supervisor.wait_again();
     }
 }
 
 /// Spares a run whose key is done the wait. Only the check at its turn can tell that it is not.
-async fn already_done(client: &Client, args: &Args) -> Failure {
-    if let Some(key) = args.once_key.as_deref()
-        && let Ok(holds) = client.history(&args.name).await
-        && holds.iter().any(|hold| hold.key() == Some(key) && hold.outcome() == Outcome::Ok)
-    {
-        return Failure::new(0, format!("{key:?} has been done under {:?}", args.name));
-    }
-    std::future::pending().await
+async fn already_done(client: &Client, args: &Args) -> Option<Failure> {
+    let key = args.once_key.as_deref()?;
+    let holds = client.history(&args.name).await.ok()?;
+    let is_done = holds.iter().any(|hold| hold.key() == Some(key) && hold.outcome() == Outcome::Ok);
+    is_done.then(|| Failure::new(0, format!("{key:?} has been done under {:?}", args.name)))
 }
 
 async fn called_off(supervisor: &mut Supervisor) -> Exit {
@@ -147,7 +164,8 @@ async fn may_start(supervisor: &mut Supervisor, grant: &Grant) -> Result<bool, R
 impl Request<'_> {
     async fn take(&self) -> Result<Grant, Failure> {
         let patience = self.time_left().filter(|left| !left.is_zero()).unwrap_or(Duration::MAX);
-        let entries = self.chain.enter(self.client, &self.wanted, patience.min(self.connect_timeout)).await?;
+        let entries =
+            Entries::enter(self.chain, self.client, &self.wanted, patience.min(self.connect_timeout)).await?;
         let Wanted { name, want } = &self.wanted[0];
         if let Some(entered) = entries.held(name).filter(|_| self.args.is_recorded())
             && (entered.previous.is_none() || self.args.once_key.is_some())
@@ -198,7 +216,8 @@ impl Request<'_> {
             };
         }
         if self.args.supersede {
-            request = request.supersede();
+            request =
+                self.first_fence.get().copied().into_iter().fold(request.supersede(), Acquire::supersede_as);
         }
         if let Some(left) = self.time_left() {
             request = request.timeout(left);
