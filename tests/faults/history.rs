@@ -120,6 +120,11 @@ pub enum Fault {
     ClientBlackHoled,
     ClientStopped,
     ClientKilled,
+    /// PostgreSQL's: a clean restart, the end of every connection, and the two kinds of failover.
+    LeaderRestarted,
+    ConnectionsTerminated,
+    SynchronousStandbyPromoted,
+    LaggingStandbyPromoted,
 }
 
 pub struct Recorder(File);

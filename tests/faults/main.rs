@@ -14,6 +14,8 @@ mod cut_off;
 mod doctored;
 mod history;
 mod holds;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod rolling;
 mod seeded;
 mod stage;

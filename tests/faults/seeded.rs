@@ -12,7 +12,7 @@ use crate::history::{Event, Fault, Mode, Step, now};
 use crate::stage::{Lingerer, MEMBERS, Stage, run_length};
 use crate::support::{Cluster, Member, Service, eventually, signal};
 
-const TTL: Duration = Duration::from_secs(3);
+pub const TTL: Duration = Duration::from_secs(3);
 
 const FAULTS: [Fault; 7] = [
     Fault::LeaderKilled,
@@ -53,21 +53,7 @@ fn run(service: Service) {
     // A ZooKeeper member that is cut off goes on answering for 4 s, which is longer than the TTL.
     let cluster = Cluster::builder(service).peer_proxies().config("syncLimit=20");
     let mut stage = Stage::start(cluster, Some(TTL));
-    for tasks in CAST {
-        stage.spawn(tasks.iter().map(|&(lock, mode)| (lock.into(), mode)).collect(), &MEMBERS);
-    }
-    stage.demand_progress();
-    let start = Instant::now();
-    let mut faults = FAULTS;
-    stage.random.shuffle(&mut faults);
-    for fault in faults {
-        Blow::aim(&mut stage, fault, true).strike();
-    }
-    while start.elapsed() < run_length() {
-        let fault = FAULTS[stage.random.usize(..FAULTS.len())];
-        Blow::aim(&mut stage, fault, false).strike();
-    }
-    assert!((0..3).any(|_| regains_after_a_restart(&mut stage)), "no hold was regained");
+    play(&mut stage, &FAULTS);
 
     if service == Service::ZooKeeper {
         let contenders = stage.contenders.values().filter(|contender| contender.tasks[0].0 == BUSY);
@@ -82,6 +68,24 @@ fn run(service: Service) {
     // The first round takes a lock from five holders. Four live to be refused, and three of those run on.
     assert!(summary.deadline_margins.len() >= 5 && summary.lost_margins.len() >= 3, "too few takeovers");
     assert!(summary.losses >= 4 && summary.refused >= 4, "too few losses");
+}
+
+/// Each fault once, and then any of them for the length of the run.
+pub fn play(stage: &mut Stage, faults: &[Fault]) {
+    for tasks in CAST {
+        stage.spawn(tasks.iter().map(|&(lock, mode)| (lock.into(), mode)).collect(), &MEMBERS);
+    }
+    stage.demand_progress();
+    let (start, mut first_round) = (Instant::now(), faults.to_vec());
+    stage.random.shuffle(&mut first_round);
+    for fault in first_round {
+        Blow::aim(stage, fault, true).strike();
+    }
+    while start.elapsed() < run_length() {
+        let fault = faults[stage.random.usize(..faults.len())];
+        Blow::aim(stage, fault, false).strike();
+    }
+    assert!((0..3).any(|_| regains_after_a_restart(stage)), "no hold was regained");
 }
 
 /// Keeps every member down until a holder is lost. A member that is slow to come back can still cost the session.
@@ -176,6 +180,10 @@ impl<'a> Blow<'a> {
                 let tasks = self.stage.contenders.remove(&victim).unwrap().tasks.clone();
                 self.stage.spawn(tasks, &MEMBERS);
                 self.stage.wait_until_passed_on(self.holder);
+            }
+            #[cfg(feature = "postgres")]
+            fault if self.stage.cluster.service() == Service::Postgres => {
+                crate::postgres::strike(self.stage, fault, self.member, victim);
             }
             other => unreachable!("{other:?} is not drawn"),
         }

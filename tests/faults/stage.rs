@@ -18,7 +18,7 @@ use crate::summary::Summary;
 use crate::support::{self, Builder, Cluster, LIMIT, Member, Proxy};
 
 pub const MEMBERS: [usize; 3] = [0, 1, 2];
-const ROOT: &str = "/faults";
+pub const ROOT: &str = "/faults";
 
 /// How long a test that can repeat itself goes on. Each runs one round at least.
 pub fn run_length() -> Duration {

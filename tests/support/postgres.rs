@@ -105,11 +105,12 @@ pub(super) fn prepare(directory: &Path, port: u16, fsync: bool, config: &[String
 pub(super) fn pooler(member: &Member, at: SocketAddr) -> Command {
     let (directory, port) = (member.directory(), member.direct_address().port());
     let settings = format!(
-        "[databases]\napp = host=127.0.0.1 port={port} user=app\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
-         listen_port = {}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 8\n\
+        "[databases]\napp = host=127.0.0.1 port={port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+         listen_port = {}\nunix_socket_dir =\nauth_type = trust\nauth_file = pooler.users\npool_mode = transaction\ndefault_pool_size = 8\n\
          max_client_conn = 2000\nserver_login_retry = 0\nlog_connections = 0\nlog_disconnections = 0\n",
         at.port()
     );
+    fs::write(directory.join("pooler.users"), "\"app\" \"\"\n").expect("write the pooler's users");
     fs::write(directory.join("pooler.ini"), settings).expect("write the pooler's settings");
     hand_over(directory);
     let mut pooler = command(servers::pgbouncer(), directory);

@@ -14,11 +14,8 @@ pub struct Statements {
 impl Statements {
     /// `key` tells this contestant's lock or table from the others.
     pub async fn prepare(program: Program, endpoint: &str, key: &str) -> Result<Statements> {
-        let (host, port) = endpoint.split_once(':').ok_or("no port")?;
-        let socket = tokio::net::TcpStream::connect((host, port.parse()?)).await?;
-        socket.set_nodelay(true)?;
         let (client, connection) =
-            tokio_postgres::Config::new().user("app").connect_raw(socket, NoTls).await?;
+            tokio_postgres::connect(&format!("postgres://app@{endpoint}"), NoTls).await?;
         tokio::spawn(connection);
         if program == Program::AdvisoryLock {
             let call = |function| format!("SELECT {function}(hashtext('{key}'))");

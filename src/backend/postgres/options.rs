@@ -247,3 +247,6 @@ impl Tls {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -50,3 +50,21 @@ fn fields(line: &str) -> Vec<(String, bool)> {
     fields.push(field);
     fields
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_first_line_that_matches_counts() {
+        for (text, password) in [
+            ("h:1:d:u:one\n*:*:*:*:two", Some("one")),
+            ("g:1:d:u:a\nh:2:d:u:b\nh:1:e:u:c\nh:1:d:U:d\nH:*:*:u:e", Some("e")),
+            ("\u{feff}h:1:d:u:one\r\n", Some("one")),
+            ("#h:1:d:u:one\n\nh:1:d:u\n", None),
+            (r"h:1:d:u:a\:b\\c:rest", Some(r"a:b\c")),
+            (r"h:1:d:\*:one", None),
+            ("h:1:d:u:\n*:*:*:*:two", None),
+        ] {
+            assert_eq!(super::find(text, ["h", "1", "d", "u"]).as_deref(), password, "{text}");
+        }
+    }
+}

@@ -98,31 +98,27 @@ END $$;
 CREATE TRIGGER tell BEFORE DELETE OR UPDATE OF data ON @schema@.tickets FOR EACH ROW EXECUTE FUNCTION @schema@.tell();
 
 -- Each request is a procedure that commits before it answers, so a client that falls silent holds no database lock.
--- This starts its transactions, whatever the defaults of the database and the role are.
-CREATE PROCEDURE @schema@.configure() LANGUAGE plpgsql AS $$
+-- This starts its transactions, whatever the defaults of the database and the role are. Given an era, it refuses a
+-- client that has not seen the present one begin.
+CREATE PROCEDURE @schema@.enter(_era bigint) LANGUAGE plpgsql AS $$
 DECLARE
     _ text;
 BEGIN
-    IF current_setting('transaction_isolation') <> 'read committed' THEN
+    IF current_setting('transaction_isolation') <> 'read committed' OR pg_is_in_recovery() THEN
+        IF pg_is_in_recovery() THEN RAISE read_only_sql_transaction; END IF;
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     END IF;
-    IF pg_is_in_recovery() THEN RAISE read_only_sql_transaction; END IF;
-    IF current_setting('synchronous_commit') IN ('off', 'local') THEN
-        _ := set_config('synchronous_commit', 'on', true);
-    END IF;
     -- Plans are kept, and one that was made for an empty table would read every dead row of a busy one.
-    _ := set_config('enable_seqscan', 'off', true) || set_config('enable_bitmapscan', 'off', true)
-        || set_config('jit', 'off', true) || set_config('lock_timeout', '2s', true)
-        || set_config('client_min_messages', 'warning', true);
-END $$;
-
--- Refuses a client that has not seen this era begin.
-CREATE PROCEDURE @schema@.enter(_era bigint) LANGUAGE plpgsql AS $$
-BEGIN
-    CALL @schema@.configure();
+    _ := concat(set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+        set_config('jit', 'off', true), set_config('lock_timeout', '2s', true),
+        set_config('client_min_messages', 'warning', true),
+        CASE WHEN current_setting('synchronous_commit') IN ('off', 'local')
+            THEN set_config('synchronous_commit', 'on', true) END);
     PERFORM FROM @schema@.era WHERE era = _era AND server_started = pg_postmaster_start_time();
-    IF NOT FOUND THEN RAISE 'the server has restarted, or another has taken over' USING ERRCODE = 'FL001'; END IF;
+    IF NOT FOUND AND _era IS NOT NULL THEN
+        RAISE 'the server has restarted, or another has taken over' USING ERRCODE = 'FL001';
+    END IF;
 END $$;
 
 CREATE FUNCTION @schema@.check_session(_session bigint) RETURNS void LANGUAGE plpgsql AS $$
@@ -140,7 +136,7 @@ DECLARE
     _timeline text;
     _ttl interval;
 BEGIN
-    CALL @schema@.configure();
+    CALL @schema@.enter(NULL);
     SELECT era INTO _era FROM @schema@.era WHERE server_started = pg_postmaster_start_time();
     IF FOUND THEN RETURN; END IF;
     SELECT * INTO STRICT _store FROM @schema@.store FOR UPDATE;
@@ -161,7 +157,7 @@ BEGIN
         INSERT INTO @schema@.era VALUES (_era, pg_postmaster_start_time());
     END IF;
     COMMIT;
-    CALL @schema@.configure();
+    CALL @schema@.enter(NULL);
 END $$;
 
 -- Ends the sessions that have expired, but for the caller's. It waits for no row: a ticket that check_grant has
@@ -178,7 +174,7 @@ BEGIN
     DELETE FROM @schema@.sessions
     WHERE id = ANY (_dead) AND NOT EXISTS (SELECT FROM @schema@.tickets WHERE session = id);
     COMMIT;
-    CALL @schema@.configure();
+    CALL @schema@.enter(NULL);
 END $$;
 
 -- Gives 'deleted', 'missing', or 'pinned' while check_grant has locked it.
@@ -373,7 +369,7 @@ BEGIN
         PERFORM @schema@.watch(_session, _name, number) FROM unnest(_asked) number;
         SET LOCAL synchronous_commit = off;
         COMMIT;
-        CALL @schema@.configure();
+        CALL @schema@.enter(NULL);
     END IF;
     FOR _round IN 1..2 LOOP
         SELECT array_agg(number), array_agg(data),

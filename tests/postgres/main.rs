@@ -1,0 +1,14 @@
+//! What is PostgreSQL's alone: logins, the schema, fenced transactions, poolers, restarts and failovers.
+
+#![cfg(all(feature = "cli", feature = "postgres"))]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod failover;
+mod fencing;
+mod logins;
+mod restarts;
+mod schema;
+mod site;
+mod waking;

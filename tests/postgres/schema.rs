@@ -1,0 +1,164 @@
+//! Making the store, the rights that it takes, and what stays in it.
+
+use std::time::Duration;
+
+use fairlock::ErrorKind;
+use futures_util::future::join_all;
+
+use crate::site::{Site, client, client_with, enqueue, expect, fairlock, lock, ok, run, soon};
+use crate::support::{Cluster, Service, eventually};
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn fifty_first_users_make_the_schema_once() {
+    for is_direct in [true, false] {
+        let site = Site::shared();
+        let url = if is_direct { site.direct_url() } else { site.url.clone() };
+        let clients = Vec::from_iter((0..50).map(|_| client(&url)));
+        let mut tickets = join_all(clients.iter().map(|client| enqueue(client, "job"))).await;
+        tickets.sort_by_key(fairlock::Ticket::sequence);
+        assert_eq!(ok(clients[0].queue("job")).await.len(), 50);
+        drop(ok(tickets.remove(0)).await);
+        assert_eq!(site.sql("SELECT count(*) FROM store"), "1");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn reading_makes_no_store_and_sees_one_that_is_made_later() {
+    let site = Site::shared();
+    for args in [&["status"][..], &["log", "job"], &["revoke", "job"]] {
+        let output = fairlock(&site.url, args).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains("no such store"), "{output:?}");
+    }
+    let reader = site.client();
+    assert!(!ok(reader.has_store()).await && !ok(reader.is_current("job", 1)).await);
+    assert_eq!(site.sql(&format!("SELECT to_regnamespace('{}')", site.schema())), "");
+    let guard = lock(&site.client(), "job").await;
+    assert!(ok(reader.is_current("job", guard.fence())).await);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_role_that_may_not_create_works_once_the_printed_sql_has_been_run() {
+    let site = Site::shared();
+    let role = site.schema();
+    site.sql(&format!("CREATE ROLE {role} LOGIN"));
+    let (directory, port) = (site.server.directory().display(), site.server.direct_address().port());
+    let url = format!("postgres:///app?host={directory}&port={port}&user={role}&schema={role}");
+    expect(&mut run(&url), 77, "fairlock schema");
+    let sql = expect(&mut fairlock(&url, &["schema"]), 0, "");
+    site.server.try_sql("app", &sql).unwrap();
+    expect(&mut run(&url), 77, "grants");
+    let grants = String::from_iter(sql.lines().filter_map(|line| line.strip_prefix("--   ")));
+    site.server.try_sql("app", &grants.replace("the_role", role)).unwrap();
+    expect(&mut fairlock(&url, &["run", "--record", "job", "true"]), 0, "");
+    expect(&mut fairlock("mem://elsewhere", &["schema"]), 64, "postgres://");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_schema_that_is_not_this_versions_is_refused_and_left_alone() {
+    let site = Site::shared();
+    expect(&mut run(&site.url), 0, "");
+    site.sql("UPDATE store SET version = 2");
+    expect(&mut run(&site.url), 74, "version 2; upgrade");
+
+    let site = Site::shared();
+    site.sql(&format!("SET ROLE app; CREATE SCHEMA {}; CREATE TABLE sessions (id int)", site.schema()));
+    expect(&mut run(&site.url), 78, "a schema of its own");
+    assert_eq!(site.sql("SELECT to_regclass('store')"), "");
+    for url in [site.direct_url(), site.url] {
+        expect(&mut run(&url.replace("/app?", "/typo?")), 64, "a database that exists");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_dropped_store_ends_its_holds_and_fences_still_rise() {
+    let site = Site::shared();
+    let client = client_with(&site.direct_url(), Duration::from_secs(4));
+    let old = lock(&client, "job").await;
+    site.sql(&format!("DROP SCHEMA {} CASCADE", site.schema()));
+    assert_eq!(soon(old.lost()).await.kind(), ErrorKind::Lost);
+    assert!(lock(&client, "job").await.fence() > old.fence());
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn nothing_stays_of_names_sessions_or_watchers() {
+    let site = Site::shared();
+    let (url, keeper) = (site.direct_url(), site.client());
+    let holder = lock(&keeper, "job").await;
+    for name in 0..8 {
+        let client = client(&url);
+        ok(lock(&client, &format!("'; DROP TABLE tickets; --{name}")).await.release()).await;
+        drop(enqueue(&client, "job").await);
+        ok(client.close()).await;
+    }
+    assert_eq!(site.sql("SELECT name, cardinality(watchers) FROM tickets"), "job|1");
+
+    // Nobody asks for the name of a holder that has died, and still it goes.
+    let proxy = site.server.proxy();
+    let _dead = lock(&client_with(&proxy.url(&site.root), Duration::from_secs(1)), "forgotten").await;
+    proxy.refuse();
+    eventually("its session to expire", || {
+        site.sql("SELECT count(*) FROM sessions WHERE expires < now()") == "1"
+    });
+    ok(holder.release()).await;
+    ok(keeper.close()).await;
+    assert_eq!(site.sql("SELECT (SELECT count(*) FROM sessions), (SELECT count(*) FROM tickets)"), "0|0");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn no_session_gets_more_than_the_longest_ttl() {
+    let site = Site::shared();
+    let granted =
+        async || lock(&client_with(&site.url, Duration::from_secs(3600)), "job").await.ttl().unwrap();
+    assert_eq!(granted().await, Duration::from_secs(60));
+    site.sql("UPDATE store SET longest_ttl = '5 min'");
+    assert_eq!(granted().await, Duration::from_secs(300));
+}
+
+/// With one snapshot for its whole transaction, a join would not see the ticket whose commit it has waited for.
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_roles_default_isolation_changes_nothing() {
+    for level in ["repeatable%5C%20read", "serializable"] {
+        let site = Site::shared();
+        let url = format!("{}&options=-cdefault_transaction_isolation%3D{level}", site.direct_url());
+        let clients = [client(&url), client(&url)];
+        for client in &clients {
+            drop(lock(client, "other").await);
+        }
+        let (gate, key) = (site.connect().await, "'tickets'::regclass::integer, hashtext('job')");
+        gate.batch_execute(&format!("BEGIN; SELECT pg_advisory_xact_lock({key})")).await.unwrap();
+        let tries = clients
+            .each_ref()
+            .map(|client| tokio::spawn(client.mutex("job").unwrap().try_lock().into_future()));
+        let waiting = "SELECT count(*) FROM pg_locks WHERE classid = 'tickets'::regclass AND NOT granted";
+        while soon(gate.query_one(waiting, &[])).await.unwrap().get::<_, i64>(0) < 2 {}
+        gate.batch_execute("COMMIT").await.unwrap();
+        let outcomes = soon(join_all(tries)).await;
+        let kinds = Vec::from_iter(
+            outcomes.iter().filter_map(|it| Some(it.as_ref().unwrap().as_ref().err()?.kind())),
+        );
+        assert_eq!(kinds, [ErrorKind::Busy]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_full_server_is_named_and_waited_for() {
+    let settings = Cluster::builder(Service::Postgres).config("max_connections = 4");
+    let cluster = settings.config("superuser_reserved_connections = 3").start();
+    let site = Site::on(&cluster);
+    let first = site.client();
+    ok(first.names()).await;
+    expect(&mut fairlock(&site.url, &["run", "-w", "2", "job", "true"]), 69, "the server is full");
+    let mut next = Box::pin(site.client().mutex("job").unwrap().lock().into_future());
+    crate::site::waits(&mut next).await;
+    ok(first.close()).await;
+    drop(ok(next).await);
+}
