@@ -121,7 +121,8 @@ class Acquirable(ABC, Generic[H, Given]):
         return None
 
     def _reenter(self) -> H | None:
-        if hold := self._own() if self._is_reentrant else None:
+        hold: H | None = self._own() if self._is_reentrant else None
+        if hold:
             hold._check()
             hold._entries += 1
         return hold

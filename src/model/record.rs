@@ -152,6 +152,7 @@ pub(crate) fn check_key(key: &str) -> Result<()> {
         bytes if bytes > MAX_KEY_BYTES => format!("is {bytes} bytes long; shorten it to {MAX_KEY_BYTES}"),
         // A stray line end would make it another key, and have the work done twice.
         _ if key.contains(char::is_control) => format!("{key:?} has a control character; remove it"),
+        _ if key.trim() != key => format!("{key:?} has white space at an end; remove it"),
         _ => return Ok(()),
     };
     Err(Error::invalid(format!("the key {problem}")))

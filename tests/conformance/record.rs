@@ -126,6 +126,7 @@ async fn only_exclusive_holds_are_recorded(rig: &Rig) {
         client.semaphore("job", 1).unwrap().acquire().once("v1"),
         client.reentrant_mutex("job").unwrap().lock().record(),
         mutex.lock().once(""),
+        mutex.lock().once("v1 "),
         mutex.lock().once("v1\r"),
         mutex.lock().once("k".repeat(257)),
     ] {

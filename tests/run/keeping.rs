@@ -133,8 +133,20 @@ fn a_superseded_acquire_leaves_nothing(rig: &Rig) {
 #[test]
 fn max_hold_ends_a_forgotten_hold() {
     let rig = &Rig::local();
-    rig.fairlock("acquire x --record --max-hold 200ms").exits(0);
+    rig.shell("fairlock acquire x --record --max-hold 200ms > held").exits(0);
     rig.run("x --record", "echo $FAIRLOCK_PREVIOUS").exits(0).prints("interrupted\n");
+    step(rig, "fairlock run x echo ran").exits(76).prints("");
+    step(rig, "fairlock release").exits(76).says("--max-hold");
+}
+
+#[test]
+fn a_release_can_say_that_the_work_failed() {
+    let rig = &Rig::local();
+    let keeper = acquire(rig, "--record --max-hold 1m");
+    step(rig, "fairlock release --failed").exits(0);
+    eventually("the keeper to end", || !is_alive(keeper));
+    step(rig, "fairlock run x --record printenv FAIRLOCK_PREVIOUS").exits(0).says("anew").prints("failed\n");
+    step(rig, "fairlock acquire x --pid $$ | grep -o kept").exits(0).is_silent().prints("kept\n");
 }
 
 #[test]
@@ -147,6 +159,7 @@ fn a_step_is_ended_before_the_lock_passes_on() {
         step(rig, &end.replace("KEEPER", &keeper.to_string())).exits(0);
         nested.exits(76);
         rig.assert_clean_succession(successor);
+        step(rig, "fairlock release").status();
     }
 }
 
@@ -160,7 +173,10 @@ fn holds_of_several_locks_are_released_one_by_one() {
         fairlock run -n 'a b/ü' --pool q,r printenv FAIRLOCK_SLOT
         fairlock release; fairlock release; fairlock status --prometheus | grep '^fairlock_holders'
         fairlock release 'a b/ü' $first"#;
-    rig.shell(script).exits(0).prints("p,q\nq\nfairlock_holders{name=\"a b/ü\"} 1\n");
+    rig.shell(script)
+        .exits(0)
+        .says("an earlier acquire still has")
+        .prints("p,q\nq\nfairlock_holders{name=\"a b/ü\"} 1\n");
     assert_eq!(rig.tickets("a b/ü"), []);
 }
 
@@ -202,6 +218,7 @@ fn bad_input_gets_64_and_leaves_nothing() {
         ("acquire x --max-hold 1m true", "unexpected"),
         ("release", "NAME and TICKET"),
         ("release x 17", "no ticket's id"),
+        ("release x FAIRLOCK_TICKET=17-0", "no ticket's id"),
         ("run x --slots 4 --take 5 true", "5 of 4"),
         ("run x --pool a,b --take 3 true", "3 of 2"),
         ("run x --pool a --take 0 true", "0 of 1"),

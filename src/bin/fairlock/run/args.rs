@@ -189,7 +189,11 @@ pub struct Args {
 
 fn some_time(text: &str) -> Result<Duration, String> {
     let duration = duration::parse(text)?;
-    if duration.is_zero() { Err("it is zero; leave the option out instead".into()) } else { Ok(duration) }
+    if duration.is_zero() {
+        Err("it is zero; give a time, or leave the option out".into())
+    } else {
+        Ok(duration)
+    }
 }
 
 impl RunArgs {

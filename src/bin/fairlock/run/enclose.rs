@@ -2,7 +2,7 @@
 //!
 //! The listener closes in the same step that finds no nested run left, so nobody enters a lock that is being released.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::convert::Infallible;
 use std::io;
 use std::os::fd::AsFd;
@@ -76,6 +76,10 @@ async fn answer(link: Rc<Link>, client: &Client, grant: &Grant, nested: &NestedR
                 alive = grant.own().get(&name).and_then(|guard| guard.keep_alive().ok().flatten());
                 Reply::Holds(grant.tickets.get(&name).cloned())
             }
+            Question::Fail => {
+                nested.has_failed.set(true);
+                continue;
+            }
             Question::Release => {
                 nested.releasers.borrow_mut().push(link.clone());
                 nested.left.notify_one();
@@ -122,6 +126,7 @@ pub struct NestedRuns {
     left: Notify,
     /// Those who have asked a keeper to release, and wait for its answer.
     pub releasers: RefCell<Vec<Rc<Link>>>,
+    pub has_failed: Cell<bool>,
     /// Set when a keeper's hold is over, with the reason if it was lost. Nobody enters after that.
     pub ending: OnceCell<Option<String>>,
 }

@@ -13,7 +13,7 @@ use futures_util::future::select_all;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::hold::LONGEST_NAP;
-use super::nest::{Chain, Question, Reply, Token, ask};
+use super::nest::{Chain, Kept, Question, Reply, Token, ask};
 use super::sharing::{Held, Wanted};
 use crate::exit::{self, Failure};
 use crate::os::channel::Link;
@@ -36,11 +36,20 @@ impl Drop for Entry {
 
 impl Entry {
     async fn make(
-        (token, is_keeper): (&Token, bool),
+        (token, kept): (&Token, Option<&Kept>),
         client: &Client,
         wanted: Vec<&Wanted>,
     ) -> Result<Option<Self>, Failure> {
-        let Some(link) = token.connect() else { return Ok(None) };
+        let Some(link) = token.connect() else {
+            if let Some(Kept { name, .. }) =
+                kept.filter(|kept| wanted.iter().any(|wanted| wanted.name == kept.name))
+            {
+                tracing::warn!(
+                    "the hold of {name:?} that `fairlock acquire` took is over or out of reach; queueing anew"
+                );
+            }
+            return Ok(None);
+        };
         let mut locks = Vec::new();
         for wanted @ Wanted { name, .. } in wanted {
             link.send(&Question::Holds(name.clone()));
@@ -67,14 +76,17 @@ impl Entry {
         match ask(&link, &Question::Enter).await {
             Some(Reply::Entered) => {}
             Some(Reply::Leave) => {
-                let message = format!("the hold of {name:?} that `fairlock acquire` took has been lost");
+                let message =
+                    format!("the hold of {name:?} that `fairlock acquire` took was lost, revoked or overdue");
                 return Err(Failure::new(exit::LOST, message));
             }
             _ => return Ok(None),
         }
         locks.iter().for_each(|(name, ..)| tracing::debug!("entered {name:?}, which an enclosing run holds"));
         let entry = Self { token: token.clone(), link, locks, deadline: None.into() };
-        if is_keeper && let Some(order) = entry.heed(ask(&entry.link, &Question::Deadline).await) {
+        if kept.is_some()
+            && let Some(order) = entry.heed(ask(&entry.link, &Question::Deadline).await)
+        {
             return Err(Failure::new(exit::LOST, order.reason()));
         }
         Ok(Some(entry))

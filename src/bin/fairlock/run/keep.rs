@@ -19,10 +19,13 @@ use crate::exit::{self, Exit, Failure};
 use crate::os::other::OtherProcess;
 use crate::supervise::Supervisor;
 
+/// How long after `--max-hold` a step may still come that nobody has told.
+const LATE_STEPS: Duration = Duration::from_secs(3600);
+
 /// Wait for a lock, and keep it for later commands
 ///
 /// It waits as `fairlock run` does, leaves a process behind that holds the ticket, and prints KEY=VALUE lines
-/// that need no quoting. With those in the environment, `fairlock run` of this lock enters at once,
+/// that need no quoting: the variables of `fairlock run`, but for FAIRLOCK_NAME. With those in the environment, `fairlock run` of this lock enters at once,
 /// `fairlock check` checks it and `fairlock release` ends it.
 ///
 /// The hold also ends with PID, or at --max-hold. One of the two is required, so that none is forgotten for ever.
@@ -101,7 +104,7 @@ impl Keeper<'_> {
             never = listener.serve(client, &grant, nested) => match never {},
         };
         if matches!(end, End::Released) {
-            grant.set_outcome(Outcome::Ok, None);
+            grant.set_outcome(if nested.has_failed.get() { Outcome::Failed } else { Outcome::Ok }, None);
         }
         let is_dismissed = self.supervisor.signal.is_some();
         let released = super::release(self.supervisor, &grant).await;
@@ -114,7 +117,7 @@ impl Keeper<'_> {
             (_, None) => Failure::new(exit::UNREACHABLE, super::unconfirmed(client)),
         };
         if is_lost && !is_dismissed {
-            // The later steps are to learn of the loss, for as long as the hold could have lasted.
+            // The later steps are to learn of the loss, and must not take the lock anew.
             let asked = async {
                 while nested.releasers.borrow().is_empty() {
                     nested.left().await;
@@ -122,7 +125,7 @@ impl Keeper<'_> {
             };
             let left = limit
                 .filter(|_| self.process.is_none())
-                .map(|limit| limit.saturating_duration_since(Instant::now()));
+                .map(|limit| (limit + LATE_STEPS).saturating_duration_since(Instant::now()));
             tokio::select! {
                 biased;
                 () = asked => {}
@@ -149,6 +152,10 @@ impl Keeper<'_> {
             return Err(Refusal::CalledOff(Exit::by_signal(signal)));
         }
         if !grant.tickets.contains_key(&grant.name) {
+            tracing::warn!(
+                "{:?} is held already, by an enclosing run or an earlier acquire; this only enters that hold",
+                grant.name
+            );
             // With the enclosing run's id, a release would end that run's hold.
             grant.held.id = format!("{ENTERED}{}", listener.token());
         }

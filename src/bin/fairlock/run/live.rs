@@ -82,10 +82,12 @@ impl Line<'_> {
         let Some(message) = &mut busy.message else { return busy };
         if let Some(Wanted { name, .. }) =
             self.wanted.iter().find(|wanted| message.contains(&format!("\"{}\"", wanted.name)))
-            && let Ok(Ok(mut holders)) = timeout(LAST_PATIENCE, Box::pin(self.client.queue(name))).await
+            && let Ok(Ok(queue)) = timeout(LAST_PATIENCE, Box::pin(self.client.queue(name))).await
         {
-            holders.retain(|ticket| ticket.is_holding() && !self.is_ours(ticket));
+            let (holders, waiters): (_, Vec<_>) =
+                queue.into_iter().filter(|ticket| !self.is_ours(ticket)).partition(TicketInfo::is_holding);
             message.extend(holder_in_full(&holders).map(|holder| format!("; {holder}")));
+            message.extend((!waiters.is_empty()).then(|| format!("; {} waiting", waiters.len())));
         }
         busy
     }

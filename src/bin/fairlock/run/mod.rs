@@ -104,7 +104,10 @@ pub fn runtime() -> Result<tokio::runtime::Runtime, Failure> {
 }
 
 async fn supervise(forked: Forked, connection: &Connection, args: &Args, work: &Work) -> Result<u8, Failure> {
-    let chain = Chain::inherited();
+    let mut chain = Chain::inherited();
+    if let Work::Keep(_) = work {
+        chain.forget_ended_keepers();
+    }
     let mut supervisor =
         Supervisor::new(forked, chain.pids()).map_err(|error| Failure::io("start the supervisor", error))?;
     connection.warn_of_slips();

@@ -22,6 +22,8 @@ pub enum Question {
     Check,
     /// Only for a keeper, which answers as to a check, once the lock is free.
     Release,
+    /// Have the record say that the work failed. It has no answer.
+    Fail,
     /// Keep telling me by when my job must be dead. Nothing continues a keeper that has been stopped.
     Deadline,
 }
@@ -79,8 +81,12 @@ impl Token {
     }
 
     /// Has a keeper end its hold. `None` if it cannot be asked.
-    pub async fn release(&self) -> Option<Result<(), Failure>> {
-        let Reply::Checked(code, message) = self.ask(&Question::Release).await? else { return None };
+    pub async fn release(&self, has_failed: bool) -> Option<Result<(), Failure>> {
+        let link = self.connect()?;
+        if has_failed {
+            link.send(&Question::Fail);
+        }
+        let Reply::Checked(code, message) = ask(&link, &Question::Release).await? else { return None };
         Some(if code == 0 { Ok(()) } else { Err(Failure { code, message }) })
     }
 
@@ -187,8 +193,13 @@ impl Chain {
         self.0.iter().chain([&own]).flat_map(items).flatten().collect::<Vec<_>>().join(",")
     }
 
-    /// From the innermost out, each with whether it is a keeper.
-    pub fn runs(&self) -> impl Iterator<Item = (&Token, bool)> {
-        self.0.iter().rev().map(|run| (&run.token, run.kept.is_some()))
+    /// From the innermost out, each with what it keeps if it is a keeper.
+    pub fn runs(&self) -> impl Iterator<Item = (&Token, Option<&Kept>)> {
+        self.0.iter().rev().map(|run| (&run.token, run.kept.as_ref()))
+    }
+
+    /// So that a script can acquire and release for ever. Call this inside the runtime.
+    pub fn forget_ended_keepers(&mut self) {
+        self.0.retain(|run| run.kept.is_none() || run.token.connect().is_some());
     }
 }

@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# Installs each piece in target/dist outside the checkout, and runs contending jobs with it.
+# The argument is the release's name, such as fairlock-0.1.0.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+name=$1
+dist=$PWD/target/dist
+# The two that need compiling are built for debugging, which is quicker.
+export CARGO_TARGET_DIR=$PWD/target/dist-tools/trial SETUPTOOLS_RUST_CARGO_PROFILE=dev
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+export FAIRLOCK_URL=$work/locks
+
+# Each job adds one to a number in a file, slowly enough that two at once would lose a count.
+# shellcheck disable=SC2016
+shell_job='count=$(cat count); sleep 0.01; echo $((count + 1)) > count'
+python_job='import fairlock, os, sys
+with fairlock.Lock("job"): os.system(sys.argv[1])'
+
+contend() {
+    local prefix=$1 jobs=10
+    echo 0 >count
+    for _ in {1..10}; do
+        "$prefix/bin/fairlock" run job -c "$shell_job" &
+        if [[ -e $prefix/bin/python ]]; then
+            "$prefix/bin/python" -c "$python_job" "$shell_job" &
+            jobs=$((jobs + 1))
+        fi
+    done
+    wait
+    echo "$prefix: $(cat count) of $jobs jobs counted"
+    [[ $(cat count) == "$jobs" ]]
+}
+
+python3 -m venv wheel
+(
+    # shellcheck disable=SC2123
+    PATH=$work/wheel/bin:$work/plain
+    /bin/mkdir plain
+    /bin/ln -s /bin/cat /bin/sleep plain
+    pip install --quiet --disable-pip-version-check --no-index "$dist"/*.whl
+    contend wheel
+)
+
+python3 -m venv source
+source/bin/pip install --quiet --disable-pip-version-check "$dist/$name.tar.gz"
+contend source
+
+mkdir static
+tar -xzf "$dist/$name"-*-linux.tar.gz -C static --strip-components=1
+[[ $(ldd static/bin/fairlock 2>&1 || true) =~ not\ a\ dynamic|statically ]]
+[[ -s static/share/man/man1/fairlock.1 ]]
+contend static
+
+tar -xzf "$dist/$name.crate"
+cargo install --quiet --locked --debug --path "$name" --root crate
+contend crate
