@@ -1,16 +1,19 @@
 #!/usr/bin/env bash
-# Installs the Python package, in a debug build, and its test tools into the virtual environment target/python.
+# Installs the Python package, its peers and its test tools into a virtual environment, and prints the path of that
+# interpreter. The argument is Cargo's profile: dev, the default, or release.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-venv=target/python
+export SETUPTOOLS_RUST_CARGO_PROFILE=${1:-dev}
+venv=$PWD/target/python-$SETUPTOOLS_RUST_CARGO_PROFILE
 [[ -x $venv/bin/python ]] || python3 -m venv "$venv"
 install() {
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2
 }
 
 install --requirement python/requirements.txt
 # setuptools would pack whatever an earlier build has left there.
 rm -rf build
-SETUPTOOLS_RUST_CARGO_PROFILE=dev install --no-build-isolation --force-reinstall .
+install --no-build-isolation --force-reinstall .
 rm -rf build python/fairlock.egg-info
+echo "$venv/bin/python"

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/setup.sh
-scripts/python.sh
+scripts/python.sh >/dev/null
 
 # A thousand clients need more descriptors than the usual soft limit.
 ulimit -n "$(ulimit -H -n)" 2>/dev/null || true

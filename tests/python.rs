@@ -10,7 +10,7 @@ use support::{Cluster, Service, spawn_bound, unique_root};
 #[test]
 #[ignore = "needs the Python package, and every service"]
 fn pytest_passes() {
-    let mut pytest = Command::new("target/python/bin/python");
+    let mut pytest = Command::new("target/python-dev/bin/python");
     pytest.args(["-B", "-m", "pytest", "--quiet"]).args(std::env::var("FAIRLOCK_PYTEST_ONLY"));
     for (variable, service) in [("ZOOKEEPER", Service::ZooKeeper), ("ETCD", Service::Etcd)] {
         pytest.env(format!("FAIRLOCK_TEST_{variable}"), Cluster::shared(service).url(&unique_root()));
