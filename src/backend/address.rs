@@ -68,7 +68,7 @@ impl Address {
                 .map(|(cluster, options)| Self::Etcd(cluster.into(), options)),
             #[cfg(feature = "postgres")]
             "postgres" | "postgresql" => {
-                super::postgres::options::parse(rest, &|name| std::env::var(name).ok())
+                super::postgres::options::parse(rest, &super::postgres::keywords::variable)
                     .map(|options| Self::Postgres(options.into()))
             }
             #[cfg(not(feature = "postgres"))]

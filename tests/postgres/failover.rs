@@ -102,7 +102,7 @@ async fn a_session_whose_end_the_standby_missed_does_not_come_back() {
     fail_over(&cluster);
     let sql =
         |sql: &str| cluster.member(1).try_sql("app", &format!("SET search_path = {}; {sql}", site.schema()));
-    assert_eq!(sql(&format!("SELECT count(*) FROM tickets WHERE number = {}", old.id())).unwrap(), "1");
+    assert_eq!(sql(&format!("SELECT count(*) FROM tickets WHERE number = {}", old.fence())).unwrap(), "1");
     proxies[1].heal();
     assert!(old.regain(LIMIT).await.is_err());
     ok(next.release()).await;
@@ -122,4 +122,22 @@ async fn a_primary_without_its_synchronous_standby_renews_and_grants_nothing() {
     let request = client.mutex("other").unwrap().lock().timeout(TTL);
     let (_, refused) = tokio::join!(soon(holder.lost()), soon(request));
     assert_eq!(refused.unwrap_err().kind(), Unreachable);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn fences_rise_past_restarts_that_the_standby_missed() {
+    let cluster = pair();
+    let site = prepare(&cluster, TTL);
+    let fence = async || enqueue(&client_with(&site.url, TTL), "job").await.sequence();
+    let mut fences = vec![fence().await];
+    cut_off_standby(&cluster);
+    for _ in 0..3 {
+        site.server.restart();
+        site.server.wait_ready();
+        fences.push(fence().await);
+    }
+    fail_over(&cluster);
+    fences.push(fence().await);
+    assert!(fences.is_sorted_by(|a, b| a < b), "{fences:?}");
 }

@@ -114,3 +114,36 @@ async fn an_old_snapshot_does_not_bring_a_grant_back() {
 async fn the_example_runs() {
     example::run(Site::shared().direct_url().split_once("&schema").unwrap().0).await.unwrap();
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn another_client_waits_for_a_checked_transaction_even_behind_a_hand_over() {
+    let site = Site::shared();
+    let (ours, database) = (client(&site.direct_url()), site.connect().await);
+    let (first, second) = (lock(&ours, "job").await, enqueue(&ours, "job").await);
+    let mut outsider = enqueue(&client(&site.direct_url()), "job").await;
+    database.batch_execute("BEGIN").await.unwrap();
+    check(&database, "job", first.fence()).await.unwrap();
+    drop(first);
+    ok(ok(second).await.release()).await;
+    waits(&mut outsider).await;
+    database.batch_execute("COMMIT").await.unwrap();
+    drop(ok(outsider).await);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_forced_removal_stops_new_checks_and_waits_only_for_the_old() {
+    let site = Site::shared();
+    let (holder, old, new) =
+        (lock(&client(&site.direct_url()), "job").await, site.connect().await, site.connect().await);
+    old.batch_execute("BEGIN").await.unwrap();
+    check(&old, "job", holder.fence()).await.unwrap();
+    let operator = site.client();
+    let mut removing = tokio::spawn(async move { ok(operator.force_revoke("job", None)).await });
+    soon(holder.lost()).await;
+    assert_eq!(check(&new, "job", holder.fence()).await, Err(STALE.into()));
+    waits(&mut removing).await;
+    old.batch_execute("COMMIT").await.unwrap();
+    assert_eq!(removing.await.unwrap().len(), 1);
+}

@@ -65,7 +65,7 @@ fn a_schema_that_is_not_this_versions_is_refused_and_left_alone() {
     expect(&mut run(&site.url), 74, "version 2; upgrade");
 
     let site = Site::shared();
-    site.sql(&format!("SET ROLE app; CREATE SCHEMA {}; CREATE TABLE sessions (id int)", site.schema()));
+    site.sql(&format!("SET ROLE app; CREATE SCHEMA {}; CREATE TABLE orders (id int)", site.schema()));
     expect(&mut run(&site.url), 78, "a schema of its own");
     assert_eq!(site.sql("SELECT to_regclass('store')"), "");
     for url in [site.direct_url(), site.url] {
@@ -161,4 +161,21 @@ async fn a_full_server_is_named_and_waited_for() {
     crate::site::waits(&mut next).await;
     ok(first.close()).await;
     drop(ok(next).await);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_hold_spans_steps_and_a_recorded_one_leaves_only_its_record() {
+    let site = Site::shared();
+    let acquire = ["acquire", "--max-hold", "60", "job"];
+    let variables = expect(&mut fairlock(&site.url, &acquire), 0, "");
+    let ticket = variables.lines().find_map(|line| line.strip_prefix("FAIRLOCK_TICKET=")).unwrap();
+    expect(&mut fairlock(&site.url, &["run", "-n", "job", "true"]), 75, "");
+    expect(&mut fairlock(&site.url, &["release", "job", ticket]), 0, "");
+    for job in ["true", "false"] {
+        expect(&mut fairlock(&site.url, &["run", "--once", "v1", "job", job]), 0, "");
+    }
+    assert_eq!(site.sql("SELECT name FROM records UNION ALL SELECT name FROM tickets"), "job");
+    expect(&mut fairlock(&site.url, &["log", "--clear", "job"]), 0, "");
+    assert_eq!(site.sql("SELECT count(*) FROM records"), "0");
 }

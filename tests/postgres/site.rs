@@ -93,7 +93,7 @@ pub async fn enqueue(client: &Client, name: &str) -> Ticket {
 pub fn fairlock(url: &str, args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_fairlock"));
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    command.env("FAIRLOCK_URL", url).args(args).stdin(Stdio::null());
+    command.env("HOME", "/nonexistent").env("FAIRLOCK_URL", url).args(args).stdin(Stdio::null());
     command
 }
 

@@ -85,7 +85,7 @@ async fn an_administrator_can_end_a_session_with_sql() {
     let next = enqueue(&client(&site.direct_url()), "job").await;
     site.sql(&format!(
         "DELETE FROM sessions WHERE id = (SELECT session FROM tickets WHERE number = {})",
-        holder.id()
+        holder.fence()
     ));
     soon(holder.lost()).await;
     drop(ok(next).await);

@@ -97,17 +97,20 @@ pub(super) fn parse(text: &str) -> Result<Keywords, String> {
     for (key, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
         keywords.insert(key, decode(value)?);
     }
-    keywords.retain(|&key, value| key != "port" || value.contains(|c| c != ','));
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let (key, value) = match pair.split_once('=').ok_or("an option is not written as NAME=VALUE")? {
             ("ssl", "true") => ("sslmode", "require"),
             pair => pair,
         };
+        if value.contains('=') {
+            return Err("after the one ?, options are joined by &; write = in a value as %3D".into());
+        }
         if let Some(&(key, _)) = HONOURED.iter().find(|(known, _)| *known == key) {
             if value.is_empty() {
                 return Err(format!("the option {key} has no value"));
             }
-            if keywords.insert(key, decode(value)?).is_some() {
+            // Several hosts with no port leave a list of empty ones.
+            if keywords.insert(key, decode(value)?).is_some_and(|old| old.contains(|c| c != ',')) {
                 return Err(format!("it gives {key} twice"));
             }
         } else if REFUSED.iter().any(|(known, _)| *known == key) {
@@ -149,6 +152,14 @@ pub(super) fn add_variables(keywords: &mut Keywords, variables: Variables<'_>) -
         }
     }
     Ok(())
+}
+
+/// The environment as libpq sees it, which asks the system for a home directory that is not set.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    match name {
+        "HOME" => std::env::home_dir()?.into_os_string().into_string().ok(),
+        _ => std::env::var(name).ok(),
+    }
 }
 
 pub(super) fn escape(text: &str) -> String {

@@ -3,7 +3,7 @@
 
 mod dial;
 mod fault;
-mod keywords;
+pub(super) mod keywords;
 mod listener;
 mod login;
 mod news;

@@ -51,7 +51,7 @@ pub(super) fn entry(number: i64, mode: &str) -> Entry {
         (_, Some(count @ 1..=MAX_SLOTS)) => Mode::Slots(count),
         _ => Mode::Exclusive,
     };
-    Entry { id: number.to_string().into(), sequence: number.cast_unsigned(), mode, share: None }
+    Entry { id: format!("ticket-{number}").into(), sequence: number.cast_unsigned(), mode, share: None }
 }
 
 pub(super) fn number(ticket: &Entry) -> i64 {

@@ -5,7 +5,11 @@
 --   GRANT USAGE, UPDATE ON ALL SEQUENCES IN SCHEMA @schema@ TO the_role;
 
 DO $$ BEGIN
-    IF to_regnamespace('@schema@') IS NULL THEN CREATE SCHEMA @schema@; END IF;
+    IF to_regnamespace('@schema@') IS NULL THEN
+        CREATE SCHEMA @schema@;
+    ELSIF EXISTS (SELECT FROM pg_class WHERE relnamespace = to_regnamespace('@schema@')) THEN
+        RAISE 'the schema @schema@ already has tables' USING ERRCODE = 'duplicate_table';
+    END IF;
 END $$;
 
 -- One row.
@@ -13,12 +17,16 @@ CREATE TABLE @schema@.store (
     version integer PRIMARY KEY,
     -- No session gets more. It bounds the leases that a promoted standby has never heard of.
     longest_ttl interval NOT NULL DEFAULT '1 minute' CHECK (longest_ttl >= '100 ms'),
-    timeline text NOT NULL,
+    timeline bigint NOT NULL,
     -- The era that began with the latest change of timeline.
-    lineage bigint NOT NULL DEFAULT 0,
-    era_began timestamptz NOT NULL DEFAULT 'epoch'
+    lineage bigint NOT NULL DEFAULT 0
 );
-INSERT INTO @schema@.store (version, timeline) VALUES (1, left(pg_walfile_name(pg_current_wal_lsn()), 8));
+
+CREATE FUNCTION @schema@.timeline() RETURNS bigint LANGUAGE sql AS $$
+    SELECT ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint
+$$;
+
+INSERT INTO @schema@.store (version, timeline) VALUES (1, @schema@.timeline());
 
 -- An era is one run of one server. A crash or a promotion empties this table, and a restart outdates its row.
 CREATE UNLOGGED TABLE @schema@.era (era bigint NOT NULL, server_started timestamptz NOT NULL);
@@ -44,6 +52,8 @@ CREATE TABLE @schema@.tickets (
     data bytea NOT NULL,
     -- Whether anyone but its owner has written the data.
     is_marked boolean NOT NULL DEFAULT false,
+    -- Whether it would have been deleted, but for check_grant.
+    is_leaving boolean NOT NULL DEFAULT false,
     watchers bigint[] NOT NULL DEFAULT '{}',
     PRIMARY KEY (name, number),
     UNIQUE (session, request)
@@ -60,7 +70,8 @@ DECLARE
     _mode text;
 BEGIN
     SELECT t.mode INTO _mode FROM @schema@.tickets t JOIN @schema@.sessions s ON s.id = t.session
-    WHERE t.name = _name AND t.number = fence AND s.expires > clock_timestamp() FOR KEY SHARE OF t;
+    WHERE t.name = _name AND t.number = fence AND NOT t.is_leaving AND s.expires > clock_timestamp()
+    FOR KEY SHARE OF t;
     IF NOT FOUND THEN
         RAISE 'the grant of "%" with the fence % no longer holds', name, fence USING ERRCODE = 'FL000';
     END IF;
@@ -133,7 +144,7 @@ END $$;
 CREATE PROCEDURE @schema@.find_era(INOUT _era bigint) LANGUAGE plpgsql AS $$
 DECLARE
     _store record;
-    _timeline text;
+    _timeline bigint;
     _ttl interval;
 BEGIN
     CALL @schema@.enter(NULL);
@@ -142,17 +153,19 @@ BEGIN
     SELECT * INTO STRICT _store FROM @schema@.store FOR UPDATE;
     SELECT era INTO _era FROM @schema@.era WHERE server_started = pg_postmaster_start_time();
     IF NOT FOUND THEN
-        _timeline := left(pg_walfile_name(pg_current_wal_lsn()), 8);
-        _era := setval('@schema@.numbers', nextval('@schema@.numbers') + 100000000
-            + greatest(0, extract(epoch FROM clock_timestamp() - _store.era_began) * 1000000)::bigint);
+        _timeline := @schema@.timeline();
+        -- The first term is past the tickets that a standby has missed, and the second past whole eras too: they
+        -- began by the clock, and fewer than one number is given in a microsecond.
+        _era := setval('@schema@.numbers', greatest(
+            nextval('@schema@.numbers') + CASE WHEN _timeline = _store.timeline THEN 0 ELSE 100000000 END,
+            (extract(epoch FROM clock_timestamp()) * 1000000)::bigint + _timeline * 100000000));
         UPDATE @schema@.sessions SET expires = greatest(expires, clock_timestamp() + ttl) WHERE expires > '-infinity';
         IF _timeline <> _store.timeline THEN
             SELECT greatest(max(ttl), _store.longest_ttl) INTO _ttl FROM @schema@.sessions;
             INSERT INTO @schema@.sessions VALUES (-_era, _ttl, clock_timestamp() + _ttl);
             _store.lineage := _era;
         END IF;
-        UPDATE @schema@.store SET timeline = _timeline, lineage = _store.lineage, era_began = clock_timestamp()
-        WHERE version = _store.version;
+        UPDATE @schema@.store SET timeline = _timeline, lineage = _store.lineage WHERE version = _store.version;
         DELETE FROM @schema@.era WHERE true;
         INSERT INTO @schema@.era VALUES (_era, pg_postmaster_start_time());
     END IF;
@@ -177,7 +190,7 @@ BEGIN
     CALL @schema@.enter(NULL);
 END $$;
 
--- Gives 'deleted', 'missing', or 'pinned' while check_grant has locked it.
+-- Gives 'deleted', 'missing', or 'pinned' while check_grant has locked it. No later check passes then.
 CREATE FUNCTION @schema@.delete_ticket(_session bigint, _request bigint) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
     -- This waits for our own writers, which are brief, and not for check_grant.
@@ -185,7 +198,10 @@ BEGIN
     IF NOT FOUND THEN RETURN 'missing'; END IF;
     DELETE FROM @schema@.tickets WHERE session = _session AND request = (
         SELECT request FROM @schema@.tickets WHERE session = _session AND request = _request FOR UPDATE SKIP LOCKED);
-    RETURN CASE WHEN FOUND THEN 'deleted' ELSE 'pinned' END;
+    IF FOUND THEN RETURN 'deleted'; END IF;
+    UPDATE @schema@.tickets SET is_leaving = true WHERE session = _session AND request = _request AND NOT is_leaving;
+    IF FOUND THEN PERFORM pg_notify('fairlock_' || _session, 'own'); END IF;
+    RETURN 'pinned';
 END $$;
 
 -- Adds a watcher to a ticket, and drops those that are no more.
@@ -334,13 +350,13 @@ BEGIN
     COMMIT;
 END $$;
 
--- The caller's tickets, with the data of those that others have written.
+-- The caller's tickets, with the data of those that others have written, and null for those that are leaving.
 CREATE PROCEDURE @schema@.read_own(_era bigint, _session bigint, INOUT _requests bigint[] DEFAULT NULL,
     INOUT _datas bytea[] DEFAULT NULL) LANGUAGE plpgsql AS $$
 BEGIN
     CALL @schema@.enter(_era);
-    SELECT array_agg(request), array_agg(CASE WHEN is_marked THEN data ELSE '' END) INTO _requests, _datas
-    FROM @schema@.tickets WHERE session = _session;
+    SELECT array_agg(request), array_agg(CASE WHEN is_leaving THEN NULL WHEN is_marked THEN data ELSE '' END)
+    INTO _requests, _datas FROM @schema@.tickets WHERE session = _session;
     PERFORM @schema@.check_session(_session);
 END $$;
 
@@ -396,6 +412,7 @@ BEGIN
     CALL @schema@.enter(_era);
     PERFORM FROM @schema@.tickets WHERE name = _name AND number = _number FOR SHARE;
     IF _number IS NOT NULL AND NOT FOUND THEN RETURN; END IF;
+    PERFORM @schema@.check_session(_session);
     IF _version IS NULL AND _data = '' THEN
         PERFORM WHERE NOT EXISTS (SELECT FROM @schema@.records WHERE name = _name);
     ELSIF _version IS NULL THEN

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
@@ -22,6 +23,8 @@ use crate::model::ticket::Entry;
 
 /// A heartbeat waits behind the requests that have been sent, so the rest wait here.
 const MOST_REQUESTS: usize = 8;
+/// About a second's worth.
+const PINS_BEFORE_WARNING: u32 = 12;
 /// How often our own tickets are read without a listener, and with one in case it has missed something.
 const REVIEW_PERIODS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(10)];
 
@@ -29,6 +32,8 @@ const REVIEW_PERIODS: [Duration; 2] = [Duration::from_secs(1), Duration::from_se
 pub(super) struct Store {
     driver: Arc<Driver<Postgres>>,
     turns: Arc<Semaphore>,
+    /// How many releases are under way.
+    releases: Arc<AtomicUsize>,
 }
 
 impl Deref for Store {
@@ -68,7 +73,7 @@ pub(super) fn millis(count: i64) -> Duration {
 
 impl Store {
     pub(super) fn new(driver: Arc<Driver<Postgres>>) -> Self {
-        Self { driver, turns: Arc::new(Semaphore::new(MOST_REQUESTS)) }
+        Self { driver, turns: Arc::new(Semaphore::new(MOST_REQUESTS)), releases: Arc::default() }
     }
 
     pub(super) async fn send(&self, connection: &Connection<Postgres>, call: &Call) -> Result<Reply, Fault> {
@@ -133,12 +138,17 @@ impl Store {
 
     /// Returns false if the ticket is known to have gone before.
     pub(super) async fn delete(&self, call: &Call) -> Result<bool> {
-        let (mut may_have_landed, mut pause) = (false, PINNED_PAUSE / 8);
+        let (mut may_have_landed, mut pins) = (false, 0);
         loop {
             match self.attempt(call).await?.as_ref().map(|reply| reply.get("_outcome")).transpose()? {
                 Some("pinned") => {
-                    self.while_live(sleep(pause)).await?;
-                    pause = (pause * 2).min(PINNED_PAUSE * 8);
+                    pins += 1;
+                    if pins == PINS_BEFORE_WARNING {
+                        tracing::warn!(
+                            "a ticket cannot go until a transaction that has called check_grant ends"
+                        );
+                    }
+                    self.while_live(sleep(PINNED_PAUSE / 8 * (1 << pins.min(6)))).await?;
                 }
                 Some(outcome) => return Ok(outcome == "deleted" || may_have_landed),
                 None => may_have_landed = true,
@@ -147,7 +157,12 @@ impl Store {
     }
 
     pub(super) async fn release(&self, request: i64, clears: bool) -> Result<bool> {
-        self.delete(&Call::to("release_ticket").number(request).flag(clears)).await
+        // An earlier sibling has handed over in memory, but `check_grant` may still be keeping its ticket.
+        let is_alone = self.releases.fetch_add(1, Ordering::Relaxed) == 0;
+        let released =
+            self.delete(&Call::to("release_ticket").number(request).flag(clears && is_alone)).await;
+        self.releases.fetch_sub(1, Ordering::Relaxed);
+        released
     }
 
     /// Keeps trying to delete a ticket of ours that nobody wants.
@@ -175,10 +190,10 @@ impl Store {
         let news = &self.state.news;
         let (asked, standing) = (news.reviews.read(|reviews| reviews.asked), news.standing());
         let reply = self.call(&Call::to("read_own")).await?;
-        let found: BTreeMap<i64, &[u8]> =
+        let found: BTreeMap<i64, Option<&[u8]>> =
             reply.list("_requests")?.into_iter().zip(reply.list("_datas")?).collect();
         for (request, own) in standing {
-            own.update(|own| own.note(found.get(&request).copied()));
+            own.update(|own| own.note(found.get(&request).copied().flatten()));
         }
         // A release does not wait for the disk, so a crash or a failover can undo it.
         found

@@ -18,7 +18,9 @@ impl Rig {
             }
             Backend::Postgres => {
                 assert_eq!(
-                    self.sql(&format!("DELETE FROM tickets WHERE number = {id} RETURNING name")),
+                    self.sql(&format!(
+                        "DELETE FROM tickets WHERE 'ticket-' || number = '{id}' RETURNING name"
+                    )),
                     name
                 );
             }
@@ -36,7 +38,9 @@ impl Rig {
         }
         if self.backend == Backend::Postgres {
             let id = &self.ids(name).await[position];
-            return drop(self.sql(&format!("UPDATE tickets SET data = '{data}' WHERE number = {id}")));
+            return drop(
+                self.sql(&format!("UPDATE tickets SET data = '{data}' WHERE 'ticket-' || number = '{id}'")),
+            );
         }
         self.cluster().etcdctl(&["put", "--ignore-lease", &self.etcd_key(name, position), data]);
     }

@@ -44,6 +44,7 @@ fn variables_fill_in_only_what_the_address_leaves_out() {
     let server = |text| parse_with(text, &variables).unwrap().server;
     assert_eq!(server("").shown, "postgres://w@v:9/e");
     assert_eq!(server("h").shown, "postgres://w@h:9/e");
+    assert_eq!(server("a,b").shown, "postgres://w@a:5432,b:5432/e");
     assert_eq!(server("u@h:1/d").shown, "postgres://u@h:1/d");
     assert_eq!(server("").password, Some(Password::Given("p".into())));
     assert_eq!(server("u:own@h").password, Some(Password::Given("own".into())));
@@ -78,6 +79,9 @@ fn a_slip_is_refused_with_its_cause_and_without_the_password() {
         ("h/d?password=x&sesame=y", "unknown option"),
         ("h/d?password=x&sesame", "NAME=VALUE"),
         ("u:sesame@h/d?password_file=f", "more than one way"),
+        ("h/d?connect_timeout=10?schema=locks", "joined by &"),
+        ("h/d?application_name=a;password=sesame", "joined by &"),
+        ("h/d?sslmode=require?password=sesame", "joined by &"),
         ("h/d # staging", "comment"),
         ("h/d?dbname=e", "dbname twice"),
         ("h/d?schema=a&schema=b", "schema twice"),
