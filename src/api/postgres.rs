@@ -2,7 +2,7 @@
 //!
 //! A write to the database that keeps the locks can be fenced exactly. Run `SELECT fairlock.check_grant(NAME, FENCE)`
 //! in the write's transaction: it fails with the SQLSTATE [`STALE`] unless the grant holds, and then keeps the lock
-//! from passing on until the transaction ends.
+//! from passing to another client until the transaction ends. No later holder passes the check before then.
 
 use crate::backend::Address;
 use crate::model::error::{Error, Result};

@@ -161,6 +161,9 @@ async fn compare_depths(rig: &Rig, holders: usize, request: fn(&Client) -> Acqui
 const IDLE_MILLIS: u128 = 50;
 
 async fn idle_waiters_burn_no_cpu_and_need_no_threads(rig: &Rig) {
+    if rig.backend == Backend::Postgres {
+        rig.measured_server();
+    }
     let report = Helper::start(rig, Role::Idler).hear().await;
     let (cpu_ms, threads) = report.split_once(' ').unwrap();
     assert!(cpu_ms.parse::<u128>().unwrap() < IDLE_MILLIS, "{cpu_ms} ms of CPU in an idle second");
