@@ -140,6 +140,7 @@ impl Session for SimulatedSession {
             _tenancy: tenancy,
             is_watched: !world.one_in(3),
         };
+        world.ledger().ticket_mut(ticket.number()).is_known = true;
         Ok(Joined { ticket: Box::new(ticket), view })
     }
 

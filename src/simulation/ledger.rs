@@ -93,6 +93,8 @@ pub(super) struct TicketFacts {
     /// When the service first showed nothing in its way.
     pub(super) due_at: Option<Millis>,
     pub(super) claim: Vec<String>,
+    /// Whether its owner has been told that it was made.
+    pub(super) is_known: bool,
     pub(super) was_granted: bool,
     pub(super) was_revoked: bool,
     pub(super) was_superseded: bool,
@@ -158,6 +160,7 @@ impl Ledger {
             found: self.standing(|ticket| ticket.name == *name),
             due_at: None,
             claim: Vec::new(),
+            is_known: false,
             was_granted: false,
             was_revoked: false,
             was_superseded: false,
@@ -236,7 +239,10 @@ impl Ledger {
     pub(super) fn newer_than<'a>(&'a self, own: &'a TicketFacts) -> impl Iterator<Item = &'a TicketFacts> {
         let rank = |ticket: &TicketFacts| {
             let request = ticket.request.filter(|&request| self.requests[request].supersedes)?;
-            self.tickets_of(request).map(|ticket| ticket.entry.sequence).min()
+            // A ticket that went with its session before the reply came does not count.
+            let known =
+                self.tickets_of(request).filter(|first| first.is_known).map(|first| first.entry.sequence);
+            known.chain([ticket.entry.sequence]).min()
         };
         let own_rank = rank(own).unwrap_or(u64::MAX);
         self.tickets.iter().filter(move |other| other.name == own.name && rank(other) > Some(own_rank))
