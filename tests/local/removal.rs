@@ -1,6 +1,7 @@
 //! Files that are removed by hand, and files that we must remove.
 
 use std::fs;
+use std::time::Duration;
 
 use fairlock::ErrorKind::{Busy, Lost, Revoked};
 
@@ -37,6 +38,44 @@ fn moving_the_directory_evicts_everyone() {
 #[test]
 fn removing_a_queue_file_evicts_everyone() {
     removal_is_forced(|site| fs::remove_file(site.queue_file()).unwrap());
+}
+
+/// A client that only waits looks for a removal every 5 s, and a holder four times a second.
+#[test]
+fn a_removal_is_soon_known_to_those_who_have_waited_long() {
+    let site = Site::new();
+    let clients = [(); 4].map(|()| site.client());
+    let first = lock(&clients[0], "a");
+    let [second, third, mut fourth] =
+        [1, 2, 3].map(|index| clients[index].mutex("a").unwrap().enqueue().unwrap());
+    // Long enough for each to slow down.
+    std::thread::sleep(Duration::from_secs(1));
+    first.release().unwrap();
+    let second = second.wait().unwrap();
+    fs::remove_dir_all(&site.path).unwrap();
+    assert_fails(fourth.wait_for(Duration::from_secs(3)), Revoked, "removed");
+    assert_fails(third.wait(), Revoked, "removed");
+    assert!(second.is_lost());
+}
+
+#[test]
+fn a_client_that_keeps_coming_back_holds_up_nobody_between_its_tickets() {
+    let site = Site::new();
+    let (mut regular, other) = (site.helper(), site.client());
+    eventually("the regular to stay present without a ticket", || {
+        (0..3).for_each(|_| _ = (regular.order("lock a"), regular.order("release")));
+        regular.stop();
+        let is_kept = site.files().iter().any(|file| file.ends_with(".queue"));
+        if !is_kept {
+            regular.resume();
+        }
+        is_kept
+    });
+    assert_eq!(other.names().unwrap(), [""; 0]);
+    try_lock(&other, "a").unwrap().release().unwrap();
+    regular.kill();
+    other.close().unwrap();
+    site.wait_until_tidy();
 }
 
 #[test]

@@ -10,9 +10,10 @@ use std::{fmt, io};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::turnstile::{self, Terms, cannot_lock};
+use super::turnstile::{Terms, cannot_lock};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::descriptor::Descriptor;
+use crate::runtime::os::linux;
 use crate::runtime::yield_now;
 
 /// A [`FileLock`](crate::FileLock) that is held. Dropping it releases the lock at once, and leaves the file.
@@ -56,7 +57,7 @@ impl FileGuard {
     }
 
     fn is_at_path(&self) -> bool {
-        let own = turnstile::identity(self.file.as_fd()).ok();
+        let own = linux::identity_of(&*self.file).ok();
         self.path.metadata().is_ok_and(|found| own == Some((found.dev(), found.ino())))
     }
 

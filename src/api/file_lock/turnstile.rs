@@ -19,7 +19,7 @@ use crate::model::name::Name;
 use crate::model::ticket::Mode;
 use crate::runtime::descriptor::Descriptor;
 use crate::runtime::os::file_lock::{self, Kind};
-use crate::runtime::os::{self, procfs};
+use crate::runtime::os::{self, linux, procfs};
 use crate::runtime::{Moment, Runtime, Wait, background, kernel_wait};
 
 /// How long a queue may keep silent before a request goes on without it.
@@ -81,7 +81,7 @@ impl Terms {
         deadline: Option<Moment>,
     ) -> Result<bool> {
         let (kind, failed) = (self.kind, |error| cannot_lock(shown(file), error));
-        let identity = identity(file).map_err(failed)?;
+        let identity = linux::identity_of(file).map_err(failed)?;
         let suffix = if kind.is_fcntl { "-fcntl" } else { "" };
         let name = Name::parse(&format!("fairlock.flock/{}-{}{suffix}", identity.0, identity.1))?;
         // Those who queue wait for such a lock, so to wait behind them would be to wait for ever.
@@ -218,10 +218,6 @@ impl Waiter {
     fn time_left(&self) -> Option<Duration> {
         self.deadline.map(|deadline| deadline - self.runtime.now())
     }
-}
-
-pub(super) fn identity(file: BorrowedFd<'_>) -> io::Result<(u64, u64)> {
-    Ok(rustix::fs::fstat(file).map(|file| (file.st_dev, file.st_ino))?)
 }
 
 pub(super) fn shown(file: BorrowedFd<'_>) -> String {

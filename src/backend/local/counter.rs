@@ -7,7 +7,7 @@
 use std::fs::File;
 use std::io;
 
-use super::directory::{Directory, persist};
+use super::directory::Directory;
 use super::format::{self, COUNTER};
 use super::latch::Latch;
 use crate::runtime::descriptor::Descriptor;
@@ -44,7 +44,7 @@ pub(super) fn raise(directory: &Directory, number: u64) -> io::Result<bool> {
 }
 
 fn open(directory: &Directory) -> io::Result<Descriptor> {
-    persist(true, || Descriptor::open(|| directory.open_file(COUNTER)), || directory.create_file(COUNTER))
+    Descriptor::open(|| directory.open_or_create(COUNTER, true))
 }
 
 fn value(file: &File) -> io::Result<Option<u64>> {

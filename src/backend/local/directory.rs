@@ -4,6 +4,7 @@
 //! can write the address and is never sticky, so the files in it can be open to all and anyone who shares
 //! the locks can clear up after anyone else. No link below the address is ever followed.
 
+use std::cell::Cell;
 use std::fs::{self, DirBuilder, File, Metadata, Permissions};
 use std::io;
 use std::os::fd::AsFd;
@@ -41,10 +42,6 @@ pub(super) struct Directory {
 
 /// Tells an open file from every other.
 pub(super) type Identity = (u64, u64);
-
-pub(super) fn identity(file: &Metadata) -> Identity {
-    (file.dev(), file.ino())
-}
 
 pub(super) fn default_path() -> PathBuf {
     format!("/var/tmp/fairlock-{}", geteuid().as_raw()).into()
@@ -213,7 +210,7 @@ impl Directory {
     /// Opens a file of ours to read and write.
     pub(super) fn open_file(&self, name: &str) -> io::Result<File> {
         match self.open(name, OFlags::RDWR) {
-            Ok(file) if file.metadata()?.is_file() => Ok(file),
+            Ok(file) if linux::type_of(&file)?.is_file() => Ok(file),
             Err(error) if !matches!(error.raw_os_error(), Some(libc::ELOOP | libc::EISDIR | libc::ENXIO)) => {
                 Err(error)
             }
@@ -221,16 +218,25 @@ impl Directory {
         }
     }
 
+    /// [`open_file`](Self::open_file), which with `create` makes it if it is missing.
+    pub(super) fn open_or_create(&self, name: &str, create: bool) -> io::Result<File> {
+        let made = Cell::new(None);
+        let open = || made.take().map_or_else(|| self.open_file(name), Ok);
+        persist(create, open, || self.create_file(name).map(|file| made.set(Some(file))))
+    }
+
     /// Makes an empty file that every user of the store can open, unless the name is taken.
-    pub(super) fn create_file(&self, name: &str) -> io::Result<()> {
-        let create =
-            |name: &str| open_to_all(&self.open(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?);
+    fn create_file(&self, name: &str) -> io::Result<File> {
+        let create = |name: &str| {
+            let file = self.open(name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)?;
+            open_to_all(&file).map(|()| file)
+        };
         if self.is_private {
             return create(name);
         }
         let draft = &format::owners_file(self.owner, DRAFT_SUFFIX);
-        let linked = create(draft)
-            .and_then(|()| Ok(rustix::fs::linkat(&self.file, draft, &self.file, name, AtFlags::empty())?));
+        let link = || rustix::fs::linkat(&self.file, draft, &self.file, name, AtFlags::empty());
+        let linked = create(draft).and_then(|file| Ok(link().map(|()| file)?));
         let _ = self.remove(draft);
         linked
     }

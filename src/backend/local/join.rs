@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::counter;
-use super::format::{self, Cell, DATA_BYTES, Header, MAX_CELLS, PRESENCE, State, Table};
+use super::format::{self, Cell, DATA_BYTES, HEADER_BYTES, Header, MAX_CELLS, PRESENCE, State, Table};
 use super::own::Own;
 use super::queue_file::QueueFile;
 use crate::model::ticket::{Entry, Mode};
@@ -49,7 +49,7 @@ impl QueueFile {
             let own = self.write_ticket(&spot, mode, &parts)?;
             // The listing grants with no further check, so it must be of the file that others find.
             if !self.is_at_path() {
-                self.vacate(&own, State::Left);
+                self.abandon(&own);
                 return Ok(None);
             }
             Ok(Some((own, spot.before)))
@@ -116,9 +116,10 @@ impl QueueFile {
         if lock(&self.local).suspicious || is_time_to_check(header.cells, missing as u32) {
             self.free_cells_of_the_dead(&mut before)?;
         }
+        let in_use = before.iter().rposition(|cell| !is_free(&cell)).map_or(0, |last| last as u32 + 1);
         // The successor of the latest release may not have read its proof yet.
         let latest = before.iter().filter(is_free).max_by_key(|cell| cell.sequence).map(|cell| cell.index);
-        let in_use = before.iter().rposition(|cell| !is_free(&cell)).map_or(0, |last| last as u32 + 1);
+        let latest = latest.filter(|_| in_use > 0);
         if in_use + 8 < header.cells / 2 {
             header.cells = in_use;
         }
@@ -154,23 +155,32 @@ impl QueueFile {
             return Err(io::Error::other("has no room for another ticket; wait until its queue is shorter"));
         }
         let owner = self.owner.id();
-        if lock(&self.local).own.is_empty()
-            && !linux::set_lock(&self.file, format::byte_of(owner, PRESENCE), Hold::Shared)?
+        let mut local = lock(&self.local);
+        if !local.is_present && !linux::set_lock(&self.file, format::byte_of(owner, PRESENCE), Hold::Shared)?
         {
             return Err(io::Error::other("is locked by another program; stop that program"));
         }
+        (local.is_present, local.visits) = (true, local.visits + u64::from(local.own.is_empty()));
         let own = Own::new(format::entry(header.last, spot.cells[0], mode), owner, spot.cells.clone());
-        if let Some(displaced) = lock(&self.local).own.insert(spot.cells[0], own.clone()) {
+        if let Some(displaced) = local.own.insert(spot.cells[0], own.clone()) {
             // Only a file that was changed by hand offers a cell that we are using.
             displaced.update(None);
         }
+        drop(local);
         let write = || {
+            let mut start = header.encode(&self.name).into_bytes();
             for (part, (&index, data)) in spot.cells.iter().zip(parts).enumerate() {
-                self.write(index, 0, &Cell::encode(header.last, owner, mode, part as u16, data))?;
+                let cell = Cell::encode(header.last, owner, mode, part as u16, data);
+                if spot.cells == [0] {
+                    // It follows the header in the same page, so one write does for both.
+                    start = [&start[..], &[0; HEADER_BYTES][start.len()..], &cell].concat();
+                } else {
+                    self.write(index, 0, &cell)?;
+                }
             }
-            os::write_at(&self.file, header.encode(&self.name).as_bytes(), 0)
+            os::write_at(&self.file, &start, 0)
         };
-        write().inspect_err(|_| self.vacate(&own, State::Left)).map(|()| own)
+        write().inspect_err(|_| self.abandon(&own)).map(|()| own)
     }
 }
 

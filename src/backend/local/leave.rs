@@ -17,14 +17,29 @@ impl QueueFile {
         Ok(own.update(cell.filter(|_| self.is_at_path())))
     }
 
-    /// Ends a ticket, and our presence with the last one.
-    pub(super) fn vacate(&self, own: &Arc<Own>, state: State) {
+    /// Ends a ticket that stands. Returns false, having done nothing, if it does not. We stay present.
+    pub(super) fn release(&self, own: &Arc<Own>, state: State) -> io::Result<bool> {
+        let stands = self.stands(own)?;
+        if stands {
+            self.vacate(own, state, true);
+        }
+        Ok(stands)
+    }
+
+    /// Ends a ticket in any state, and our presence with the last one.
+    pub(super) fn abandon(&self, own: &Arc<Own>) {
+        self.vacate(own, State::Left, false);
+        self.depart();
+    }
+
+    /// `is_checked` says that the first cell has just been seen to be ours.
+    fn vacate(&self, own: &Arc<Own>, state: State, is_checked: bool) {
         for (part, &index) in own.cells.iter().enumerate() {
-            let left = self.read_cell(index).and_then(|cell| match cell {
-                Some(cell) if own.is_in(&cell) => self.leave(index, state),
-                _ => Ok(()),
-            });
-            if left.is_err() {
+            let is_ours = match part {
+                0 if is_checked => Ok(true),
+                _ => self.read_cell(index).map(|cell| cell.is_some_and(|cell| own.is_in(&cell))),
+            };
+            if is_ours.and_then(|is_ours| if is_ours { self.leave(index, state) } else { Ok(()) }).is_err() {
                 // A cell that cannot be left stands until its owner is gone.
                 let why = format!("a ticket in {:?} could not be given up; check the disk", self.path);
                 self.owner.lease.end(Error::new(ErrorKind::Lost, why));
@@ -37,7 +52,16 @@ impl QueueFile {
         if local.own.get(&own.cells[0]).is_some_and(|known| Arc::ptr_eq(known, own)) {
             local.own.remove(&own.cells[0]);
         }
-        if local.own.is_empty() {
+        drop(local);
+        if self.owner.lease.ending().is_some() {
+            self.depart();
+        }
+    }
+
+    /// Ends our presence, unless we have a ticket.
+    pub(super) fn depart(&self) {
+        let mut local = lock(&self.local);
+        if local.own.is_empty() && std::mem::take(&mut local.is_present) {
             // Closing would not do: a child that is being spawned has the descriptor until it execs.
             let _ = linux::set_lock(&self.file, format::byte_of(self.owner.id(), PRESENCE), Hold::None);
         }

@@ -71,7 +71,7 @@ impl Backend for Local {
             root,
             lease: Lease::endless(runtime.clone()),
             runtime,
-            store: Mutex::default(),
+            store: Arc::default(),
         });
         let mut sessions = lock(&self.sessions);
         sessions.retain(|session| session.strong_count() > 0);
@@ -97,7 +97,7 @@ struct LocalSession {
     root: Arc<Root>,
     runtime: Arc<dyn Runtime>,
     lease: Arc<Lease>,
-    store: Mutex<Option<Arc<OpenStore>>>,
+    store: Arc<Mutex<Option<Arc<OpenStore>>>>,
 }
 
 impl LocalSession {
@@ -174,12 +174,14 @@ impl Session for LocalSession {
             if let Some((store, queue)) = found {
                 match self.bound(&queue, queue.join(*mode, data, *list)).await {
                     Ok(Some(made)) => {
-                        let ticket =
-                            Box::new(LocalTicket { store, queue, own: made.own, length: data.len() });
+                        let (current, length) = (Arc::downgrade(&self.store), data.len());
+                        let ticket = Box::new(LocalTicket { store, current, queue, own: made.own, length });
                         return Ok(Joined { ticket, view: made.view });
                     }
                     Ok(None) => {}
                     Err(error) => {
+                        // A damaged file is mended only when nobody is present.
+                        queue.depart();
                         store.retire(&queue).await;
                         return Err(error);
                     }

@@ -5,12 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::directory::{Directory, Root, persist};
 use super::error::explain;
@@ -26,6 +26,8 @@ use crate::store::lease::Lease;
 
 /// How soon a file that is removed by hand is noticed. It takes no inotify instance, of which a user has few.
 const PATROL: Duration = Duration::from_millis(250);
+/// The same for an owner that only waits. It need not look sooner, since it is woken when those ahead of it leave.
+const CALM_PATROL: Duration = Duration::from_secs(5);
 /// With very many names in use the patrol slows down, to stay near 1% of a core.
 const PATROL_PER_NAME: Duration = Duration::from_micros(250);
 const SWEEP: Duration = Duration::from_secs(30);
@@ -37,7 +39,7 @@ const RETIRE_TRIES: usize = 5;
 pub(super) struct OpenStore {
     pub(super) owner: Arc<Owner>,
     files: Mutex<Files>,
-    opened: Arc<Notify>,
+    stirred: Arc<Notify>,
     dropped: Arc<Watched<bool>>,
 }
 
@@ -48,8 +50,8 @@ struct Files {
     in_use: usize,
     /// The names whose files we have removed since the last patrol, or would have.
     removed: BTreeSet<u128>,
-    /// Of those, the ones that we have used again and left. Removing such a file after every brief hold is
-    /// slow, and a slower process might never find one that stays long enough to join.
+    /// The names that we have used again and left, where we stay present. Removing such a file after every brief
+    /// hold is slow, and a slower process might never find one that stays long enough to join.
     put_off: BTreeSet<u128>,
 }
 
@@ -71,23 +73,24 @@ impl OpenStore {
         // The store may be removed, or our draft swept, at any step.
         let opened = persist(true, open, || Ok(())).map_err(|error| explain(&root.path, &error))?;
         let Some((pipe, directory)) = opened else { return Ok(None) };
-        let (owner, (files, opened, dropped)) =
+        let (owner, (files, stirred, dropped)) =
             (Arc::new(Owner { directory, pipe, lease }), Default::default());
-        let store = Arc::new(Self { owner: owner.clone(), files, opened, dropped });
+        let store = Arc::new(Self { owner: owner.clone(), files, stirred, dropped });
         match counter::check(&owner.directory) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 return Err(explain(&owner.directory.path.join(format::COUNTER), &error));
             }
             _ => {}
         }
-        let (weak, opened, dropped) = (Arc::downgrade(&store), store.opened.clone(), store.dropped.clone());
+        let (weak, stirred, dropped) = (Arc::downgrade(&store), store.stirred.clone(), store.dropped.clone());
         runtime.spawn(Box::pin(async move {
+            let is_calm = AtomicBool::new(false);
             tokio::select! {
                 biased;
                 () = dropped.when(|dropped| *dropped) => {}
                 () = answer(&weak, &owner.pipe) => {}
-                () = patrol(&weak, &opened) => {}
-                () = keep_tidy(&owner.directory) => {}
+                () = patrol(&weak, &stirred, &is_calm) => {}
+                () = keep_tidy(&owner.directory, &is_calm) => {}
             }
         }));
         Ok(Some(store))
@@ -95,6 +98,7 @@ impl OpenStore {
 
     /// The file that was last opened for `name`, though it may have left its path since.
     pub(super) fn known(&self, name: &Name) -> Option<Arc<QueueFile>> {
+        self.stir();
         let queue = lock(&self.files).queues.get(&format::key(name)).cloned();
         queue.filter(|queue| queue.name == *name && !queue.is_detached())
     }
@@ -113,8 +117,7 @@ impl OpenStore {
         {
             return Err(failed(format::collision()));
         }
-        let open = || QueueFile::open(&self.owner, name, &file_name);
-        let queue = match persist(create, open, || self.owner.directory.create_file(&file_name)) {
+        let queue = match QueueFile::open(&self.owner, name, &file_name, create) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) => {
                 // The file may have been made all the same.
@@ -124,18 +127,25 @@ impl OpenStore {
             Ok(queue) => Arc::new(queue),
         };
         files.queues.insert(queue.key, queue.clone());
-        self.opened.notify_one();
+        self.stir();
         Ok(Some(queue))
     }
 
-    /// Removes the file of a queue that we have left, if everyone else has too.
+    /// Has the patrol go on at its full pace.
+    pub(super) fn stir(&self) {
+        self.stirred.notify_one();
+    }
+
+    /// Departs from a queue in which we have no ticket, and removes its file if everyone else has too.
     pub(super) async fn retire(&self, queue: &Arc<QueueFile>) {
+        self.stir();
+        if !queue.is_detached() && lock(&self.files).puts_off(queue) {
+            return;
+        }
+        queue.depart();
         let mut pauses = Pauses::new();
         for tries in 1.. {
             if queue.is_detached() || queue.is_used().unwrap_or(true) {
-                return;
-            }
-            if lock(&self.files).puts_off(queue) {
                 return;
             }
             match sweep::retire(&self.owner.directory, &queue.file, &format::file_name(&queue.name)) {
@@ -163,7 +173,7 @@ impl OpenStore {
 
 impl Files {
     fn puts_off(&mut self, queue: &QueueFile) -> bool {
-        let is_hot = self.removed.contains(&queue.key);
+        let is_hot = lock(&queue.local).visits > 1 || self.removed.contains(&queue.key);
         self.put_off.extend(is_hot.then_some(queue.key));
         is_hot
     }
@@ -189,6 +199,10 @@ impl Drop for OpenStore {
 
 /// For a queue in which we have no ticket. What one try does not remove is left to a sweep.
 fn retire_now(queue: &QueueFile) {
+    queue.depart();
+    if queue.is_used().unwrap_or(false) {
+        return;
+    }
     if !sweep::retire(&queue.owner.directory, &queue.file, &format::file_name(&queue.name)).unwrap_or(false) {
         queue.owner.directory.is_untidy.store(true, Ordering::Relaxed);
     }
@@ -208,27 +222,37 @@ async fn answer(store: &Weak<OpenStore>, pipe: &WakePipe) {
 }
 
 /// An owner with no file open sets no timer for this.
-async fn patrol(store: &Weak<OpenStore>, opened: &Notify) {
+async fn patrol(store: &Weak<OpenStore>, stirred: &Notify, is_calm: &AtomicBool) {
     let mut names = 0;
     loop {
+        let mut is_late = false;
         if names == 0 {
-            opened.notified().await;
+            stirred.notified().await;
+        } else if is_calm.load(Ordering::Relaxed) {
+            is_late = timeout(CALM_PATROL, stirred.notified()).await.is_err();
         }
-        sleep(PATROL.max(PATROL_PER_NAME * names)).await;
+        if !is_late {
+            is_calm.store(false, Ordering::Relaxed);
+            sleep(PATROL.max(PATROL_PER_NAME * names)).await;
+        }
         let Some(store) = store.upgrade() else { return };
         store.owner.pipe.close_idle_peers();
         store.owner.directory.keep_from_cleaners();
         let mut files = lock(&store.files);
         files.close_idle();
         files.removed = files.put_off.clone();
-        files.queues.values().for_each(|queue| queue.patrol());
+        files.queues.values().for_each(|queue| queue.patrol(is_late));
         names = files.in_use as u32;
+        let only_waits = names > 0 && files.queues.values().all(|queue| queue.only_waits());
+        is_calm.store(only_waits && store.owner.pipe.is_at_path(), Ordering::Relaxed);
     }
 }
 
-async fn keep_tidy(directory: &Directory) {
+/// Waiters leave this to their holders.
+async fn keep_tidy(directory: &Directory, is_calm: &AtomicBool) {
     for round in 0.. {
-        if sweep::is_due(directory, round)
+        if !is_calm.load(Ordering::Relaxed)
+            && sweep::is_due(directory, round)
             && let Err(error) = sweep::sweep(directory).await
         {
             tracing::debug!("could not sweep {:?}: {error}", directory.path);

@@ -2,6 +2,7 @@
 //! left them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::format::Cell;
 use crate::model::ticket::{Entry, Plea};
@@ -13,6 +14,7 @@ pub(super) struct Own {
     owner: u64,
     /// The ticket's cell, then those of the rest of its data.
     pub(super) cells: Vec<u32>,
+    pub(super) is_at_front: AtomicBool,
     pub(super) news: Watched<Seen>,
 }
 
@@ -30,7 +32,7 @@ impl News for Seen {
 
 impl Own {
     pub(super) fn new(entry: Entry, owner: u64, cells: Vec<u32>) -> Arc<Self> {
-        Arc::new(Self { entry, owner, cells, news: Watched::default() })
+        Arc::new(Self { entry, owner, cells, is_at_front: false.into(), news: Watched::default() })
     }
 
     pub(super) fn is_in(&self, cell: &Cell) -> bool {

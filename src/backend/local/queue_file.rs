@@ -9,6 +9,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -61,8 +62,12 @@ pub(super) struct QueueFile {
 
 #[derive(Default)]
 pub(super) struct Local {
-    /// Our tickets, by cell. We hold the presence lock exactly while there is one.
+    /// Our tickets, by cell.
     pub(super) own: BTreeMap<u32, Arc<Own>>,
+    /// Whether we hold the presence lock: while we have a ticket, and between those of a name in constant use.
+    pub(super) is_present: bool,
+    /// How often we have gone from no ticket to one.
+    pub(super) visits: u64,
     /// Our watches: by cell, or under `None` for all cells.
     pub(super) watches: BTreeMap<Option<u32>, Arc<Notify>>,
     /// Cells that were free when the table was last read for a ticket, the lowest last.
@@ -123,14 +128,14 @@ impl Roll<'_> {
 }
 
 impl QueueFile {
-    pub(super) fn open(owner: &Arc<Owner>, name: &Name, file_name: &str) -> io::Result<Self> {
-        let file = Descriptor::open(|| owner.directory.open_file(file_name))?;
+    pub(super) fn open(owner: &Arc<Owner>, name: &Name, file_name: &str, create: bool) -> io::Result<Self> {
+        let file = Descriptor::open(|| owner.directory.open_or_create(file_name, create))?;
         linux::skip_access_times(&file);
         Ok(Self {
             owner: owner.clone(),
             name: name.clone(),
             key: format::key(name),
-            identity: directory::identity(&file.metadata()?),
+            identity: linux::identity_of(&*file)?,
             file,
             path: owner.directory.path.join(file_name),
             turn: Default::default(),
@@ -325,8 +330,15 @@ impl QueueFile {
         local.wake(cell);
     }
 
+    /// Whether we have tickets here, and each of them is asleep behind another.
+    pub(super) fn only_waits(&self) -> bool {
+        let local = lock(&self.local);
+        let is_waiting = |own: &Arc<Own>| !own.is_at_front.load(Ordering::Relaxed);
+        !local.own.is_empty() && !local.watches.is_empty() && local.own.values().all(is_waiting)
+    }
+
     /// Finds what no wake-up told us of: the file removed or changed by hand, or one that was lost.
-    pub(super) fn patrol(&self) {
+    pub(super) fn patrol(&self, is_late: bool) {
         let (true, Ok(file)) = (self.is_at_path(), self.file.metadata()) else { return };
         let mut local = lock(&self.local);
         let stamp = (file.ctime(), file.ctime_nsec(), file.size());
@@ -340,7 +352,7 @@ impl QueueFile {
                 }
             }
         }
-        if local.quiet < 2 || local.quiet.is_multiple_of(20) {
+        if is_late || local.quiet < 2 || local.quiet.is_multiple_of(20) {
             local.wake_all();
         }
     }

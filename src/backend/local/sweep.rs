@@ -27,7 +27,7 @@ const BATCH: usize = 32;
 /// Removes a queue file unless another owner is present. Returns false if a latch was in the way.
 pub(super) fn retire(directory: &Directory, file: &File, file_name: &str) -> io::Result<bool> {
     let Some(_latch) = Latch::try_take(file)? else { return Ok(false) };
-    let (path, identity) = (directory.path.join(file_name), directory::identity(&file.metadata()?));
+    let (path, identity) = (directory.path.join(file_name), linux::identity_of(file)?);
     if linux::find_lock(file, PRESENCE)?.is_some() || !directory::is_still_at(&path, file, identity) {
         return Ok(true);
     }

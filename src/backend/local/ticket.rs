@@ -1,7 +1,8 @@
 //! One of our own tickets, as the queue's rule uses it.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, Weak};
 
 use async_trait::async_trait;
 
@@ -13,6 +14,7 @@ use super::queue_file::QueueFile;
 use crate::model::data::{self, Note};
 use crate::model::error::Result;
 use crate::model::ticket::{Entry, Plea};
+use crate::runtime::watched::lock;
 use crate::store::{Evidence, Notice, OwnTicket};
 
 /// Data cannot grow in its cells, so this takes the place of its closing brace. The time is before any ticket's,
@@ -25,6 +27,8 @@ pub(super) fn with_room(data: &[u8]) -> Vec<u8> {
 
 pub(super) struct LocalTicket {
     pub(super) store: Arc<OpenStore>,
+    /// The store that the session uses for new tickets.
+    pub(super) current: Weak<Mutex<Option<Arc<OpenStore>>>>,
     pub(super) queue: Arc<QueueFile>,
     pub(super) own: Arc<Own>,
     /// Of its data, [with room](with_room).
@@ -68,7 +72,10 @@ impl OwnTicket for LocalTicket {
         self.own.entry.sequence
     }
 
+    /// Every grant asks for this first.
     fn evidence(&self) -> Option<Evidence> {
+        self.own.is_at_front.store(true, Ordering::Relaxed);
+        self.store.stir();
         Some(Arc::<QueueFile>::downgrade(&self.queue))
     }
 
@@ -89,10 +96,17 @@ impl OwnTicket for LocalTicket {
     }
 
     async fn release(&self, clears: bool) -> Result<bool> {
-        let stood = self.stands().await;
-        let cleared = clears && matches!(stood, Ok(true));
-        self.queue.vacate(&self.own, if cleared { State::Cleared } else { State::Left });
+        let stood = self.queue.release(&self.own, if clears { State::Cleared } else { State::Left });
+        if !matches!(stood, Ok(true)) {
+            self.queue.abandon(&self.own);
+            // No wake-up gets through a store that has been removed, but the closing of our pipe does.
+            let gone = self
+                .current
+                .upgrade()
+                .map(|current| lock(&current).take_if(|store| !store.owner.pipe.is_at_path()));
+            drop(gone);
+        }
         self.store.retire(&self.queue).await;
-        stood
+        stood.map_err(|error| explain(&self.queue.path, &error))
     }
 }

@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::FileTypeExt;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
@@ -50,7 +49,7 @@ impl WakePipe {
             })?;
             directory::open_to_all(&pipe)?;
             linux::skip_access_times(&pipe);
-            let identity = directory::identity(&pipe.metadata()?);
+            let identity = linux::identity_of(&*pipe)?;
             // SAFETY: a `Descriptor` owns its file and never changes it.
             let pipe = unsafe { AsyncFd::register_with_interest(pipe, Interest::READABLE) }?;
             directory.rename(&draft, &owners_file(directory.owner, PIPE_SUFFIX))?;
@@ -131,7 +130,7 @@ impl Peer {
 
 fn open_pipe(directory: &Directory, name: &str, flags: OFlags) -> io::Result<File> {
     let pipe = directory.open(name, flags)?;
-    if pipe.metadata()?.file_type().is_fifo() {
+    if linux::type_of(&pipe)?.is_fifo() {
         Ok(pipe)
     } else {
         Err(damage("has a .bell file that is no pipe; remove it"))

@@ -106,7 +106,9 @@ impl QueueFile {
     pub(super) fn announce(&self, cell: u32) {
         lock(&self.local).wake(cell);
         // The kernel shows one lock at a time, in no order, so each find splits what is left to search.
-        let mut ranges = vec![format::watchers(None), format::watchers(Some(cell))];
+        let (any, this) = (format::watchers(None), format::watchers(Some(cell)));
+        let mut ranges =
+            if any.end == this.start { Vec::from_iter(Some(any.start..this.end)) } else { vec![any, this] };
         while let Some(range) = ranges.pop() {
             let Ok(Some(found)) = linux::find_lock(&self.file, range.clone()) else { continue };
             if found.end == found.start + 1 {

@@ -7,13 +7,14 @@ use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
-use rustix::fs::{AtFlags, CWD, OFlags, StatxFlags, makedev, statx};
+use rustix::fs::{AtFlags, CWD, FileType, OFlags, StatxFlags, makedev, statat, statx};
+use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous};
+use rustix::path::Arg;
 
 pub(crate) fn wiped_by_fork() -> Option<&'static AtomicU32> {
     static IS_TRIED: AtomicBool = AtomicBool::new(false);
@@ -97,10 +98,27 @@ pub(crate) fn skip_access_times(file: &File) {
 
 /// The device and inode of the file at `path`, or of the link.
 pub(crate) fn identity_at(path: &Path) -> io::Result<(u64, u64)> {
-    // Once a file's times have been asked for, Linux gives its next write a time and a journal record.
-    match statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::INO) {
-        Ok(found) => Ok((makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino)),
-        Err(_) => std::fs::symlink_metadata(path).map(|found| (found.dev(), found.ino())),
+    Ok(look(CWD, path, AtFlags::SYMLINK_NOFOLLOW)?.0)
+}
+
+pub(crate) fn identity_of(file: impl AsFd) -> io::Result<(u64, u64)> {
+    Ok(look(file, c"", AtFlags::EMPTY_PATH)?.0)
+}
+
+pub(crate) fn type_of(file: &File) -> io::Result<FileType> {
+    Ok(FileType::from_raw_mode(look(file, c"", AtFlags::EMPTY_PATH)?.1))
+}
+
+/// A file's identity and mode. Once its times have been asked for, Linux gives its next write a journal record.
+fn look(directory: impl AsFd, path: impl Arg + Copy, flags: AtFlags) -> io::Result<((u64, u64), u32)> {
+    match statx(&directory, path, flags, StatxFlags::INO | StatxFlags::TYPE) {
+        Ok(found) => {
+            Ok(((makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino), found.stx_mode.into()))
+        }
+        Err(Errno::NOENT) => Err(Errno::NOENT.into()),
+        Err(_) => {
+            Ok(statat(directory, path, flags).map(|found| ((found.st_dev, found.st_ino), found.st_mode))?)
+        }
     }
 }
 
