@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
@@ -31,15 +31,7 @@ pub(crate) struct Descriptor {
 
 impl Descriptor {
     pub(crate) fn open(open: impl Fn() -> io::Result<File>) -> io::Result<Self> {
-        // A `Once` could be inherited half done, and never finish.
-        static HOOKED: AtomicBool = AtomicBool::new(false);
-        if !HOOKED.load(Ordering::Acquire) {
-            // SAFETY: the handlers are plain functions, which live as long as the process.
-            match unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) } {
-                0 => HOOKED.store(true, Ordering::Release),
-                code => return Err(io::Error::from_raw_os_error(code)),
-            }
-        }
+        hook()?;
         loop {
             let (forks, file) = (FORKS.load(Ordering::SeqCst), open()?);
             let mut register = lock(&OPEN);
@@ -49,6 +41,16 @@ impl Descriptor {
                 return Ok(Self { file: Some(file), pid: os::pid() });
             }
         }
+    }
+
+    /// Another descriptor of the same open file. A child that had a stray copy of it would share its locks, so it is
+    /// made under the register's lock. For the same reason, point it at another file before dropping it.
+    pub(crate) fn duplicate(file: BorrowedFd<'_>) -> io::Result<Self> {
+        hook()?;
+        let mut register = lock(&OPEN);
+        let file = File::from(file.try_clone_to_owned()?);
+        register.insert(file.as_raw_fd());
+        Ok(Self { file: Some(file), pid: os::pid() })
     }
 
     /// Whether this is a forked child. The descriptor was closed at the fork, and its number may be another file's.
@@ -78,6 +80,19 @@ impl Drop for Descriptor {
         }
         lock(&OPEN).remove(&self.as_raw_fd());
     }
+}
+
+fn hook() -> io::Result<()> {
+    // A `Once` could be inherited half done, and never finish.
+    static HOOKED: AtomicBool = AtomicBool::new(false);
+    if !HOOKED.load(Ordering::Acquire) {
+        // SAFETY: the handlers are plain functions, which live as long as the process.
+        match unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) } {
+            0 => HOOKED.store(true, Ordering::Release),
+            code => return Err(io::Error::from_raw_os_error(code)),
+        }
+    }
+    Ok(())
 }
 
 // The handlers may be installed more than once, so each may run again.

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tokio::task::unconstrained;
 
 use super::descriptor::Descriptor;
 use super::os;
@@ -32,22 +33,35 @@ struct CallOff {
     ended: mpsc::Receiver<()>,
 }
 
-/// Waits for the lock, on any executor. Once this is dropped the file gets no lock, though it may just have.
-pub(crate) async fn take(file: BorrowedFd<'_>, kind: Kind) -> Result<io::Result<()>> {
-    let file = Descriptor::open(|| Ok(file.try_clone_to_owned()?.into())).map_err(no_thread)?;
+/// Waits for the lock until `time_is_up`, on any executor, and returns whether the file got it. The outer error is
+/// for want of a thread or a descriptor. Once this is dropped the file gets no lock, though it may just have.
+pub(crate) async fn take(
+    file: BorrowedFd<'_>,
+    kind: Kind,
+    time_is_up: impl Future,
+) -> Result<io::Result<bool>> {
     let blank = Descriptor::open(file_lock::open_blank).map_err(no_thread)?;
-    let call = Arc::new(Call { file, thread: Mutex::new(None) });
-    let (theirs, (answer, answered), (end, ended)) = (call.clone(), oneshot::channel(), mpsc::channel());
+    let call =
+        Arc::new(Call { file: Descriptor::duplicate(file).map_err(no_thread)?, thread: Mutex::new(None) });
+    let (theirs, (answer, mut answered), (end, ended)) = (call.clone(), oneshot::channel(), mpsc::channel());
+    let call_off = CallOff { call, blank, ended };
     let wait = move || {
         *lock(&theirs.thread) = Some(file_lock::accept_nudges());
         let taken = file_lock::take(theirs.file.as_fd(), kind);
         *lock(&theirs.thread) = None;
-        drop((theirs, end));
+        drop(theirs);
         let _ = answer.send(taken);
+        drop(end);
     };
     os::spawn_thread("fairlock-file", wait).map_err(no_thread)?;
-    let _call_off = CallOff { call, blank, ended };
-    tokio::task::unconstrained(answered).await.map_err(|_| super::crashed())
+    tokio::select! {
+        biased;
+        taken = unconstrained(&mut answered) => Ok(taken.map_err(|_| super::crashed())?.map(|()| true)),
+        _ = time_is_up => {
+            drop(call_off);
+            Ok(Ok(matches!(answered.try_recv(), Ok(Ok(())))))
+        }
+    }
 }
 
 impl Drop for CallOff {

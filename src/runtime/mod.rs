@@ -134,21 +134,20 @@ impl dyn Runtime {
 
 /// A caller's wait that a forked child neither continues nor cleans up: either could take a lock that a
 /// thread of the parent held at the fork.
-pub(crate) struct Wait<T> {
+pub(crate) struct BorrowingWait<'a, T> {
     runtime: Arc<dyn Runtime>,
-    pending: Option<BoxFuture<'static, Result<T>>>,
+    pending: Option<BoxFuture<'a, Result<T>>>,
 }
 
-impl<T> Wait<T> {
-    pub(crate) fn new(
-        runtime: Arc<dyn Runtime>,
-        wait: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Self {
+pub(crate) type Wait<T> = BorrowingWait<'static, T>;
+
+impl<'a, T> BorrowingWait<'a, T> {
+    pub(crate) fn new(runtime: Arc<dyn Runtime>, wait: impl Future<Output = Result<T>> + Send + 'a) -> Self {
         Self { runtime, pending: Some(Box::pin(wait)) }
     }
 }
 
-impl<T> Future for Wait<T> {
+impl<T> Future for BorrowingWait<'_, T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
@@ -160,7 +159,7 @@ impl<T> Future for Wait<T> {
     }
 }
 
-impl<T> Drop for Wait<T> {
+impl<T> Drop for BorrowingWait<'_, T> {
     fn drop(&mut self) {
         if self.pending.is_some() && self.runtime.is_inherited() {
             std::mem::forget(self.pending.take());

@@ -1,7 +1,7 @@
 //! What flock(1) lacks: order, and a queue that can be seen.
 
 use std::fs::{self, File};
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rustix::process::Signal;
@@ -96,26 +96,65 @@ fn a_waiter_that_is_killed_or_times_out_holds_up_nobody() {
     assert_eq!(site.log(), ["1", "3", "4"]);
 }
 
+fn stop(waiter: &Child) {
+    signal(waiter, Signal::STOP);
+    let threads = || fs::read_dir(format!("/proc/{}/task", waiter.id())).unwrap().flatten();
+    let status = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("status")).unwrap_or_default();
+    eventually("it to stop", || threads().all(|thread| status(thread).contains("(stopped)")));
+}
+
 #[test]
-fn a_stopped_waiter_is_passed_and_joins_again() {
+fn a_stopped_waiter_keeps_its_place_until_its_turn_and_is_then_passed() {
     let site = Site::new();
     let held = site.hold(File::lock);
     let (stopped, next) = (site.logger(&[], "stopped"), site.logger(&[], "next"));
-    signal(&stopped, Signal::STOP);
-    site.wait_for_waiters(1);
-    signal(&stopped, Signal::CONT);
-    eventually("it to join again", || site.waiters() == [next.id(), stopped.id()]);
-    for waiter in [&next, &stopped] {
-        signal(waiter, Signal::STOP);
-        let status = || fs::read_to_string(format!("/proc/{}/status", waiter.id())).unwrap();
-        eventually("it to stop", || status().contains("(stopped)"));
-    }
-    eventually("the kernel's wait to end", || site.blocked() == 0);
+    stop(&stopped);
+    assert_eq!(site.code(&["-w.2", "f", "true"]), 1);
+    assert_eq!(site.waiters(), [stopped.id(), next.id()]);
     drop(held);
-    assert_eq!(site.code(&["-n", "f", "-c", "echo try >> log"]), 0);
-    [&next, &stopped].into_iter().for_each(|waiter| signal(waiter, Signal::CONT));
-    succeed([next, stopped]);
-    assert_eq!((site.log().len(), &*site.log()[0]), (3, "try"));
+    succeed([next]);
+    signal(&stopped, Signal::CONT);
+    succeed([stopped]);
+    assert_eq!(site.log(), ["next", "stopped"]);
+}
+
+#[test]
+fn a_try_passes_a_stopped_waiter_of_either_kind() {
+    for kind in ["-x", "--fcntl"] {
+        let site = Site::new();
+        let mut holder = site.flock(&[kind, "f", "cat"]);
+        holder.stdin(Stdio::piped());
+        let mut holder = spawn_bound(holder);
+        eventually("the holder", || holder.try_wait().unwrap().is_none() && site.locks("ADVISORY") == 1);
+        let stopped = site.logger(&[kind], "stopped");
+        eventually("it to wait in the kernel", || site.blocked() == 1);
+        stop(&stopped);
+        drop(holder.stdin.take());
+        succeed([holder]);
+        assert_eq!(site.code(&[kind, "-n", "f", "-c", "echo try >> log"]), 0);
+        signal(&stopped, Signal::CONT);
+        succeed([stopped]);
+        assert_eq!(site.log(), ["try", "stopped"]);
+    }
+}
+
+#[test]
+fn a_waiter_that_gives_up_leaves_the_lock_that_another_took_for_its_descriptor() {
+    for is_first in [true, false] {
+        let site = Site::new();
+        let (reader, shared) = (site.hold(File::lock_shared), File::open(&site.file).unwrap());
+        let ahead = (!is_first).then(|| site.logger(&[], "ahead"));
+        let mut command = site.flock(&["-w1", "0"]);
+        command.stdin(shared.try_clone().unwrap());
+        let waiter = site.queue(command);
+        eventually("the first to wait in the kernel", || site.blocked() == 1);
+        shared.lock_shared().unwrap();
+        assert_eq!(ended(waiter), 1);
+        reader.0.unlock().unwrap();
+        assert!(!site.is_free() && site.log().is_empty());
+        shared.unlock().unwrap();
+        succeed(ahead);
+    }
 }
 
 #[test]
@@ -234,6 +273,7 @@ fn status_shows_the_waiters_under_the_path_of_the_file() {
         assert_eq!((locks.as_array().unwrap().len(), &locks[0]["name"]), (1, &json!(path)));
         assert_eq!(Vec::from_iter(locks[0]["tickets"].as_array().unwrap().iter().map(fields)), expected);
     }
+    assert!(status(&["../links/flock"]).contains(": 0 waiting for the file"));
     let last = site.queue(site.flock(&[odd.to_str().unwrap(), "true"]));
     for args in [&[][..], &["--json"], &["--prometheus"]] {
         assert!(status(args).contains("[2J") && !status(args).contains('\x1b'), "{}", status(args));

@@ -94,9 +94,14 @@ impl Site {
 
     /// How many threads are blocked on the file in the kernel.
     pub fn blocked(&self) -> usize {
+        self.locks("->")
+    }
+
+    /// How many of the kernel's locks and waits on the file have this word in their line.
+    pub fn locks(&self, word: &str) -> usize {
         let inode = format!(":{} ", self.file.metadata().unwrap().ino());
         let locks = fs::read_to_string("/proc/locks").unwrap();
-        locks.lines().filter(|line| line.contains("->") && line.contains(&inode)).count()
+        locks.lines().filter(|line| line.contains(word) && line.contains(&inode)).count()
     }
 }
 

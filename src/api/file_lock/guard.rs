@@ -13,8 +13,11 @@ use rustix::io::Errno;
 use super::turnstile::{Terms, cannot_lock};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::descriptor::Descriptor;
-use crate::runtime::os::linux;
-use crate::runtime::yield_now;
+use crate::runtime::os::{self, linux};
+use crate::runtime::{Moment, yield_now};
+
+/// How many files even a `try` goes through, if each is removed as it is locked.
+const LEAST_ROUNDS: u64 = 8;
 
 /// A [`FileLock`](crate::FileLock) that is held. Dropping it releases the lock at once, and leaves the file.
 #[must_use = "dropping a guard releases the lock"]
@@ -27,7 +30,8 @@ impl FileGuard {
     /// Returns `None` if the time ran out.
     pub(super) async fn take(path: &Arc<Path>, terms: &Terms) -> Result<Option<Self>> {
         let (deadline, mut access) = (terms.deadline(), OFlags::RDONLY);
-        loop {
+        let is_late = || deadline.is_some_and(|deadline| Moment(os::time_since_boot()) >= deadline);
+        for _ in (0_u64..).take_while(|&round| round < LEAST_ROUNDS || !is_late()) {
             let guard = Self::open(path, access).map_err(|error| cannot_lock(format!("{path:?}"), error))?;
             match terms.take(guard.file.as_fd(), true, deadline).await {
                 Ok(false) => return Ok(None),
@@ -43,6 +47,7 @@ impl FileGuard {
             drop(guard);
             yield_now().await;
         }
+        Ok(None)
     }
 
     fn open(path: &Arc<Path>, access: OFlags) -> io::Result<Self> {

@@ -1,6 +1,7 @@
 //! flock(2), in order of arrival.
 
 mod guard;
+mod stuck;
 mod turnstile;
 
 use std::os::fd::BorrowedFd;
@@ -78,7 +79,8 @@ impl FileLock {
     /// process that has it. If it has the lock already, in either mode, it does not queue for what it can have at
     /// once. As with flock(2), a change from shared to exclusive that has to wait, or fails, gives up the shared lock.
     ///
-    /// A request that is cancelled may have locked the file just before.
+    /// A request that is cancelled may have locked the file just before. One that has to wait closes other
+    /// descriptors of the file, which ends any lock that the process has on it by lockf(3) or `F_SETLK`.
     pub fn lock_open(file: BorrowedFd<'_>) -> FileAcquire<BorrowedFd<'_>> {
         FileAcquire::new(file, queues_at(None))
     }
@@ -86,7 +88,8 @@ impl FileLock {
 
 fn queues_at(address: Option<&str>) -> Queues {
     let address = address.map(String::from).or_else(|| std::env::var("FAIRLOCK_URL").ok());
-    Queues::at(address.and_then(|address| Address::parse(&address).ok()))
+    let warn = |cause: &Error| tracing::warn!(%cause, "queueing in the default directory: {cause}");
+    Queues::at(address.and_then(|address| Address::parse(&address).inspect_err(warn).ok()))
 }
 
 /// A request for a [`FileLock`], or for the lock on an open file: set its options, then await it.
@@ -95,7 +98,7 @@ fn queues_at(address: Option<&str>) -> Queues {
 ///
 /// Dropping the future gives up the place in the queue, and the wait in the kernel. That wait can be ended only by
 /// a signal, so it sends `SIGURG` to a thread of the library's. If the program has no handler for that, it gets one
-/// that does nothing, which is the default too.
+/// that does nothing, which is the default too. If it has, that is called.
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is awaited"]
 pub struct FileAcquire<F> {

@@ -5,10 +5,11 @@
 
 use std::fmt::Display;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::stuck;
 use crate::api::builder::ClientBuilder;
 use crate::api::client::Client;
 use crate::api::info::TicketInfo;
@@ -17,14 +18,14 @@ use crate::model::data::MAX_LABEL_BYTES;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
 use crate::model::ticket::Mode;
-use crate::runtime::descriptor::Descriptor;
 use crate::runtime::os::file_lock::{self, Kind};
-use crate::runtime::os::{self, linux, procfs};
-use crate::runtime::{Moment, Runtime, Wait, background, kernel_wait};
+use crate::runtime::os::procfs::{self, Held};
+use crate::runtime::os::{self, linux};
+use crate::runtime::{BorrowingWait, Moment, Runtime, background, kernel_wait};
 
 /// How long a queue may keep silent before a request goes on without it.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// When a waiter first looks for a stopped one at the front.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// When a waiter first looks for one that is stuck at the front.
 const FIRST_LOOK: Duration = Duration::from_millis(100);
 /// After that each looks less often the more there are, so that together they look about this often.
 const LOOK: Duration = Duration::from_millis(500);
@@ -85,7 +86,7 @@ impl Terms {
         let suffix = if kind.is_fcntl { "-fcntl" } else { "" };
         let name = Name::parse(&format!("fairlock.flock/{}-{}{suffix}", identity.0, identity.1))?;
         // Those who queue wait for such a lock, so to wait behind them would be to wait for ever.
-        let has_lock = || !is_new && procfs::has_lock(file, kind) != Some(false);
+        let has_lock = || !is_new && procfs::held(file, kind) != Held::No;
         let is_nested = || kind.is_shared && procfs::is_under_shared_lock(identity, kind);
         if !self.queues.address.has_tickets(&name) || has_lock() || is_nested() {
             if file_lock::try_take(file, kind).map_err(failed)? {
@@ -95,9 +96,11 @@ impl Terms {
             }
         }
         let queues = Some(self.queues.clone()).filter(|_| !(kind.is_fcntl && has_lock()));
-        let copy = Descriptor::open(|| Ok(file.try_clone_to_owned()?.into())).map_err(failed);
-        match copy.and_then(|file| Ok(Waiter { file, kind, name, deadline, runtime: background()? })) {
-            Ok(waiter) => Wait::new(waiter.runtime.clone(), waiter.wait(queues)).await,
+        match background() {
+            Ok(runtime) => {
+                let waiter = Waiter { file, is_new, kind, name, deadline, runtime: runtime.clone() };
+                BorrowingWait::new(runtime, waiter.wait(queues)).await
+            }
             Err(_) if file_lock::try_take(file, kind).map_err(failed)? => Ok(true),
             Err(_) if self.timeout == Some(Duration::ZERO) => Ok(false),
             Err(error) => Err(error),
@@ -105,15 +108,16 @@ impl Terms {
     }
 }
 
-struct Waiter {
-    file: Descriptor,
+struct Waiter<'a> {
+    file: BorrowedFd<'a>,
+    is_new: bool,
     kind: Kind,
     name: Name,
     deadline: Option<Moment>,
     runtime: Arc<dyn Runtime>,
 }
 
-impl Waiter {
+impl Waiter<'_> {
     async fn wait(self, queues: Option<Queues>) -> Result<bool> {
         let Some(queues) = queues else { return self.wait_for_kernel().await };
         let queued = async {
@@ -127,7 +131,7 @@ impl Waiter {
         match queued.await {
             Ok(taken) => taken,
             Err(cause) => {
-                tracing::warn!(%cause, "waiting for {} in no order: {cause}", shown(self.file.as_fd()));
+                tracing::warn!(%cause, "waiting for {} in no order: {cause}", shown(self.file));
                 self.wait_for_kernel().await
             }
         }
@@ -135,7 +139,7 @@ impl Waiter {
 
     /// The outer error is the queue's, and the inner one the file's.
     async fn queue(&self, client: &Client) -> Result<Result<bool>> {
-        let path = procfs::path_of(self.file.as_fd()).unwrap_or_default().to_string_lossy().into_owned();
+        let path = procfs::path_of(self.file).unwrap_or_default().to_string_lossy().into_owned();
         let label = &path[..path.floor_char_boundary(MAX_LABEL_BYTES)];
         let lock = client.rwlock(self.name.as_str())?;
         while self.time_left() != Some(Duration::ZERO) {
@@ -163,36 +167,25 @@ impl Waiter {
         }
         // A `try` takes no ticket, which could make another fail although the lock is free for both.
         let conflicts = |ticket: &TicketInfo| !self.kind.is_shared || ticket.mode() != Mode::Shared;
-        let is_behind = self.pass_the_stopped(client).await?.iter().any(conflicts);
-        let has_lock = procfs::has_lock(self.file.as_fd(), self.kind) == Some(true);
-        Ok(if is_behind && !has_lock { Ok(false) } else { self.try_take() })
+        let is_behind = self.pass_the_stuck(client).await?.iter().any(conflicts);
+        Ok(if is_behind && !self.has_lock() { Ok(false) } else { self.try_take() })
     }
 
-    /// Ends the waits that the kernel alone would not have. It returns only with the lock, which another process
-    /// can have taken for the same open file.
+    /// Ends the waits that the kernel alone would not have. It returns only with the lock.
     async fn keep_moving(&self, client: &Client) {
         let mut pause = self.time_left().map_or(FIRST_LOOK, |left| FIRST_LOOK.min(left / 2));
         while self.runtime.sleep(pause).await.is_ok() {
-            if procfs::has_lock(self.file.as_fd(), self.kind) == Some(true)
-                && self.try_take().unwrap_or(false)
-            {
+            if self.has_lock() && self.try_take().unwrap_or(false) {
                 return;
             }
-            let waiters = self.pass_the_stopped(client).await.map_or(1, |queue| queue.len().max(1));
+            let waiters = self.pass_the_stuck(client).await.map_or(1, |queue| queue.len().max(1));
             pause = (LOOK * waiters as u32).min(RAREST_LOOK).mul_f64(1.0 - fastrand::f64() / 2.0);
         }
         std::future::pending().await
     }
 
-    /// Removes stopped waiters from the front, to join again when they go on. Returns the tickets that are left.
-    async fn pass_the_stopped(&self, client: &Client) -> Result<Vec<TicketInfo>> {
-        loop {
-            let queue = client.queue(self.name.as_str()).await?;
-            let is_stuck =
-                |ticket: &&TicketInfo| ticket.is_holding() && ticket.pid().is_some_and(procfs::is_stopped);
-            let Some(stuck) = queue.iter().find(is_stuck) else { return Ok(queue) };
-            client.force_revoke(self.name.as_str(), Some(stuck.id())).await?;
-        }
+    async fn pass_the_stuck(&self, client: &Client) -> Result<Vec<TicketInfo>> {
+        stuck::pass(client, self.name.as_str(), self.file, self.kind.is_fcntl).await
     }
 
     async fn wait_for_kernel(&self) -> Result<bool> {
@@ -201,18 +194,27 @@ impl Waiter {
         } else if self.time_left() == Some(Duration::ZERO) {
             return Ok(false);
         }
-        match self.runtime.within(self.deadline, kernel_wait::take(self.file.as_fd(), self.kind)).await {
-            Some(taken) => {
-                taken?.map(|()| true).map_err(|error| cannot_lock(shown(self.file.as_fd()), error))
-            }
-            // The lock may have come just as the wait was called off.
-            None => self.try_take(),
-        }
+        let time_is_up = self.runtime.within(self.deadline, std::future::pending::<()>());
+        kernel_wait::take(self.file, self.kind, time_is_up)
+            .await?
+            .map_err(|error| cannot_lock(shown(self.file), error))
+    }
+
+    /// What another process has taken for the same open file while we waited.
+    fn held(&self) -> Held {
+        if self.is_new { Held::No } else { procfs::held(self.file, self.kind) }
+    }
+
+    fn has_lock(&self) -> bool {
+        matches!(self.held(), Held::Shared | Held::Exclusive)
     }
 
     fn try_take(&self) -> Result<bool> {
-        let file = self.file.as_fd();
-        file_lock::try_take(file, self.kind).map_err(|error| cannot_lock(shown(file), error))
+        // If it failed, flock(2) would take that process's lock away.
+        if !self.kind.is_shared && !self.kind.is_fcntl && self.held() == Held::Shared {
+            return Ok(false);
+        }
+        file_lock::try_take(self.file, self.kind).map_err(|error| cannot_lock(shown(self.file), error))
     }
 
     fn time_left(&self) -> Option<Duration> {

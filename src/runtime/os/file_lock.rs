@@ -30,12 +30,11 @@ pub(crate) fn take(file: BorrowedFd<'_>, kind: Kind) -> io::Result<()> {
 
 fn request(file: BorrowedFd<'_>, kind: Kind, waits: bool) -> io::Result<()> {
     loop {
-        // SAFETY: a `flock` is plain integers, where zeros mean the whole file, and it outlives the call.
+        // SAFETY: the only pointer is to a `flock`, which outlives the call.
         let result = unsafe {
             if kind.is_fcntl {
-                let l_type = if kind.is_shared { libc::F_RDLCK } else { libc::F_WRLCK } as libc::c_short;
                 let command = if waits { libc::F_OFD_SETLKW } else { libc::F_OFD_SETLK };
-                libc::fcntl(file.as_raw_fd(), command, &libc::flock { l_type, ..zeroed() })
+                libc::fcntl(file.as_raw_fd(), command, &whole_file(kind))
             } else {
                 let mode = if kind.is_shared { libc::LOCK_SH } else { libc::LOCK_EX };
                 libc::flock(file.as_raw_fd(), if waits { mode } else { mode | libc::LOCK_NB })
@@ -47,6 +46,20 @@ fn request(file: BorrowedFd<'_>, kind: Kind, waits: bool) -> io::Result<()> {
             error => return Err(error),
         }
     }
+}
+
+/// Whether no other open file has a lock of fcntl(2) that is in the way of this one.
+pub(crate) fn has_room(file: BorrowedFd<'_>, kind: Kind) -> bool {
+    let mut lock = whole_file(kind);
+    // SAFETY: the command takes a pointer to a `flock`, which outlives the call.
+    let result = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_GETLK, &mut lock) };
+    result == 0 && lock.l_type == libc::F_UNLCK as libc::c_short
+}
+
+fn whole_file(kind: Kind) -> libc::flock {
+    let l_type = if kind.is_shared { libc::F_RDLCK } else { libc::F_WRLCK } as libc::c_short;
+    // SAFETY: the structure is plain integers, and zeros mean the whole file.
+    libc::flock { l_type, ..unsafe { zeroed() } }
 }
 
 /// Makes the number of `descriptor` mean `other`, in one step.

@@ -105,7 +105,7 @@ pub(crate) fn identity_of(file: impl AsFd) -> io::Result<(u64, u64)> {
     Ok(look(file, c"", AtFlags::EMPTY_PATH)?.0)
 }
 
-pub(crate) fn type_of(file: &File) -> io::Result<FileType> {
+pub(crate) fn type_of(file: impl AsFd) -> io::Result<FileType> {
     Ok(FileType::from_raw_mode(look(file, c"", AtFlags::EMPTY_PATH)?.1))
 }
 

@@ -1,52 +1,75 @@
 //! What /proc tells of files and their locks. It decides only who queues, never who holds.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use rustix::fs::{FileType, Mode, OFlags};
+
 use super::file_lock::Kind;
+use super::linux;
 
 pub(crate) fn path_of(file: BorrowedFd<'_>) -> Option<PathBuf> {
     fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
 }
 
-/// Whether this open file has a lock of that kind, in either mode. `None` if that cannot be seen.
-pub(crate) fn has_lock(file: BorrowedFd<'_>, kind: Kind) -> Option<bool> {
-    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd())).ok()?;
-    Some(locks(&info, kind).next().is_some())
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Held {
+    No,
+    Shared,
+    Exclusive,
+    Unknown,
+}
+
+/// The lock of that kind that this open file has.
+pub(crate) fn held(file: BorrowedFd<'_>, kind: Kind) -> Held {
+    fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd()))
+        .map_or(Held::Unknown, |info| held_in(&info, kind))
+}
+
+/// Opens the same file or directory anew. Opening anything else, such as a terminal, could do more than that.
+pub(crate) fn reopen(file: BorrowedFd<'_>) -> io::Result<File> {
+    if !matches!(linux::type_of(file)?, FileType::RegularFile | FileType::Directory) {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let open = |access| rustix::fs::open(&path, access | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty());
+    Ok(open(OFlags::RDONLY).or_else(|_| open(OFlags::WRONLY))?.into())
 }
 
 /// Whether this process runs under a shared lock on the file: one that it inherited, or that an ancestor has.
 pub(crate) fn is_under_shared_lock(identity: (u64, u64), kind: Kind) -> bool {
-    let own = std::process::id();
+    // /proc may have the ids of another namespace than ours.
+    let own = fs::read_link("/proc/self").ok().and_then(|id| id.to_str()?.parse().ok());
     let holds = |pid: u32, number: &str| {
         let info = fs::read_to_string(format!("/proc/{pid}/fdinfo/{number}")).ok()?;
-        locks(&info, kind).find(|lock| lock.contains(" READ "))?;
+        (held_in(&info, kind) == Held::Shared).then_some(())?;
         let flags = i32::from_str_radix(field(&info, "flags:")?, 8).ok()?;
         let file = fs::metadata(format!("/proc/{pid}/fd/{number}")).ok()?;
         // What closes on `exec` was opened by this process, perhaps for another thread.
-        Some((file.dev(), file.ino()) == identity && (pid != own || flags & libc::O_CLOEXEC == 0))
+        Some((file.dev(), file.ino()) == identity && (Some(pid) != own || flags & libc::O_CLOEXEC == 0))
     };
-    std::iter::successors(Some(own), |&pid| status(pid, "PPid:")?.parse().ok()).any(|pid| {
+    std::iter::successors(own, |&pid| parent_of(pid)).any(|pid| {
         let mut open = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten();
         open.any(|entry| holds(pid, &entry.file_name().to_string_lossy()) == Some(true))
     })
 }
 
-pub(crate) fn is_stopped(pid: u32) -> bool {
-    status(pid, "State:").is_some_and(|state| state.starts_with('T'))
-}
-
-fn status(pid: u32, name: &str) -> Option<String> {
-    field(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?), name).map(String::from)
+fn parent_of(pid: u32) -> Option<u32> {
+    field(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?), "PPid:")?.parse().ok()
 }
 
 fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
 }
 
-fn locks(info: &str, kind: Kind) -> impl Iterator<Item = &str> {
+fn held_in(info: &str, kind: Kind) -> Held {
     let word = if kind.is_fcntl { " OFDLCK " } else { " FLOCK " };
-    info.lines().filter(move |line| line.starts_with("lock:") && line.contains(word))
+    match info.lines().find(|line| line.starts_with("lock:") && line.contains(word)) {
+        None => Held::No,
+        Some(lock) if lock.contains(" READ ") => Held::Shared,
+        Some(_) => Held::Exclusive,
+    }
 }

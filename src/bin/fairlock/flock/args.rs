@@ -73,6 +73,9 @@ pub struct Args {
     #[arg(long)]
     pub verbose: bool,
 
+    #[arg(long, hide = true, alias = "length", value_parser = no_range)]
+    start: Option<u64>,
+
     /// A file or directory and then a command, or -c and text for $SHELL; or the number of an open descriptor
     #[arg(required = true, trailing_var_arg = true, value_name = "FILE", value_hint = clap::ValueHint::AnyPath)]
     words: Vec<OsString>,
@@ -85,6 +88,10 @@ pub enum Target<'a> {
 
 fn seconds(text: &str) -> Result<f64, &'static str> {
     text.trim_start().parse().map_err(|_| "give a number of seconds, such as 30 or 0.5")
+}
+
+fn no_range(_: &str) -> Result<u64, &'static str> {
+    Err("only a whole file can be locked; leave out --start and --length")
 }
 
 impl Args {

@@ -120,11 +120,14 @@ fn lock(file: BorrowedFd<'_>, url: Option<&str>, args: &Args) -> Result<(), Fail
         descriptor::unlock(file, args.fcntl).map_err(failed)?;
     } else if let Err(error) = wait(file, url, args, timeout) {
         if error.kind() == ErrorKind::Busy {
-            args.verbose.then(|| say(io::stderr(), &error.to_string()));
+            let waited = timeout.filter(|timeout| !timeout.is_zero());
+            let why = waited
+                .map_or(error.to_string(), |time| format!("timed out after {time:?} waiting for the lock"));
+            args.verbose.then(|| say(io::stderr(), &why));
             return Err(Failure::silent(args.conflict_exit_code));
         }
-        let is_lack = is_for_lack_of_room(&error) || system_error(&error) == Some(libc::ENOLCK);
-        return Err(Failure::new(if is_lack { OS_ERROR } else { BAD_DESCRIPTOR }, error.to_string()));
+        let is_systems = is_lack(system_error(&error)) || system_error(&error) == Some(libc::ENOLCK);
+        return Err(Failure::new(if is_systems { OS_ERROR } else { BAD_DESCRIPTOR }, error.to_string()));
     }
     if args.verbose {
         say(io::stdout(), &format!("getting lock took {:.6} seconds", began.elapsed().as_secs_f64()));
@@ -147,7 +150,7 @@ fn wait(
         request = if args.fcntl { request.fcntl() } else { request };
         request = url.into_iter().fold(request, |request, url| request.queue_at(url));
         match left.into_iter().fold(request, |request, left| request.timeout(left)).wait() {
-            Err(error) if is_for_lack_of_room(&error) && left != Some(Duration::ZERO) => {
+            Err(error) if is_lack(system_error(&error)) && left != Some(Duration::ZERO) => {
                 std::thread::sleep(POLL)
             }
             taken => return taken,
@@ -155,8 +158,8 @@ fn wait(
     }
 }
 
-fn is_for_lack_of_room(error: &fairlock::Error) -> bool {
-    matches!(system_error(error), Some(libc::EAGAIN | libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+fn is_lack(error: Option<i32>) -> bool {
+    matches!(error, Some(libc::EAGAIN | libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
 
 fn system_error(error: &fairlock::Error) -> Option<i32> {
@@ -174,8 +177,8 @@ fn run(file: &OwnedFd, argv: &[OsString], args: &Args, caller: Caller) -> Result
     caller.restore_streams();
     let mut command = caller.with_child_signal().command(argv);
     let ended = if args.no_fork { Err(command.exec()) } else { command.status() };
-    ended.map(|status| Exit::like(status).code()).map_err(|error| {
-        let is_lack = matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory);
-        Failure { code: if is_lack { OS_ERROR } else { CANNOT_RUN }, ..program::cannot_run(&argv[0], &error) }
+    ended.map(|status| Exit::like(status).code()).map_err(|error| Failure {
+        code: if is_lack(error.raw_os_error()) { OS_ERROR } else { CANNOT_RUN },
+        ..program::cannot_run(&argv[0], &error)
     })
 }

@@ -7,6 +7,7 @@ mod table;
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
+use std::path::Path;
 use std::time::Duration;
 
 use fairlock::{Client, ErrorKind, TicketInfo};
@@ -116,6 +117,12 @@ async fn read(client: &Client, args: &Args) -> fairlock::Result<Vec<Lock>> {
         Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(file),
         Ok(locks) if file.iter().any(|lock| !lock.tickets.is_empty()) => {
             Ok(locks.into_iter().filter(|lock| !lock.tickets.is_empty()).chain(file).collect())
+        }
+        // That the name is free says nothing of the file.
+        Ok(locks)
+            if !args.json && !args.prometheus && args.name.iter().any(|name| Path::new(name).is_file()) =>
+        {
+            Ok(locks.into_iter().chain(file).collect())
         }
         locks => locks,
     }
