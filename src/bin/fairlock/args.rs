@@ -90,8 +90,22 @@ pub enum Command {
     Man,
 }
 
+/// The commonest call by itself, which spares it the time to set up every other subcommand.
+#[derive(Parser)]
+struct PlainRun {
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    args: run::RunArgs,
+}
+
 impl Cli {
     pub fn read() -> Result<Self, Failure> {
+        if std::env::args_os().nth(1).is_some_and(|word| word == "run")
+            && let Ok(PlainRun { connection, args }) = PlainRun::try_parse_from(std::env::args_os().skip(1))
+        {
+            return Ok(Self { connection, command: Command::Run(args) });
+        }
         Self::try_parse().map_err(|mut error| {
             if lacks_subcommand(&error) {
                 let tip = "to run a command under a lock, use 'fairlock run [OPTIONS] NAME COMMAND', or \
