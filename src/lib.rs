@@ -83,3 +83,4 @@ pub use model::error::{Error, ErrorKind, Result};
 pub use model::record::{Outcome, RecordedHold};
 pub use model::ticket::Mode;
 pub use queue::connection::ConnectionState;
+pub use runtime::prepare_to_exit;

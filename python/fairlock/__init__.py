@@ -22,9 +22,9 @@ from ._errors import (
     Timeout,
     Unreachable,
 )
-from ._files import FenceGate, FileLock
+from ._files import FenceGate, FileHold, FileLock
 from ._hold import Hold
-from ._locks import Election, Lock, Pool, ReentrantLock, RWLock, Semaphore
+from ._locks import Election, Lock, NamedLock, Pool, ReentrantLock, RWLock, Semaphore
 from ._queues import (
     RecordedHold,
     Ticket,
@@ -45,11 +45,13 @@ __all__ = [
     "Election",
     "Error",
     "FenceGate",
+    "FileHold",
     "FileLock",
     "Hold",
     "InvalidInput",
     "Lock",
     "LockLost",
+    "NamedLock",
     "NotHeld",
     "Pool",
     "RWLock",

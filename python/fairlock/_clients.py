@@ -16,6 +16,8 @@ def resolve(url: Url) -> str | None:
         url = os.environ.get("FAIRLOCK_URL")
     if isinstance(url, os.PathLike):
         return Client.in_directory(url).address
+    if not isinstance(url, str | None):
+        raise TypeError(f"the url is {url!r}; give an address or a directory")
     if url is None or url.startswith("/") or "://" in url:
         return url
     return Client(url).address

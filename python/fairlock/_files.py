@@ -16,10 +16,7 @@ class FileHold(Held["FileLock"]):
     """What `FileLock.acquire` returns, for `with lock.acquire(timeout=5):`."""
 
     _lock: FileLock
-
-    def __init__(self, lock: FileLock, guard: _native.Unlock) -> None:
-        super().__init__(lock)
-        self._guard = guard
+    _guard: _native.Unlock
 
     def __enter__(self) -> FileLock:
         return self._lock
@@ -63,7 +60,7 @@ class FileLock(Acquirable[FileHold, "FileLock"]):
     @property
     def lock_counter(self) -> int:
         """How many times this thread or task has the lock."""
-        return hold._entries if (hold := self._own()) else 0
+        return len(hold._entries) if (hold := self._own()) else 0
 
     @property
     def is_locked(self) -> bool:
@@ -86,10 +83,20 @@ class FileLock(Acquirable[FileHold, "FileLock"]):
 
     def release(self, force: bool = False) -> None:
         """Undo one acquire of this thread or task, or with `force` all of them."""
-        if hold := self._own():
-            if force:
-                hold._entries = 1
+        if hold := self._releasable():
             hold.release()
+        while force and (hold := self._own()):
+            hold.release()
+
+    async def acquire_async(
+        self, timeout: float | None = None, *, blocking: bool | None = None
+    ) -> FileHold:
+        """The same as `acquire`. Cancelling it leaves the queue."""
+        try:
+            return await super().acquire_async(timeout, blocking=blocking)
+        except Timeout as busy:
+            busy.lock_file = self._given
+            raise
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_file": None}
@@ -104,7 +111,8 @@ class FileLock(Acquirable[FileHold, "FileLock"]):
             os.makedirs(directory, exist_ok=True)
         self._file = self._file or _native.FileLock(self._path)
         waits = self.blocking if blocking is None else blocking
-        seconds = limit(timeout, self.timeout, True) if waits else 0
+        seconds = limit(timeout, self.timeout, True)
+        seconds = seconds if waits else 0
         return self._file.acquire(None if seconds and seconds < 0 else seconds)
 
     def _wrap(self, guard: _native.Unlock) -> FileHold:

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import logging
 import os
-from typing import Any, Literal
+from typing import Literal
 
 from ._errors import LockLost, Unreachable
 from ._native import Call, Guard
-from ._owning import Acquirable, Held
+from ._owning import Held
 from ._waiting import wait, wait_async
 
 
 class Hold(Held["Hold"]):
     """A lock that is held. Releasing it raises `LockLost` if it was broken."""
 
-    def __init__(self, lock: Acquirable[Any, Any], guard: Guard) -> None:
-        super().__init__(lock)
-        self._guard = guard
-        self._has_failed = False
+    _guard: Guard
+    _has_failed = False
 
     @property
     def name(self) -> str:
@@ -53,7 +51,8 @@ class Hold(Held["Hold"]):
     @property
     def is_held(self) -> bool:
         """False for good once the hold is lost or released, and in a forked child."""
-        return self._pid == os.getpid() and self._guard.is_held()
+        is_ours = self._pid == os.getpid() and not self._is_spent()
+        return is_ours and self._guard.is_held()
 
     @property
     def is_revoked(self) -> bool:
@@ -62,8 +61,9 @@ class Hold(Held["Hold"]):
 
     def check(self) -> None:
         """Raise `LockLost` unless the lock is still held. This sends no request."""
-        if not self.is_held:
-            raise LockLost(wait(self._watch(False)) or f"{self.name!r} was released")
+        if self._is_spent():
+            raise LockLost(f"{self.name!r} has been released")
+        self._check()
 
     def fail(self) -> None:
         """Have the record say `failed`, as an exception that leaves the block does."""
@@ -100,13 +100,13 @@ class Hold(Held["Hold"]):
         return self._ours().watch(for_revocation)
 
     def _check(self) -> None:
-        self.check()
+        if not self._ours().is_held():
+            raise LockLost(wait(self._watch(False)) or f"{self.name!r} was released")
 
     def _let_go(self, error: BaseException | None) -> Call[object]:
         if self._has_failed or isinstance(error, Exception):
             return self._ours().release("failed")
-        if isinstance(error, SystemExit):
-            return self._ours().release("failed" if error.code else "ok")
+        # Even sys.exit(0) may come from a signal's handler, with the work half done.
         return self._ours().release("interrupted" if error else "ok")
 
     def _settle(self, failure: Exception, error: BaseException | None) -> None:

@@ -46,13 +46,17 @@ class Request:
     once: str | None = None
 
 
-class Named(Acquirable[Hold, Hold]):
-    """A lock with a name at an address."""
+class NamedLock(Acquirable[Hold, Hold]):
+    """Any lock with a name at an address."""
 
     def __init__(self, url: Url, asked: Request, options: Options) -> None:
         super().__init__()
         if unknown := options.keys() - Options.__optional_keys__:
             raise TypeError(f"{type(self).__name__} has no option {min(unknown)!r}")
+        if not isinstance(asked.name, str):
+            raise TypeError(
+                f"a lock's name is a str; for a file, use FileLock({asked.name!r})"
+            )
         self._address, self._asked = resolve(url), replace(asked, **options)
         # A request that is never waited for does nothing, but is checked.
         self._request(None, None)
@@ -78,7 +82,7 @@ class Named(Acquirable[Hold, Hold]):
         return Hold(self, guard)
 
 
-class Lock(Named):
+class Lock(NamedLock):
     """A lock with one holder at a time. Each acquire is a ticket of its own.
 
     Args:
@@ -106,7 +110,7 @@ class Lock(Named):
         super().__init__(url, Request(name, record=record, once=once), options)
 
 
-class ReentrantLock(Named):
+class ReentrantLock(NamedLock):
     """A `Lock` that its holder, a thread or a task, can take again.
 
     It is free once each acquire has been released. Only this object knows its holder.
@@ -122,19 +126,19 @@ class RWLock:
     """A lock for many readers or one writer. Readers cannot starve a writer."""
 
     def __init__(self, name: str, url: Url = None, **options: Unpack[Options]) -> None:
-        self._read = Named(url, Request(name, shared=True), options)
-        self._write = Named(url, Request(name), options)
+        self._read = NamedLock(url, Request(name, shared=True), options)
+        self._write = NamedLock(url, Request(name), options)
 
-    def read(self) -> Named:
+    def read(self) -> NamedLock:
         """The shared side, which is used as a `Lock` is."""
         return self._read
 
-    def write(self) -> Named:
+    def write(self) -> NamedLock:
         """The exclusive side."""
         return self._write
 
 
-class Semaphore(Named):
+class Semaphore(NamedLock):
     """A lock with `slots` numbered slots, of which a holder gets `take` at once."""
 
     def __init__(
@@ -150,7 +154,7 @@ class Semaphore(Named):
         super().__init__(url, Request(name, slots=slots, take=take), options)
 
 
-class Pool(Named):
+class Pool(NamedLock):
     """A lock over named members, of which a holder gets `take` at once.
 
     Users need not have the same list. A `Semaphore` of the same name draws from the
@@ -178,7 +182,7 @@ def _check_take(take: int, most: int) -> None:
         raise InvalidInput(f"cannot take {take} of {most}")
 
 
-class Election(Named):
+class Election(NamedLock):
     """A `Lock` whose holder is the leader. Its `label` tells others where that is."""
 
     def __init__(self, name: str, url: Url = None, **options: Unpack[Options]) -> None:

@@ -15,6 +15,8 @@ __all__ = [
     "Observer",
     "Unlock",
     "admit",
+    "finish_at_exit",
+    "leak",
     "mark",
 ]
 
@@ -88,3 +90,5 @@ class FileLock:
 
 def admit(path: str, fence: int) -> Call[Unlock]: ...
 def mark(path: str) -> Call[int | None]: ...
+def finish_at_exit() -> None: ...
+def leak(anything: object) -> None: ...

@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import itertools
 import os
+import sys
 import threading
 from abc import ABC, abstractmethod
+from types import FrameType
 from typing import Any, ClassVar, Generic, NoReturn, TypeVar
 
 from ._errors import InvalidInput, NotHeld
-from ._native import Call
+from ._native import Call, finish_at_exit, leak
 from ._waiting import wait, wait_async
 
 Given = TypeVar("Given")
@@ -21,6 +24,7 @@ H = TypeVar("H", bound="Held[Any]")
 
 # A hold that nobody refers to must not end by itself, under the code that it guards.
 _alive: set[Held[Any]] = set()
+_numbers = itertools.count()
 
 
 def _caller() -> object:
@@ -31,10 +35,12 @@ def _caller() -> object:
 class Held(ABC, Generic[Given]):
     """One acquisition. As a context manager, it is released on leaving."""
 
-    def __init__(self, lock: Acquirable[Any, Any]) -> None:
-        self._lock, self._owner, self._pid = lock, _caller(), os.getpid()
-        self._thread = threading.current_thread()
-        self._entries = 1
+    def __init__(self, lock: Acquirable[Any, Any], guard: Any) -> None:
+        self._lock, self._guard, self._number = lock, guard, next(_numbers)
+        self._owner, self._thread = _caller(), threading.current_thread()
+        self._pid, self._earlier_error = os.getpid(), sys.exc_info()[1]
+        # The numbers of the acquisitions that share the guard by re-entry.
+        self._entries = {self._number}
 
     @abstractmethod
     def __enter__(self) -> Given: ...
@@ -53,15 +59,24 @@ class Held(ABC, Generic[Given]):
     def _release_at_exit(self) -> None:
         """Arrange what the end of the process does not do by itself."""
 
+    def _is_spent(self) -> bool:
+        return self._number not in self._entries
+
     def _leave(self, error: BaseException | None) -> Call[object] | None:
-        self._entries -= 1
-        if self._entries > 0:
-            self._check()
-        if self._entries != 0:
+        if self._is_spent():
             return None
+        self._entries.discard(self._number)
         self._lock._holds.pop(self, None)
         _alive.discard(self)
-        return self._let_go(error)
+        if not self._entries:
+            return self._let_go(error)
+        self._check()
+        return None
+
+    def _error_in_flight(self) -> BaseException | None:
+        """So that a release in `finally` does not say that the work was done."""
+        error = sys.exc_info()[1]
+        return None if error is self._earlier_error else error
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         try:
@@ -78,18 +93,18 @@ class Held(ABC, Generic[Given]):
     ) -> None:
         try:
             # A coroutine that is being closed may not wait. Dropping the call releases.
-            if (call := self._leave(error)) and kind is not GeneratorExit:
+            if (call := self._leave(error)) and not isinstance(error, GeneratorExit):
                 await wait_async(call)
         except Exception as failure:  # noqa: BLE001
             self._settle(failure, error)
 
     def release(self) -> None:
         """Release this hold, from any thread. Doing it again does nothing."""
-        self.__exit__(None, None, None)
+        self.__exit__(None, self._error_in_flight(), None)
 
     async def release_async(self) -> None:
         """The same as `release`. If it is cancelled, the release still goes on."""
-        await self.__aexit__(None, None, None)
+        await self.__aexit__(None, self._error_in_flight(), None)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a hold stays in its process; pass on the lock or the fence")
@@ -102,10 +117,10 @@ class Acquirable(ABC, Generic[H, Given]):
 
     def __init__(self) -> None:
         self._holds: dict[H, None] = {}
-        self._blocks: list[H] = []
+        self._blocks: dict[H, FrameType] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_holds": {}, "_blocks": []}
+        return {**self.__dict__, "_holds": {}, "_blocks": {}}
 
     @abstractmethod
     def _request(self, timeout: float | None, blocking: bool | None) -> Call[Any]: ...
@@ -115,17 +130,20 @@ class Acquirable(ABC, Generic[H, Given]):
 
     def _own(self) -> H | None:
         """The caller's latest hold. A forked child has none of its parent's."""
-        for hold in reversed(list(self._holds)):
+        holds: list[H] = list(self._holds)
+        for hold in reversed(holds):
             if hold._owner is _caller() and hold._pid == os.getpid():
                 return hold
         return None
 
     def _reenter(self) -> H | None:
-        hold: H | None = self._own() if self._is_reentrant else None
-        if hold:
-            hold._check()
-            hold._entries += 1
-        return hold
+        if not self._is_reentrant or not (outer := self._own()):
+            return None
+        outer._check()
+        inner: H = self._keep(outer._guard)
+        inner._entries = outer._entries
+        inner._entries.add(inner._number)
+        return inner
 
     def _keep(self, guard: object) -> H:
         hold = self._wrap(guard)
@@ -133,26 +151,48 @@ class Acquirable(ABC, Generic[H, Given]):
         _alive.add(hold)
         return hold
 
-    def _held(self) -> H:
+    def _releasable(self) -> H | None:
+        """Before Python 3.12, `asyncio.wait_for` acquires in a task of its own."""
         if hold := self._own():
+            return hold
+        left = [
+            hold
+            for hold in list(self._holds)
+            if isinstance(hold._owner, asyncio.Task) and hold._owner.done()
+        ]
+        is_ours = len(left) == 1 and left[0]._thread is threading.current_thread()
+        return left[0] if is_ours and left[0]._pid == os.getpid() else None
+
+    def _held(self) -> H:
+        if hold := self._releasable():
             return hold
         raise NotHeld(
             f"this thread or task does not hold {self!r}; "
             "to release from another, call release() on what acquire() returned"
         )
 
-    def _end_block(self) -> H:
-        """Frameworks may leave a block in another thread or task than entered it."""
-        caller, blocks = _caller(), list(self._blocks)
-        own = [hold for hold in blocks if hold._owner is caller]
-        ours = {hold for hold in blocks if hold._pid == os.getpid()} or set(blocks)
-        if not own and len(ours) != 1:
+    def _end_block(self, frame: FrameType) -> H:
+        """A `with` ends in the frame where it began, on whatever thread or task.
+
+        An `ExitStack` does not, and is known by its thread or task.
+        """
+        blocks = list(self._blocks.items())
+        found = (
+            [hold for hold, began_in in blocks if began_in is frame]
+            or [hold for hold, _ in blocks if hold._owner is _caller()]
+            or [hold for hold, _ in blocks if len(blocks) == 1]
+        )
+        if not found:
             raise NotHeld(
                 f"a block of {self!r} ends in another thread or task than it began in; "
-                "write `with lock.acquire():` for that"
+                "enter `lock.acquire()` in place of the lock for that"
             )
-        hold = own[-1] if own else ours.pop()
-        self._blocks.remove(hold)
+        hold = found[-1]
+        del self._blocks[hold]
+        # The block may have released the lock, and taken it again.
+        again = self._own() if hold._is_spent() else None
+        if again and again._number > hold._number and again not in self._blocks:
+            return again
         return hold
 
     def acquire(
@@ -181,28 +221,31 @@ class Acquirable(ABC, Generic[H, Given]):
         """The same as `release`."""
         await self._held().release_async()
 
-    def _begin_block(self, hold: H) -> Given:
-        self._blocks.append(hold)
+    def _begin_block(self, hold: H, frame: FrameType) -> Given:
+        self._blocks[hold] = frame
         given: Given = hold.__enter__()
         return given
 
     def __enter__(self) -> Given:
-        return self._begin_block(self.acquire())
+        return self._begin_block(self.acquire(), sys._getframe(1))
 
     async def __aenter__(self) -> Given:
-        return self._begin_block(await self.acquire_async())
+        frame = sys._getframe(1)
+        return self._begin_block(await self.acquire_async(), frame)
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
-        self._end_block().__exit__(kind, error, None)
+        self._end_block(sys._getframe(1)).__exit__(kind, error, None)
 
     async def __aexit__(
         self, kind: object, error: BaseException | None, _: object
     ) -> None:
-        await self._end_block().__aexit__(kind, error, None)
+        await self._end_block(sys._getframe(1)).__aexit__(kind, error, None)
 
 
 def limit(timeout: float | None, own: float | None, blocking: bool) -> float | None:
     """The seconds that a request may take, or None for no limit."""
+    if isinstance(timeout, bool):
+        raise InvalidInput(f"the timeout is {timeout}; write blocking={timeout}")
     if not blocking:
         if timeout not in (None, -1, 0):
             raise InvalidInput("a timeout cannot go with blocking=False")
@@ -214,7 +257,10 @@ def limit(timeout: float | None, own: float | None, blocking: bool) -> float | N
 @atexit.register
 def _release_at_exit() -> None:
     """A daemon thread may be at work to the last, so its holds end with the process."""
+    finish_at_exit()
     for hold in list(_alive):
         is_done = hold._thread is threading.main_thread() or not hold._thread.is_alive()
         if is_done and hold._pid == os.getpid():
             hold._release_at_exit()
+        else:
+            leak(hold)

@@ -41,8 +41,21 @@ fn take(slot: &Slot) -> Option<fairlock::Guard> {
     Arc::into_inner(guard)
 }
 
-extern "C" fn release_the_rest() {
+/// Runs once the interpreter has ended. After Ctrl-C that kills the process, and no hook of the C library runs.
+extern "C" fn finish() {
     lock(&LEFT_AT_EXIT).iter().for_each(|slot| drop(take(slot)));
+    fairlock::prepare_to_exit();
+}
+
+#[pyfunction]
+pub fn finish_at_exit() {
+    // SAFETY: this thread has the interpreter, and the function does not touch it.
+    unsafe { pyo3::ffi::Py_AtExit(Some(finish)) };
+}
+
+#[pyfunction]
+pub fn leak(anything: Py<PyAny>) {
+    std::mem::forget(anything);
 }
 
 impl Guard {
@@ -105,11 +118,6 @@ impl Guard {
     }
 
     fn release_at_exit(&self) {
-        let mut left = lock(&LEFT_AT_EXIT);
-        if left.is_empty() {
-            // SAFETY: this thread has the interpreter, and the function does not touch it.
-            unsafe { pyo3::ffi::Py_AtExit(Some(release_the_rest)) };
-        }
-        left.push(self.held.clone());
+        lock(&LEFT_AT_EXIT).push(self.held.clone());
     }
 }

@@ -23,7 +23,7 @@ mod _native {
         call::Call,
         client::{Client, Observer},
         files::{FileLock, Unlock, admit, mark},
-        guard::Guard,
+        guard::{Guard, finish_at_exit, leak},
     };
 
     #[pymodule_export]

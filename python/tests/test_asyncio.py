@@ -121,3 +121,32 @@ def test_a_closed_loop_leaves_no_descriptor():
 
     counts = [asyncio.run(main()) for _ in range(50)]
     assert counts[-1] < counts[0] + 10
+
+
+def test_a_hold_from_wait_for_is_the_callers():
+    async def main():
+        for lock in fairlock.Lock("job"), fairlock.FileLock("file"):
+            for _ in range(2):
+                await asyncio.wait_for(lock.acquire_async(blocking=False), 60)
+                lock.release()
+            async with lock:
+                with pytest.raises(fairlock.Timeout):
+                    await asyncio.create_task(lock.acquire_async(blocking=False))
+
+    asyncio.run(main())
+
+
+def test_abandoned_generators_release_their_slots():
+    slots = fairlock.Semaphore("job", 2)
+
+    async def rows():
+        async with slots as hold:
+            yield hold
+
+    async def main():
+        generators = rows(), rows()
+        holds = await asyncio.gather(*(anext(one) for one in generators))
+        await asyncio.gather(*(one.aclose() for one in generators))
+        return holds
+
+    assert not any(hold.is_held for hold in asyncio.run(main()))

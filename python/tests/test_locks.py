@@ -1,5 +1,6 @@
 """Each primitive, from threads."""
 
+import contextlib
 import os
 import pickle
 import threading
@@ -66,6 +67,32 @@ def test_a_thread_cannot_release_anothers_hold_by_mistake():
     assert fairlock.queue("job") == []
 
 
+def test_blocks_that_take_turns_on_one_thread_release_their_own_holds():
+    pool = fairlock.Pool("job", ["a", "b"])
+
+    @contextlib.contextmanager
+    def dependency():
+        with pool as hold:
+            yield hold
+
+    first, second = dependency(), dependency()
+    holds = first.__enter__(), second.__enter__()
+    first.__exit__(None, None, None)
+    assert [hold.is_held for hold in holds] == [False, True]
+    with contextlib.ExitStack() as stack:
+        stack.push(second)
+        stack.enter_context(pool)
+    assert fairlock.queue("job") == []
+
+
+def test_a_block_may_release_and_take_the_lock_again():
+    lock = fairlock.Lock("job")
+    with lock:
+        lock.release()
+        lock.acquire()
+    assert fairlock.queue("job") == []
+
+
 def test_a_hold_that_nobody_refers_to_is_kept():
     fairlock.Lock("job").acquire()
     with pytest.raises(fairlock.Timeout):
@@ -77,7 +104,9 @@ def test_reentry_keeps_one_ticket_until_the_last_release():
     with lock as outer:
         with lock as inner:
             assert inner.fence == outer.fence
-        assert outer.is_held
+            inner.release()
+            inner.release()
+        assert outer.is_held and not inner.is_held
     assert fairlock.queue("job") == []
 
 
@@ -118,17 +147,30 @@ def test_a_release_ends_the_watch_for_a_loss():
 
 def test_the_record_tells_how_each_block_ended(everywhere, name):
     lock = fairlock.Lock(name, once="v1")
-    for ending in (OSError(), KeyboardInterrupt(), SystemExit(3)):
+    for ending in (OSError(), KeyboardInterrupt(), SystemExit(0)):
         with pytest.raises(type(ending)), lock:
             raise ending
     with lock as hold:
         hold.fail()
+    with pytest.raises(OSError):
+        lock.acquire()
+        try:
+            raise OSError
+        finally:
+            lock.release()
     with lock as hold:
         assert hold.previous == "failed"
     with pytest.raises(fairlock.AlreadyDone):
         lock.acquire()
     outcomes = [hold.outcome for hold in fairlock.history(name)]
-    assert outcomes == ["failed", "interrupted", "failed", "failed", "ok"]
+    assert outcomes == [
+        "failed",
+        "interrupted",
+        "interrupted",
+        "failed",
+        "failed",
+        "ok",
+    ]
     fairlock.clear_history(name)
     assert fairlock.history(name) == []
 
@@ -174,6 +216,7 @@ def test_an_address_stays_what_it_was(monkeypatch, tmp_path):
         (lambda: fairlock.Lock("job", ttl=float("nan")), "ttl"),
         (lambda: fairlock.Lock("job", once="").acquire(), "empty"),
         (lambda: fairlock.Lock("job").acquire(5, blocking=False), "blocking"),
+        (lambda: fairlock.Lock("job").acquire(True), "blocking=True"),
         (lambda: fairlock.Semaphore("job", 2, take=3), "3 of 2"),
         (lambda: fairlock.Semaphore("job", -1), "of -1"),
         (lambda: fairlock.Semaphore("job", 5000), "4096"),

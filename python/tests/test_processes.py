@@ -35,6 +35,35 @@ def test_ctrl_c_leaves_no_ticket(everywhere, name, wait):
         assert finish(waiter) == (0, "", "")
 
 
+def test_an_uncaught_ctrl_c_leaves_no_ticket(everywhere, name):
+    script = """
+        lock = fairlock.Lock(name, ttl=300)
+        lock.acquire()
+        lock.acquire()
+    """
+    with program(script, name) as both:
+        queue_reaches(name, 2)
+        both.send_signal(signal.SIGINT)
+        assert finish(both)[0] == -signal.SIGINT
+    assert fairlock.queue(name) == []
+
+
+def test_a_daemon_threads_hold_is_not_released_under_it(on_services, name):
+    script = """
+        import threading
+        def work():
+            fairlock.Lock(name, ttl=300).acquire()
+            print("up")
+            threading.Event().wait()
+        threading.Thread(target=work, daemon=True).start()
+        sys.stdin.read()
+    """
+    with program(script, name) as holder:
+        assert holder.stdout.readline() == "up\n"
+        assert finish(holder) == (0, "", "")
+    assert len(fairlock.revoke(name, force=True)) == 1
+
+
 def test_ctrl_c_ends_the_wait_for_a_file():
     script = interrupted("fairlock.FileLock('file').acquire()")
     with fairlock.FileLock("file"), program(script) as waiter:

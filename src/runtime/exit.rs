@@ -68,6 +68,14 @@ impl Drop for CleanUp {
     }
 }
 
+/// Does now what a normal exit does: it waits briefly for the releases that are under way, and ends the sessions under
+/// which no other thread can be at work.
+///
+/// Call it just before the process ends in another way, such as by `exec`, `_exit` or raising a signal.
+pub fn prepare_to_exit() {
+    finish();
+}
+
 extern "C" fn finish() {
     let Pending { count, done, exiting, parting } = PENDING.get();
     let parties = Vec::from_iter(lock(parting).iter().filter_map(Weak::upgrade));
