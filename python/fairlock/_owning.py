@@ -130,8 +130,8 @@ class Acquirable(ABC, Generic[H, Given]):
 
     def _own(self) -> H | None:
         """The caller's latest hold. A forked child has none of its parent's."""
-        holds: list[H] = list(self._holds)
-        for hold in reversed(holds):
+        hold: H
+        for hold in reversed(list(self._holds)):
             if hold._owner is _caller() and hold._pid == os.getpid():
                 return hold
         return None
