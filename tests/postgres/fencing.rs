@@ -124,6 +124,7 @@ async fn another_client_waits_for_a_checked_transaction_even_behind_a_hand_over(
     let mut outsider = enqueue(&client(&site.direct_url()), "job").await;
     database.batch_execute("BEGIN").await.unwrap();
     check(&database, "job", first.fence()).await.unwrap();
+    waits(&mut outsider).await;
     drop(first);
     ok(ok(second).await.release()).await;
     waits(&mut outsider).await;

@@ -17,13 +17,15 @@ pub(super) struct News {
     pub(super) reviews: Watched<Reviews>,
 }
 
+type Watcher = (Until, Arc<Watched<Heard>>);
+
 #[derive(Default)]
 struct Table {
     /// By request number, from before the join is sent until the ticket is dropped.
     own: BTreeMap<i64, Arc<Watched<Own>>>,
     last_request: i64,
     /// By ticket number and a key.
-    watches: BTreeMap<(i64, u64), (Until, Arc<Watched<Heard>>)>,
+    watches: BTreeMap<(i64, u64), Watcher>,
     last_key: u64,
     listeners: usize,
     /// Counts the notifications, and the times that some may have been missed.
