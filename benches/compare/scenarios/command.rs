@@ -15,14 +15,20 @@ use crate::support::{eventually, spawn_bound};
 const FAIRLOCK: &str = env!("CARGO_BIN_EXE_fairlock");
 
 pub fn local(stage: &Stage) -> Report {
-    let (lock, linked) = (stage.lock(Site::Directory), built_by("static.sh", &[]));
+    let lock = stage.lock(Site::Directory);
+    // The file that the linker has just written takes longer to start than an installed copy of it.
+    let install = |built: &str, name: &str| {
+        let copy = format!("{}/{name}", lock.root());
+        std::fs::copy(built, &copy).map(|_| copy).expect("copy the command")
+    };
+    let (usual, linked) = (install(FAIRLOCK, "usual"), install(&built_by("static.sh", &[]), "static"));
     let mut flock = Command::new("flock");
     flock.args([&lock.path, "true"]);
     let commands = [
         (Program::Flock, "`flock f true`", flock),
-        (Program::Fairlock, "`fairlock flock f true`", fairlock_flock(FAIRLOCK, &lock)),
+        (Program::Fairlock, "`fairlock flock f true`", fairlock_flock(&usual, &lock)),
         (Program::Fairlock, "`fairlock flock f true`, static", fairlock_flock(&linked, &lock)),
-        (Program::Fairlock, "`fairlock run x true`", fairlock_run(FAIRLOCK, &lock)),
+        (Program::Fairlock, "`fairlock run x true`", fairlock_run(&usual, &lock)),
         (Program::Fairlock, "`fairlock run x true`, static", fairlock_run(&linked, &lock)),
     ];
     let (mut report, medians) = race(stage, "A local directory; the lock is free", commands);

@@ -92,7 +92,10 @@ pub fn etcd_aged(stage: &Stage) -> Report {
 
 pub fn local(stage: &Stage) -> Report {
     let contestant = |program| Contestant::new(program, stage.lock(Site::Directory), 16, 16);
-    let field = [Fairlock, Released, Flock, PipeRing].map(contestant).into();
+    let mut field = Vec::from([Fairlock, Released, Flock, PipeRing].map(contestant));
+    let mut mixed = contestant(Released).labelled("8 of each, on one lock");
+    mixed.parties[8..].iter_mut().for_each(|party| party.program = Fairlock);
+    field.insert(2, mixed);
     let (mut report, outcomes) = race(stage, "A local directory, 16 processes", field);
     let share = ratio(&outcomes, Fairlock.label(), PipeRing.label());
     report.target("grants, against the pipe ring", AtLeast(0.1), "x", share);

@@ -47,7 +47,7 @@ pub(super) async fn pass(
 }
 
 /// flock(2) can tell only by taking the lock, so that is done for a moment, and on a file of our own.
-fn is_free(file: BorrowedFd<'_>, kind: Kind) -> bool {
+pub(super) fn is_free(file: BorrowedFd<'_>, kind: Kind) -> bool {
     if kind.is_fcntl {
         return file_lock::has_room(file, kind);
     }

@@ -25,11 +25,9 @@ use crate::runtime::{BorrowingWait, Moment, Runtime, background, kernel_wait};
 
 /// How long a queue may keep silent before a request goes on without it.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// When a waiter first looks for one that is stuck at the front.
+/// When a waiter first looks for one that is stuck at the front, and how seldom it comes to.
 const FIRST_LOOK: Duration = Duration::from_millis(100);
-/// After that each looks less often the more there are, so that together they look about this often.
-const LOOK: Duration = Duration::from_millis(500);
-const RAREST_LOOK: Duration = Duration::from_secs(30);
+const RAREST_LOOK: Duration = Duration::from_secs(15);
 
 /// A directory of queues. It has a client only once somebody has had to wait.
 #[derive(Clone, Debug)]
@@ -178,8 +176,11 @@ impl Waiter<'_> {
             if self.has_lock() && self.try_take().unwrap_or(false) {
                 return;
             }
-            let waiters = self.pass_the_stuck(client).await.map_or(1, |queue| queue.len().max(1));
-            pause = (LOOK * waiters as u32).min(RAREST_LOOK).mul_f64(1.0 - fastrand::f64() / 2.0);
+            // Reading a long queue costs far more, and nobody is stuck while a writer holds.
+            if stuck::is_free(self.file, Kind { is_shared: true, ..self.kind }) {
+                let _ = self.pass_the_stuck(client).await;
+            }
+            pause = (pause * 4).clamp(FIRST_LOOK, RAREST_LOOK);
         }
         std::future::pending().await
     }
