@@ -5,9 +5,8 @@
 //! shell, since `pkill` and `pidof` would find any process that runs our own program.
 
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, WaitOptions, WaitStatus, waitpid};
@@ -21,7 +20,8 @@ const LONGEST_SPREAD: Duration = Duration::from_millis(500);
 const GLANCE: Duration = Duration::from_millis(10);
 
 /// Prints the number of each signal, until its input ends.
-const WITNESS: &str = r#"for s do trap "echo $s; t=1" $s; done; while read x || [ "$t" ]; do t=; done"#;
+const WITNESS: &str =
+    r#"trap "" TSTP TTIN TTOU; for s do trap "echo $s; t=1" $s; done; while read x || [ "$t" ]; do t=; done"#;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Recipient {
@@ -72,13 +72,10 @@ impl Relay {
     pub fn prepare() -> io::Result<impl FnOnce() -> Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
-        let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", WITNESS, "witness"]).args(signals::for_programs().map(|signal| signal.to_string()));
-        shell.env_clear().current_dir("/").stderr(Stdio::null());
-        shell.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        signals::hear_all(&mut shell);
+        let shell = ["/bin/sh", "-c", WITNESS, "witness"].map(String::from).into_iter();
         Ok(move || {
-            let witness = shell.spawn().ok().map(|child| Pid::from_child(&child));
+            let numbers = signals::for_programs().map(|signal| signal.to_string());
+            let witness = signals::start_hearing_all(shell.chain(numbers), theirs.as_fd());
             Self { witness, socket, has_hung_up: false, unread: Vec::new(), sendings: Vec::new() }
         })
     }

@@ -1,11 +1,10 @@
 //! Signal masks and dispositions. There are no handlers: signals are blocked, and read from a descriptor.
 
+use std::ffi::CString;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-use std::ptr::null;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr::{null, null_mut};
 
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
@@ -24,16 +23,31 @@ pub fn for_programs() -> impl Iterator<Item = i32> {
     ENDING.into_iter().chain(HARMLESS).chain(others).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
 }
 
-/// Starts `command` able to catch all of [`for_programs`], and deaf to the keys that stop a process.
-pub fn hear_all(command: &mut Command) {
-    // SAFETY: the closure makes only system calls that are safe after a fork, and does not allocate.
+/// Starts a program in `/` with no environment, able to catch all of [`for_programs`], and with [`STOPPING`] blocked.
+/// `socket` is its input and output. The standard library could do that only by a fork, which takes longer.
+pub fn start_hearing_all(argv: impl Iterator<Item = String>, socket: BorrowedFd<'_>) -> Option<Pid> {
+    let argv = Vec::from_iter(argv.flat_map(CString::new));
+    let words = Vec::from_iter(argv.iter().map(|word| word.as_ptr().cast_mut()).chain([null_mut()]));
+    let flags = libc::POSIX_SPAWN_SETSIGDEF | libc::POSIX_SPAWN_SETSIGMASK;
+    // SAFETY: both structures are initialised before use, both lists end in null, and all outlive the calls.
     unsafe {
-        command.pre_exec(|| {
-            for_programs().for_each(|signal| set_ignored(signal, false));
-            STOPPING.into_iter().for_each(|signal| set_ignored(signal, true));
-            Mask::of([]).apply();
-            Ok(())
-        });
+        let (mut actions, mut setup, mut pid) = (std::mem::zeroed(), std::mem::zeroed(), 0);
+        let results = [
+            libc::posix_spawn_file_actions_init(&mut actions),
+            libc::posix_spawn_file_actions_adddup2(&mut actions, socket.as_raw_fd(), 0),
+            libc::posix_spawn_file_actions_adddup2(&mut actions, socket.as_raw_fd(), 1),
+            libc::posix_spawn_file_actions_addopen(&mut actions, 2, c"/dev/null".as_ptr(), libc::O_WRONLY, 0),
+            libc::posix_spawn_file_actions_addchdir_np(&mut actions, c"/".as_ptr()),
+            libc::posix_spawnattr_init(&mut setup),
+            libc::posix_spawnattr_setsigdefault(&mut setup, &Mask::of(for_programs()).0),
+            libc::posix_spawnattr_setsigmask(&mut setup, &Mask::of(STOPPING).0),
+            libc::posix_spawnattr_setflags(&mut setup, flags as libc::c_short),
+        ];
+        let has_started = results.iter().all(|&result| result == 0)
+            && libc::posix_spawn(&mut pid, words[0], &actions, &setup, words.as_ptr(), &null_mut()) == 0;
+        libc::posix_spawn_file_actions_destroy(&mut actions);
+        libc::posix_spawnattr_destroy(&mut setup);
+        Pid::from_raw(pid).filter(|_| has_started)
     }
 }
 
@@ -115,7 +129,7 @@ pub fn group_of(pid: Pid) -> i32 {
 
 /// Like [`send`], but marked as queued, so that a nested run can tell it from a signal to the whole tree.
 pub fn forward(pid: Pid, signal: i32) {
-    let value = libc::sigval { sival_ptr: std::ptr::null_mut() };
+    let value = libc::sigval { sival_ptr: null_mut() };
     // SAFETY: the pointer in the value is only carried, never followed.
     if unsafe { libc::sigqueue(pid.as_raw_pid(), signal, value) } != 0 {
         send(pid, signal);
