@@ -20,8 +20,7 @@ const LONGEST_SPREAD: Duration = Duration::from_millis(500);
 const GLANCE: Duration = Duration::from_millis(10);
 
 /// Prints the number of each signal, until its input ends.
-const WITNESS: &str =
-    r#"trap "" TSTP TTIN TTOU; for s do trap "echo $s; t=1" $s; done; while read x || [ "$t" ]; do t=; done"#;
+const WITNESS: &str = r#"cd /; trap "" TSTP TTIN TTOU; for s do trap "echo $s; t=1" $s; done; while read x || [ "$t" ]; do t=; done"#;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Recipient {

@@ -23,7 +23,7 @@ pub fn for_programs() -> impl Iterator<Item = i32> {
     ENDING.into_iter().chain(HARMLESS).chain(others).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
 }
 
-/// Starts a program in `/` with no environment, able to catch all of [`for_programs`], and with [`STOPPING`] blocked.
+/// Starts a program with no environment, able to catch all of [`for_programs`], and with [`STOPPING`] blocked.
 /// `socket` is its input and output. The standard library could do that only by a fork, which takes longer.
 pub fn start_hearing_all(argv: impl Iterator<Item = String>, socket: BorrowedFd<'_>) -> Option<Pid> {
     let argv = Vec::from_iter(argv.flat_map(CString::new));
@@ -37,7 +37,6 @@ pub fn start_hearing_all(argv: impl Iterator<Item = String>, socket: BorrowedFd<
             libc::posix_spawn_file_actions_adddup2(&mut actions, socket.as_raw_fd(), 0),
             libc::posix_spawn_file_actions_adddup2(&mut actions, socket.as_raw_fd(), 1),
             libc::posix_spawn_file_actions_addopen(&mut actions, 2, c"/dev/null".as_ptr(), libc::O_WRONLY, 0),
-            libc::posix_spawn_file_actions_addchdir_np(&mut actions, c"/".as_ptr()),
             libc::posix_spawnattr_init(&mut setup),
             libc::posix_spawnattr_setsigdefault(&mut setup, &Mask::of(for_programs()).0),
             libc::posix_spawnattr_setsigmask(&mut setup, &Mask::of(STOPPING).0),
