@@ -46,6 +46,7 @@ fn recursive_status_takes_in_the_names_under_one(rig: &Rig) {
     assert_eq!(names("status a --recursive --json"), json!(["a", "a/b", "a/b/c"]));
     assert_eq!(names("status b/ -r --json"), json!(["b/a"]));
     assert_eq!(names("status c -r --json"), json!([]));
+    assert!(rig.fairlock("status c -r").exits(0).stdout().starts_with("No lock under c is in use"));
 }
 
 #[test]

@@ -90,8 +90,8 @@ pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
                 exit::print(match args {
                     Args { json: true, .. } => json::render(client.address(), &locks),
                     Args { prometheus: true, .. } => prometheus::render(&locks),
-                    _ if redraw => table::render(client.address(), &locks).redrawn(),
-                    _ => table::render(client.address(), &locks).painted(),
+                    _ if redraw => table::render(client.address(), args.name.as_deref(), &locks).redrawn(),
+                    _ => table::render(client.address(), args.name.as_deref(), &locks).painted(),
                 })?;
                 shown = Some(locks);
             }

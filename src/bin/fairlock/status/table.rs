@@ -12,12 +12,14 @@ use crate::{duration, text};
 const HEADER: [&str; 10] = ["TICKET", "STATE", "POS", "MODE", "AGE", "HELD", "HOST", "PID", "USER", "LABEL"];
 const NUMERIC: [&str; 5] = ["TICKET", "POS", "AGE", "HELD", "PID"];
 
-pub(super) fn render(address: &str, locks: &[Lock]) -> Page {
+pub(super) fn render(address: &str, name: Option<&str>, locks: &[Lock]) -> Page {
     let (mut page, address) = (Page::default(), text::escape(address));
-    page.line(
-        Colour::Plain,
-        format!("{} at {address}", if locks.is_empty() { "No lock is in use" } else { "Locks" }),
-    );
+    let heading = match name {
+        _ if !locks.is_empty() => "Locks".into(),
+        Some(name) => format!("No lock under {} is in use", text::escape(name)),
+        None => "No lock is in use".into(),
+    };
+    page.line(Colour::Plain, format!("{heading} at {address}"));
     for lock in locks {
         let (name, holding) = (text::escape(&lock.name), lock.holders().count());
         page.line(Colour::Plain, "");
