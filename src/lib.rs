@@ -78,6 +78,8 @@ pub use api::locks::{
     Acquire, Election, Guard, Guards, Leadership, Mutex, Observer, Pool, ReentrantMutex, RwLock, Semaphore,
     Ticket,
 };
+#[cfg(feature = "postgres")]
+pub use api::postgres;
 pub use api::{blocking, testing};
 pub use model::error::{Error, ErrorKind, Result};
 pub use model::record::{Outcome, RecordedHold};

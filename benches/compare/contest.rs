@@ -209,7 +209,7 @@ impl<'a> Lane<'a> {
     fn server_traffic(&self) -> Option<Traffic> {
         match self.contestant.lock.site {
             Site::Directory => None,
-            Site::Server(cluster) => Some(Traffic::so_far(cluster)),
+            Site::Server(cluster) => Traffic::so_far(cluster),
         }
     }
 

@@ -103,6 +103,11 @@ impl ClientBuilder {
 }
 
 fn with_password(mut address: Address, password: Option<Password>) -> Result<Address> {
+    #[cfg(feature = "postgres")]
+    if let Address::Postgres(options) = &mut address {
+        password.into_iter().for_each(|password| options.set_password(password));
+        return Ok(address);
+    }
     match address.cluster_mut() {
         Some(cluster) if cluster.user.is_some() => {
             cluster.password = password.or(cluster.password.take());

@@ -8,4 +8,6 @@ pub(crate) mod fence;
 pub(crate) mod file_lock;
 pub(crate) mod info;
 pub(crate) mod locks;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 pub mod testing;

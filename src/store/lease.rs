@@ -60,7 +60,7 @@ impl Lease {
     }
 
     /// Records proof that the service keeps the session for a whole TTL from `since`, or longer.
-    #[cfg(any(test, feature = "zookeeper", feature = "etcd"))]
+    #[cfg(any(test, feature = "zookeeper", feature = "etcd", feature = "postgres"))]
     pub(crate) fn renew(&self, since: Moment) {
         let Some(ttl) = self.ttl else { return };
         self.term.update(|term| {

@@ -32,6 +32,12 @@ macro_rules! on_every_back_end {
             fn etcd() {
                 $case(&Cluster::shared(Service::Etcd).url(&unique_root()));
             }
+
+            #[test]
+            #[ignore = "needs PostgreSQL"]
+            fn postgres() {
+                $case(&Cluster::shared(Service::Postgres).url(&unique_root()));
+            }
         }
     )*};
 }

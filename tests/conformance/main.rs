@@ -31,6 +31,10 @@ macro_rules! cases {
         cases!(@test $run $case, etcd, Etcd, ignore = "needs etcd");
         #[cfg(feature = "etcd")]
         cases!(@test $run $case, grpc_proxy, Etcd, ignore = "needs etcd");
+        #[cfg(feature = "postgres")]
+        cases!(@test $run $case, postgres, Postgres, ignore = "needs PostgreSQL");
+        #[cfg(feature = "postgres")]
+        cases!(@test $run $case, pgbouncer, Postgres, ignore = "needs PostgreSQL");
     };
     (@test $run:ident $case:ident, $test:ident, $backend:ident $(, $attribute:meta)?) => {
         #[test]

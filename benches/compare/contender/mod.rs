@@ -2,6 +2,7 @@
 
 mod crowd;
 mod local;
+mod postgres;
 mod zookeeper;
 
 use std::error::Error;
@@ -118,8 +119,13 @@ impl Team {
         match program {
             Program::Flock => self.start(local::Flock::open(&order.path)?),
             Program::PipeRing => self.start(local::Ring::join(&order.path, order.first)?),
+            Program::AdvisoryLock | Program::PostgresCommits => {
+                for _ in 0..order.contenders {
+                    self.start(postgres::Statements::prepare(program, &order.address, &order.path).await?);
+                }
+            }
             Program::Fairlock => {
-                let url = format!("{}{}", order.address, root_of(&order.path));
+                let url = format!("{}{}", order.address, root_of(&order.path)).replace("schema=/", "schema=");
                 let connect = |_| fairlock::Client::builder(&url).ttl(order.ttl).connect();
                 let clients = try_join_all((0..order.sessions).map(connect)).await?;
                 for client in clients.iter().cycle().take(order.contenders) {

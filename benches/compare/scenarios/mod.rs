@@ -4,6 +4,7 @@ mod alone;
 mod command;
 mod designs;
 mod handoff;
+mod postgres;
 mod throughput;
 mod waiters;
 
@@ -12,7 +13,7 @@ use crate::stage::{Site, Stage};
 
 type Scenario = (&'static str, fn(&Stage) -> Report);
 
-pub const ALL: [Scenario; 21] = [
+pub const ALL: [Scenario; 22] = [
     ("zookeeper-1", |stage| throughput::zookeeper(stage, 1, 0.95)),
     ("zookeeper-16", |stage| throughput::zookeeper(stage, 16, 1.5)),
     ("zookeeper-256", |stage| throughput::zookeeper(stage, stage.options.size(256, 32), 1.6)),
@@ -24,6 +25,7 @@ pub const ALL: [Scenario; 21] = [
     ("etcd-16", |stage| throughput::etcd(stage, 16, 2.5)),
     ("etcd-256", |stage| throughput::etcd(stage, stage.options.size(256, 32), 1.5)),
     ("etcd-aged", throughput::etcd_aged),
+    ("postgres", postgres::run),
     ("local-1", alone::run),
     ("local-16", throughput::local),
     ("returning", throughput::returning),

@@ -84,6 +84,8 @@ pub enum Command {
     Revoke(revoke::Args),
     Check(check::Args),
     Fence(fence::Args),
+    #[cfg(feature = "postgres")]
+    Schema(crate::schema::Args),
     Completions(complete::Args),
     /// Print the man page
     #[command(after_help = "Example:\n  fairlock man > /usr/local/share/man/man1/fairlock.1")]

@@ -18,6 +18,8 @@ mod relay;
 mod release;
 mod revoke;
 mod run;
+#[cfg(feature = "postgres")]
+mod schema;
 mod status;
 mod supervise;
 mod text;
@@ -54,6 +56,8 @@ fn dispatch(Cli { connection, command }: Cli, caller: Caller) -> Result<u8, Fail
         Command::Check(args) => check::main(&connection, &args),
         Command::Fence(args) => fence::main(&args, caller),
         Command::Completions(args) => complete::main(connection, &args),
+        #[cfg(feature = "postgres")]
+        Command::Schema(_) => schema::main(&connection),
         Command::Man => manual::man_page(),
     }
 }
