@@ -1,7 +1,7 @@
 //! Fair locks for processes and machines.
 //!
 //! Contenders take a numbered ticket, wait only on the ticket ahead, and are served in order of arrival.
-//! One algorithm runs on a local directory with no server, on ZooKeeper and on etcd.
+//! One algorithm runs on a local directory with no server, on PostgreSQL, on ZooKeeper and on etcd.
 //!
 //! ```
 //! # async fn deploy(fence: u64) -> fairlock::Result<()> { Ok(()) }
@@ -46,6 +46,7 @@
 //! |---|---|
 //! | [`Client::local`] | `/var/tmp/fairlock-UID` |
 //! | `/dir`, `./dir`, `file:///dir`, [`Client::directory`] | that directory, shared by all who can write it |
+//! | `postgres://user@h1,h2/database`, `postgresql://` | PostgreSQL, as libpq reads it (feature `postgres`) |
 //! | `zk://h1,h2:2181/root`, `zks://` | ZooKeeper, plain or over TLS (feature `zookeeper`) |
 //! | `etcd://h1,h2:2379/root`, `etcds://` | etcd, plain or over TLS (feature `etcd`) |
 //! | `mem://name` | this process, for your own tests |

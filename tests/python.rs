@@ -1,5 +1,5 @@
 //! The Python package's suite, on servers of this one. `scripts/python.sh` installs the package.
-#![cfg(all(feature = "zookeeper", feature = "etcd"))]
+#![cfg(all(feature = "zookeeper", feature = "etcd", feature = "postgres"))]
 
 mod support;
 
@@ -12,7 +12,9 @@ use support::{Cluster, Service, spawn_bound, unique_root};
 fn pytest_passes() {
     let mut pytest = Command::new("target/python-dev/bin/python");
     pytest.args(["-B", "-m", "pytest", "--quiet"]).args(std::env::var("FAIRLOCK_PYTEST_ONLY"));
-    for (variable, service) in [("ZOOKEEPER", Service::ZooKeeper), ("ETCD", Service::Etcd)] {
+    for (variable, service) in
+        [("ZOOKEEPER", Service::ZooKeeper), ("ETCD", Service::Etcd), ("POSTGRES", Service::Postgres)]
+    {
         pytest.env(format!("FAIRLOCK_TEST_{variable}"), Cluster::shared(service).url(&unique_root()));
     }
     assert!(spawn_bound(pytest).wait().unwrap().success());

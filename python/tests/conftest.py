@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-SERVICES = ["zookeeper", "etcd"]
+SERVICES = ["postgres", "zookeeper", "etcd"]
 
 
 @pytest.fixture(autouse=True)

@@ -138,8 +138,8 @@ impl Client {
         Acquire::new(&self.sessions, Some(target))
     }
 
-    /// Whether there is a store at the address. Only a local directory can lack one, until a client
-    /// [connects](ClientBuilder::connect) to it or takes a ticket there. Reading never makes it.
+    /// Whether there is a store at the address. Only a local directory or a PostgreSQL database can lack one, until
+    /// a client [connects](ClientBuilder::connect) to it or takes a ticket there. Reading never makes it.
     pub async fn has_store(&self) -> Result<bool> {
         self.sessions.ask(|session| async move { session.has_store(false).await }).await
     }

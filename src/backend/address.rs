@@ -86,7 +86,7 @@ impl Address {
             "http" => Err(format!("for etcd, write {}", rewrite("etcd", text))),
             "https" => Err(format!("for etcd over TLS, write {}", rewrite("etcds", text))),
             "zookeeper" => Err(format!("for ZooKeeper, write {}", rewrite("zk", text))),
-            _ if scheme.contains("postgres") => Err("for PostgreSQL, the scheme is postgres:// alone".into()),
+            _ if scheme.contains("postgres") => Err("for PostgreSQL, the scheme is postgres:// alone; remove what stands before or after that word".into()),
             _ => Err(format!("unknown scheme; {FORMS}")),
         }
     }

@@ -28,7 +28,10 @@ impl Password {
                 (text.map_err(unread)?, format!("the file {file:?}"))
             }
             Self::Variable(name) => {
-                let unset = format!("password_env names the variable {name:?}, which is not set to text");
+                // It may be the password, given by mistake.
+                let is_a_name = name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+                let shown = if is_a_name { format!("the variable {name:?}") } else { "a variable".into() };
+                let unset = format!("password_env names {shown}, which is not set to text");
                 (std::env::var(name).map_err(|_| Error::invalid(unset))?, format!("the variable {name:?}"))
             }
         };

@@ -21,7 +21,12 @@ fn the_jobs_outcome_is_passed_on_in_silence(rig: &Rig) {
 
 fn verbose_explains_each_step(rig: &Rig) {
     let mut run = rig.run("-v x", "true");
-    run.exits(0).prints("").says(&rig.url).says("holding").says("started the job").says("released");
+    run.exits(0)
+        .prints("")
+        .says(rig.url.split('?').next().unwrap().split("://").last().unwrap())
+        .says("holding")
+        .says("started the job")
+        .says("released");
 }
 
 #[test]

@@ -5,6 +5,10 @@
 /// Makes a test of each scenario for each service.
 macro_rules! on_services {
     ($($scenario:ident),* $(,)?) => {
+        on_services!(@with_a_quorum $($scenario)*);
+        on_services!(@one on_postgres "postgres" "needs PostgreSQL" Postgres $($scenario)*);
+    };
+    (@with_a_quorum $($scenario:ident)*) => {
         on_services!(@one on_zookeeper "zookeeper" "needs ZooKeeper" ZooKeeper $($scenario)*);
         on_services!(@one on_etcd "etcd" "needs etcd" Etcd $($scenario)*);
     };

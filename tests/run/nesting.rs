@@ -49,8 +49,8 @@ fn revocation_ends_a_nested_tree_first(rig: &Rig) {
 fn check_finds_the_enclosing_grant_without_an_address(rig: &Rig) {
     let url = &rig.url;
     let script = format!(
-        "unset FAIRLOCK_URL; fairlock run --url {url} x -c 'fairlock check && \
-         fairlock run --url {url} x fairlock check && echo $FAIRLOCK_HELD'"
+        "unset FAIRLOCK_URL; fairlock run --url '{url}' x -c 'fairlock check && \
+         fairlock run --url \"{url}\" x fairlock check && echo $FAIRLOCK_HELD'"
     );
     let held = rig.shell(&script).exits(0).is_silent().stdout();
     rig.shell(&format!("FAIRLOCK_HELD={} fairlock check", held.trim())).exits(76).says("has ended");

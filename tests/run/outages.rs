@@ -19,8 +19,13 @@ on_services!(
     a_job_survives_a_server_that_stops_for_four_seconds,
     a_release_lands_after_the_command_has_returned,
     a_silent_first_host_does_not_use_up_a_short_wait,
-    a_cluster_without_a_leader_is_waited_for,
 );
+
+mod quorum {
+    use super::a_cluster_without_a_leader_is_waited_for;
+
+    on_services!(@with_a_quorum a_cluster_without_a_leader_is_waited_for);
+}
 
 /// A proxy, and the words to run on `x` through it.
 pub fn detour(rig: &Rig) -> (Proxy, String) {
@@ -97,7 +102,7 @@ fn another_spelling_of_the_address_still_re_enters(rig: &Rig) {
 /// A server with stock timing, which grants any TTL.
 fn stock(shared: &Rig) -> Cluster {
     match shared.cluster.unwrap().service() {
-        Service::Etcd => Cluster::start(Service::Etcd),
+        service @ (Service::Etcd | Service::Postgres) => Cluster::start(service),
         service => {
             Cluster::builder(service).tick(Duration::from_secs(2)).config("maxSessionTimeout=600000").start()
         }

@@ -5,6 +5,7 @@ mod command;
 mod designs;
 mod handoff;
 mod postgres;
+mod python;
 mod throughput;
 mod waiters;
 
@@ -13,7 +14,7 @@ use crate::stage::{Site, Stage};
 
 type Scenario = (&'static str, fn(&Stage) -> Report);
 
-pub const ALL: [Scenario; 22] = [
+pub const ALL: [Scenario; 25] = [
     ("zookeeper-1", |stage| throughput::zookeeper(stage, 1, 0.95)),
     ("zookeeper-16", |stage| throughput::zookeeper(stage, 16, 1.5)),
     ("zookeeper-256", |stage| throughput::zookeeper(stage, stage.options.size(256, 32), 1.6)),
@@ -33,6 +34,9 @@ pub const ALL: [Scenario; 22] = [
     ("command-time", command::time),
     ("command-idle", command::idle),
     ("command-memory", command::memory),
+    ("python-1", python::alone),
+    ("python-16", python::contended),
+    ("python-zookeeper", python::zookeeper),
     ("waiters-local", |stage| waiters::run(stage, Site::Directory)),
     ("waiters-zookeeper", |stage| waiters::run(stage, stage.zookeeper())),
     ("waiters-etcd", |stage| waiters::run(stage, stage.etcd())),

@@ -41,14 +41,20 @@ pub fn contended(stage: &Stage) -> Report {
 }
 
 pub fn zookeeper(stage: &Stage) -> Report {
-    let work = Work { title: "Python on ZooKeeper, 16 processes", processes: 16, hold: Duration::ZERO, length: 2 };
+    let work =
+        Work { title: "Python on ZooKeeper, 16 processes", processes: 16, hold: Duration::ZERO, length: 2 };
     let (mut report, [(lock, _), (kazoo, _)]) = race(stage, stage.zookeeper(), ["Lock", "kazoo"], &work);
     report.target("`Lock`, against kazoo", AtLeast(3.0), "x", Some(lock / kazoo));
     report
 }
 
 /// Each kind's grants a second and longest wait.
-fn race<const N: usize>(stage: &Stage, site: Site, kinds: [&str; N], work: &Work) -> (Report, [(f64, f64); N]) {
+fn race<const N: usize>(
+    stage: &Stage,
+    site: Site,
+    kinds: [&str; N],
+    work: &Work,
+) -> (Report, [(f64, f64); N]) {
     let (time, mut samples) = (stage.options.seconds * work.length, kinds.map(|_| (Vec::new(), Vec::new())));
     for round in 0..usize::from(stage.options.rounds) {
         for index in (0..N).map(|turn| (turn + round) % N) {
@@ -63,7 +69,8 @@ fn race<const N: usize>(stage: &Stage, site: Site, kinds: [&str; N], work: &Work
             turn.args(numbers.map(|number| number.to_string())).env("FAIRLOCK_URL", lock.url());
             let output = turn.stderr(Stdio::inherit()).output().expect("run Python");
             let text = String::from_utf8_lossy(&output.stdout);
-            let (rate, wait) = text.trim().split_once(' ').unwrap_or_else(|| panic!("{} failed", kinds[index]));
+            let (rate, wait) =
+                text.trim().split_once(' ').unwrap_or_else(|| panic!("{} failed", kinds[index]));
             samples[index].0.push(rate.parse().expect("a rate"));
             samples[index].1.push(wait.parse().expect("a time"));
         }

@@ -36,6 +36,9 @@ pub(super) async fn dial(
     match (log_in(server, login, member, turn, ways[0]).await, ways.get(1)) {
         (Err(Failure(first, true)), Some(&encrypts)) => {
             let second = log_in(server, login, member, turn, encrypts).await;
+            if let (Fault::Refused(why), Ok(_), false) = (&first, &second, encrypts) {
+                tracing::warn!("{why}; going on without TLS, as sslmode=prefer allows");
+            }
             second.map_err(|Failure(second, is_alike)| if is_alike { first } else { second })
         }
         (outcome, _) => outcome.map_err(|Failure(fault, _)| fault),

@@ -30,8 +30,8 @@ pub(super) fn of(error: &tokio_postgres::Error, address: &str) -> Fault {
         }
         "42501" => fail(
             ErrorKind::Denied,
-            "the role needs CONNECT and CREATE on the database, or else an administrator can run what `fairlock \
-             schema` prints, with the grants at its top",
+            "the role needs CONNECT on the database, and the grants at the top of what `fairlock schema` prints; to \
+             make the schema itself it needs CREATE",
         ),
         _ if code == "3D000" || pooler_says(&["no such database"]) => {
             fail(ErrorKind::InvalidInput, "the address must name a database that exists")

@@ -38,7 +38,7 @@ fn passwords(server: &Server) -> Result<Vec<Result<String>>> {
         passfile::find(text.as_ref().map_err(Error::clone)?, wanted).ok_or_else(|| {
             let line = wanted.join(":");
             Error::invalid(format!(
-                "add password_file=FILE to the address, set PGPASSWORD, or give the password file a line for {line}"
+                "add password_file=FILE to the address, set PGPASSWORD, or give ~/.pgpass or passfile a line for {line}"
             ))
         })
     };

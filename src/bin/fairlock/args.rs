@@ -21,6 +21,7 @@ pub const REFERENCE: &str = "\
 Addresses:
   (none)                     this user's locks on this machine
   /dir, ./dir, file:///dir   a directory, shared by all who can write it
+  postgres://USER@h/DATABASE PostgreSQL, as libpq reads it
   zk://h1,h2:2181/root       ZooKeeper; zks:// for TLS
   etcd://h1,h2:2379/root     etcd; etcds:// for TLS
 
@@ -60,7 +61,7 @@ pub struct Cli {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Connection", next_display_order = 100)]
 pub struct Connection {
-    /// Where the locks live: a directory, zk://HOSTS/ROOT or etcd://HOSTS/ROOT
+    /// Where the locks live: a directory, postgres://HOSTS/DATABASE, zk://HOSTS/ROOT or etcd://HOSTS/ROOT
     ///
     /// The default is /var/tmp/fairlock-UID. Another user, a container or a service with a private /var/tmp
     /// gets other locks there.

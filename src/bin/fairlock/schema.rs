@@ -10,7 +10,7 @@ use crate::exit::{self, Failure};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  fairlock schema | psql \"$ADMIN_URL\"
+  fairlock schema | psql -v ON_ERROR_STOP=1 \"$ADMIN_URL\"
   fairlock schema --url 'postgres://db/shop?schema=locks'")]
 pub struct Args {}
 
