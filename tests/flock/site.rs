@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use fairlock::blocking::{Client, FileLock};
 use tempfile::TempDir;
 
-use crate::support::{eventually, scratch_dir, spawn_bound, wait_for};
+use crate::support::{default_signals, eventually, scratch_dir, spawn_bound, wait_for};
 
 pub const FAIRLOCK: &str = env!("CARGO_BIN_EXE_fairlock");
 
@@ -35,6 +35,7 @@ impl Site {
         let mut command = Command::new(program);
         command.args(args).current_dir(&self.work).env("FAIRLOCK_URL", &self.url).env("FAIRLOCK", FAIRLOCK);
         command.env("SHELL", "/bin/sh").stdin(Stdio::null());
+        default_signals(&mut command);
         command
     }
 

@@ -68,9 +68,10 @@ fn version_one_is_read_and_written() {
     assert_eq!(next_ring(), ring(0));
     assert_eq!(fs::read(&path).unwrap()[1280..1283], *b"\x0f\x33\x0f");
 
+    // The owner leaves its cell as soon as it hears, so the watch comes first.
+    lock_bytes(&file, libc::F_RDLCK, 4 * AREA + OWNER, 1);
     file.write_all_at(b"\x33", 1280 + 256 + 2).unwrap();
     open(&site.store().join(own_bell)).write_all(&ring(1)).unwrap();
-    lock_bytes(&file, libc::F_RDLCK, 4 * AREA + OWNER, 1);
     eventually("the removal to be noticed", || guard.is_lost());
     drop(guard);
     eventually("our watch to be rung", || next_ring() == ring(1));

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 
-use crate::rig::{Rig, default_signals};
-use crate::support::{spawn_bound, wait_for};
+use crate::rig::Rig;
+use crate::support::{default_signals, spawn_bound, wait_for};
 
 pub const COLUMNS: u16 = 100;
 pub const PROMPT: &str = "prompt> ";

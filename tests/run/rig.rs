@@ -10,7 +10,9 @@ use fairlock::TicketInfo;
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
-use crate::support::{Cluster, Service, eventually, scratch_dir, spawn_bound, unique_root, wait_for};
+use crate::support::{
+    Cluster, Service, default_signals, eventually, scratch_dir, spawn_bound, unique_root, wait_for,
+};
 
 pub const FAIRLOCK: &str = env!("CARGO_BIN_EXE_fairlock");
 
@@ -149,21 +151,6 @@ impl Rig {
     pub fn assert_clean_succession(&self, mut successor: Run) {
         successor.exits(0);
         assert!(self.read("log").ends_with("old\nnew\n"), "the old job wrote beside the next holder");
-    }
-}
-
-/// Tests may be started with signals ignored, as in the background of a script.
-pub fn default_signals(command: &mut Command) {
-    // SAFETY: `signal` is safe between fork and exec.
-    unsafe {
-        command.pre_exec(|| {
-            for signal in
-                [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]
-            {
-                libc::signal(signal, libc::SIG_DFL);
-            }
-            Ok(())
-        });
     }
 }
 

@@ -64,6 +64,6 @@ pub use cluster::{Cluster, Service, unique_root};
 pub use launch::Builder;
 pub use member::{Member, metric_sum};
 pub use port::Port;
-pub use process::{scratch_dir, signal, spawn_bound};
+pub use process::{default_signals, scratch_dir, signal, spawn_bound};
 pub use proxy::{Action, Counters, Fault, Pick, Protocol, Proxy, opcode};
 pub use wait::{LIMIT, eventually, eventually_within, wait_for, wait_for_within};

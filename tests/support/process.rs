@@ -75,3 +75,18 @@ pub fn signal(child: &Child, signal: Signal) {
 pub fn scratch_dir() -> TempDir {
     tempfile::Builder::new().prefix("d").tempdir_in(&SCRATCH.0).expect("create a scratch directory")
 }
+
+/// Tests may be started with signals ignored, as in the background of a script.
+pub fn default_signals(command: &mut Command) {
+    // SAFETY: `signal` is safe between fork and exec.
+    unsafe {
+        command.pre_exec(|| {
+            for signal in
+                [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]
+            {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+            Ok(())
+        });
+    }
+}
