@@ -21,11 +21,12 @@ echo "==> the wheel"
 # Zig compiles and links against an old glibc, with no need for a container that has one.
 cat >"$tools/cc" <<END
 #!/bin/sh
+export CARGO_ZIGBUILD_PYTHON_PATH=$tools/bin/python
 exec cargo-zigbuild zig cc -- -target $arch-linux-gnu.$glibc "\$@"
 END
 chmod +x "$tools/cc"
 PATH=$tools/bin:$PATH CARGO_TARGET_DIR=$tools/target CARGO_BUILD_TARGET=$arch-unknown-linux-gnu TARGET_CC=$tools/cc CC=$tools/cc \
-    env "CARGO_TARGET_${arch^^}_UNKNOWN_LINUX_GNU_LINKER=$tools/cc" python -m build --quiet --wheel --outdir "$tools/wheel"
+    env "CARGO_TARGET_${arch^^}_UNKNOWN_LINUX_GNU_LINKER=$tools/cc" python -m build --wheel --outdir "$tools/wheel"
 PATH=$tools/bin:$PATH auditwheel repair --plat "manylinux_${glibc/./_}_$arch" --wheel-dir "$dist" "$tools"/wheel/*.whl
 rm -rf build python/fairlock.egg-info
 
