@@ -22,6 +22,8 @@ echo "==> the wheel"
 cat >"$tools/cc" <<END
 #!/bin/sh
 export CARGO_ZIGBUILD_PYTHON_PATH=$tools/bin/python
+# Python ends a daemon thread by unwinding it with libgcc, which crashes in a module that has Zig's own unwinder.
+case " \$* " in *" -shared "*) set -- "$(cc -print-file-name=libgcc_s.so.1)" "\$@" ;; esac
 exec cargo-zigbuild zig cc -- -target $arch-linux-gnu.$glibc "\$@"
 END
 chmod +x "$tools/cc"

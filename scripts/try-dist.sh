@@ -42,6 +42,8 @@ python3 -m venv wheel
     /bin/ln -s /bin/cat /bin/sleep plain
     pip install --quiet --disable-pip-version-check --no-index "$dist"/*.whl
     contend wheel
+    python -c 'import fairlock, threading
+threading.Thread(target=fairlock.Lock("job").acquire().wait_lost, daemon=True).start()'
 )
 
 python3 -m venv source
