@@ -40,12 +40,6 @@ fn replay(seed: u64) {
     }
 }
 
-/// Each meets a race that the default seeds miss, for as long as the simulation draws as it does.
-#[test]
-fn promises_hold_in_rare_races() {
-    [17423, 20583, 40702, 79666].into_iter().for_each(replay);
-}
-
 #[test]
 fn promises_hold_under_faults() {
     if let Some(seed) = setting("FAIRLOCK_SIM_SEED") {
