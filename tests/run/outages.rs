@@ -12,6 +12,7 @@ on_services!(
     silence_ends_the_tree_before_the_next_holder_starts,
     silence_cuts_a_long_grace_short,
     a_frozen_server_never_runs_two_jobs_at_once,
+    a_job_does_not_start_on_a_lease_that_is_running_out,
     a_timeout_holds_on_a_silent_service,
     an_unconfirmed_release_keeps_the_jobs_code,
     a_job_outlasts_its_ttl_and_a_dropped_connection,
@@ -67,6 +68,17 @@ fn a_frozen_server_never_runs_two_jobs_at_once(shared: &Rig) {
     cluster.member(0).thaw();
     waiters.into_iter().for_each(|mut waiter| _ = waiter.exits(0));
     assert_eq!(rig.read("log").trim_start_matches("old\n"), "new\n".repeat(4));
+}
+
+fn a_job_does_not_start_on_a_lease_that_is_running_out(rig: &Rig) {
+    let proxy = rig.cluster.unwrap().member(0).proxy();
+    let words = format!("x --ttl 10 -w 8 --connect-timeout 1 --ready ./ready --url {}", proxy.url(&rig.root));
+    // After that long a silence, 3 to 4.2 s of the lease are left: enough for a grant, but not for a job.
+    rig.script("ready", "#!/bin/sh\ntouch asked; sleep 4.8");
+    let mut run = rig.run(&words, "echo ran; exec sleep 60");
+    eventually("the run's turn", || rig.path("asked").exists());
+    proxy.swallow();
+    run.exits(69).prints("");
 }
 
 fn a_timeout_holds_on_a_silent_service(rig: &Rig) {

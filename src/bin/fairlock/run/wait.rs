@@ -188,8 +188,8 @@ impl Request<'_> {
         let held = tickets.get(name).or(entries.held(name)).expect("NAME is queued or entered").clone();
         let grant = Grant { name: name.clone(), held, tickets, own: RefCell::new(Rc::new(own)), entries };
         grant.set_outcome(Outcome::Interrupted, None);
-        // A job that started on the last of a lease would be ended at once.
-        while grant.lease().is_some_and(|lease| lease.left < lease.ttl * 3 / 10) && !grant.is_lost() {
+        // A job that started on the last of a lease would be ended at once. A healthy link leaves over half.
+        while grant.lease().is_some_and(|lease| lease.left < lease.ttl * 9 / 20) && !grant.is_lost() {
             grant.entries.check()?;
             if self.time_left().is_some_and(|left| left < GLANCE && !left.is_zero()) {
                 let message =
