@@ -50,16 +50,16 @@ def test_an_uncaught_ctrl_c_leaves_no_ticket(everywhere, name):
 
 def test_a_daemon_threads_hold_is_not_released_under_it(on_services, name):
     script = """
-        import threading
+        import os, threading
+        output, pipe = os.pipe()
         def work():
             fairlock.Lock(name, ttl=300).acquire()
-            print("up")
-            threading.Event().wait()
+            # It never returns. At exit Python would end a thread that wanted the GIL.
+            os.write(pipe, bytes(1 << 22))
         threading.Thread(target=work, daemon=True).start()
-        sys.stdin.read()
+        os.read(output, 1)
     """
     with program(script, name) as holder:
-        assert holder.stdout.readline() == "up\n"
         assert finish(holder) == (0, "", "")
     assert len(fairlock.revoke(name, force=True)) == 1
 

@@ -44,12 +44,16 @@ fn packets(rig: &Rig) -> f64 {
     names.map(|name| rig.cluster().member(0).metric(name)).iter().sum()
 }
 
-/// The count once work in the background has died down.
+/// The count once work in the background has died down. On etcd it is of notifications alone: a busy server gets
+/// thousands of heartbeats and late requests for watches.
 async fn settled_packets(rig: &Rig) -> f64 {
     let mut last = f64::MIN;
     eventually("the server to go quiet", async || {
         pause().await;
-        let now = packets(rig);
+        let now = match rig.backend {
+            Backend::Etcd => rig.cluster().member(0).metric("etcd_debugging_mvcc_events_total"),
+            _ => packets(rig),
+        };
         now - std::mem::replace(&mut last, now) < 50.0
     })
     .await;

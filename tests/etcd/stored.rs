@@ -7,7 +7,7 @@ use std::time::Duration;
 use fairlock::{ErrorKind, Mode};
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, LIMIT, Service, eventually, unique_root};
+use crate::support::{Cluster, LIMIT, Service, eventually, unique_root, wait_for};
 use crate::*;
 
 fn stored(key: &str) -> Value {
@@ -40,9 +40,10 @@ fn the_stored_format_is_pinned() {
     assert_eq!(stored(&expected[0])["create_revision"], fence);
     assert_eq!((mutex.id(), mutex.sequence()), (&*format!("fairlock-{lease}-1-lock@{fence}"), fence));
 
-    let data: Value = serde_json::from_str(&value(&expected[0])).unwrap();
+    let noted = || serde_json::from_str::<Value>(&value(&expected[0])).unwrap();
+    let data = wait_for("the time of the grant", || Some(noted()).filter(|data| data["held_ms"].is_u64()));
     let pinned = json!({"fairlock": 1, "mode": "exclusive", "pid": std::process::id(), "label": "v42",
-        "host": data["host"], "user": data["user"], "since_ms": data["since_ms"]});
+        "host": data["host"], "user": data["user"], "since_ms": data["since_ms"], "held_ms": data["held_ms"]});
     assert_eq!(data, pinned);
     assert_eq!(serde_json::from_str::<Value>(&value(&expected[2])).unwrap()["slot"], 0);
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, mpsc};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, waitid};
 use tempfile::TempDir;
 
 type Order = (Command, mpsc::Sender<io::Result<Child>>);
@@ -69,6 +69,12 @@ pub(super) fn spawn_bound_by(mut command: Command, signal: Signal) -> Child {
 /// Sends a signal to a child that has not been waited for.
 pub fn signal(child: &Child, signal: Signal) {
     rustix::process::kill_process(Pid::from_child(child), signal).expect("signal a child");
+    if signal == Signal::STOP {
+        // The other threads go on until the one that takes the signal has had its turn.
+        let stopped = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        rustix::io::retry_on_intr(|| waitid(WaitId::Pid(Pid::from_child(child)), stopped))
+            .expect("wait for a child to stop");
+    }
 }
 
 /// An empty directory that is removed on drop, or else when this process ends.
