@@ -15,12 +15,18 @@ find_files() {
     ((${#files[@]}))
 }
 
-step cargo fmt --all --check
-step cargo clippy --locked --workspace --all-targets -- -D warnings
-step env RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps
-for feature in '' cli zookeeper etcd postgres; do
-    step cargo clippy --locked --no-default-features --features "$feature" -- -D warnings
-done
+# Cargo mostly keeps to one core here, and the other linters take another.
+{
+    step cargo fmt --all --check
+    step cargo clippy --locked --workspace --all-targets -- -D warnings
+    step env RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps
+    for feature in '' cli zookeeper etcd postgres; do
+        step cargo clippy --locked --no-default-features --features "$feature" -- -D warnings
+    done
+    step scripts/api.sh --check
+} &
+rust=$!
+trap wait EXIT
 
 find_files '*.sh' .ci/run
 step shellcheck "${files[@]}"
@@ -58,4 +64,4 @@ if find_files '*.java'; then
     done
 fi
 
-step scripts/api.sh --check
+wait "$rust"
