@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._errors import Timeout
+from ._errors import Denied, Error, Timeout
 from ._owning import Acquirable, Held, limit
 from ._waiting import wait, wait_async
 
@@ -108,7 +108,11 @@ class FileLock(Acquirable[FileHold, "FileLock"]):
         self, timeout: float | None, blocking: bool | None
     ) -> _native.Call[_native.Unlock]:
         if not os.path.isdir(directory := os.path.dirname(self._path)):
-            os.makedirs(directory, exist_ok=True)
+            try:
+                os.makedirs(directory, exist_ok=True)
+            except OSError as cause:
+                kind = Denied if isinstance(cause, PermissionError) else Error
+                raise kind(f"cannot make the lock file's directory: {cause}") from cause
         self._file = self._file or _native.FileLock(self._path)
         waits = self.blocking if blocking is None else blocking
         seconds = limit(timeout, self.timeout, True)

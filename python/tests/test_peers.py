@@ -96,6 +96,16 @@ def test_users_of_other_file_locks_are_excluded(theirs):
         list(pool.map(visit, [lock for _ in range(60) for lock in (theirs(), ours)]))
 
 
+def test_a_directory_that_cannot_be_made_is_an_error_of_ours(tmp_path):
+    (tmp_path / "script").touch()
+    lock = fairlock.FileLock("script/file")
+    with pytest.raises(fairlock.Error, match=r"directory: .*File exists.*script"):
+        lock.acquire()
+    (tmp_path / "script").unlink()
+    with lock:
+        assert lock.lock_counter == 1
+
+
 def test_waiters_for_a_file_are_served_in_order():
     served = []
 
