@@ -5,7 +5,7 @@ use std::time::Duration;
 use fairlock::ConnectionState::{Closed, Connected, NoSession, Reconnecting};
 use fairlock::ErrorKind::{Busy, Lost};
 
-use crate::rig::{Rig, SHORT_TTL, fails, ok, soon, waits, warnings};
+use crate::rig::{Rig, SHORT_TTL, eventually, fails, ok, soon, waits, warnings};
 use crate::support::{Cluster, LIMIT};
 
 cases! { everywhere: a_regained_hold_keeps_its_ticket_and_the_old_guard_stays_lost, a_removed_ticket_is_not_regained }
@@ -58,7 +58,7 @@ async fn a_lost_hold_is_regained_if_its_session_survived(rig: &Rig) {
     let new = ok(old.regain(LIMIT)).await;
     assert!(old.is_lost() && !new.is_lost() && new.id() == old.id());
     let is_logged = |line: &str| line.contains(old.id()) && line.contains("cause");
-    assert!(warnings().lines().any(is_logged), "{}", warnings());
+    eventually("the warning", async || warnings().lines().any(is_logged)).await;
     drop(old);
     waits(&mut next).await;
     ok(new.release()).await;

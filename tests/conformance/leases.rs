@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fairlock::ErrorKind::{Busy, Lost};
 use fairlock::{Guard, Ticket};
 
-use crate::rig::{Rig, SHORT_TTL, fails, ok, soon, waits, warnings};
+use crate::rig::{Rig, SHORT_TTL, eventually, fails, ok, soon, waits, warnings};
 
 cases! { everywhere:
     max_hold_ends_a_stuck_hold,
@@ -139,7 +139,8 @@ async fn an_expired_waiter_joins_again_at_the_back(rig: &Rig) {
     waits(&mut last).await;
     proxy.heal();
     rig.queue_reaches(name, 3).await;
-    assert!(warnings().lines().any(|line| line.contains(name) && line.contains("again at the back")));
+    let is_logged = |line: &str| line.contains(name) && line.contains("again at the back");
+    eventually("the warning", async || warnings().lines().any(is_logged)).await;
 
     ok(holder.release()).await;
     let last = ok(last).await;

@@ -134,7 +134,8 @@ async fn a_login_guards_its_nodes_and_no_password_gets_out() {
         assert_eq!(shown.len(), 1);
         assert_keeps_secrets(&format!("{shown:?} {guard:?} {}", client.address()));
     }
-    assert!(site::log().contains("took the ticket"), "the log is not being checked");
+    eventually("a sign that the log is being checked", async || site::log().contains("took the ticket"))
+        .await;
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use tokio::task::JoinHandle;
 use zookeeper_client::CreateMode;
 
-use crate::expect::{fails, ok, pause, soon, waits};
+use crate::expect::{eventually, fails, ok, pause, soon, waits};
 use crate::peer::Peer;
 use crate::site::{Site, log};
 use crate::support;
@@ -265,6 +265,7 @@ async fn a_client_that_cannot_see_us_is_waited_for_and_warned_of_once() {
         waits(&mut waiter).await;
         peer.does(&format!("{name} release")).await;
         drop(ok(waiter).await);
+        eventually("the warning", async || !warnings_about(name).is_empty()).await;
         let warnings = warnings_about(name);
         assert!(matches!(&*warnings, [only] if only.contains(remedy)), "{warnings:#?}");
     }

@@ -23,7 +23,8 @@ async fn a_lowered_timeout_ends_the_hold_before_the_lock_passes() {
     std::fs::write(&config, lowered).unwrap();
     member.restart();
     assert_mentions(&soon(guard.lost()).await, "now grants a timeout of 4s");
-    assert!(site::log().contains("ending the session: the ZooKeeper member"));
+    eventually("the warning", async || site::log().contains("ending the session: the ZooKeeper member"))
+        .await;
 
     drop((guard, holder));
     let mut next = ok(site::client(&url).mutex("job").unwrap().lock().enqueue()).await;
