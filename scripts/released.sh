@@ -3,11 +3,11 @@
 #   source   its files
 #   binary   its command, built
 #   driver   its benchmark, built, which today's runs as a contestant
-#   pages    its library's documentation, built
+#   pages    its library's documentation, built with the further arguments
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-commit=f52dda7
+commit=49b805a
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 home=$target/released/$commit
 
@@ -21,8 +21,6 @@ if [[ ! -d $home/source ]]; then
     fi
     mkdir -p "$home/unpacked"
     git archive "$commit" | tar -x -C "$home/unpacked"
-    # Or else cargo would take it for a stray member of the workspace around it.
-    echo '[workspace]' >>"$home/unpacked/Cargo.toml"
     mv "$home/unpacked" "$home/source"
 fi
 
@@ -36,8 +34,7 @@ old_cargo() {
 case ${1:-} in
 source) echo "$home/source" ;;
 binary)
-    # With an example, the dependencies get the features that they have in a build of the tests.
-    [[ -x $home/debug/fairlock ]] || old_cargo build --bin fairlock --example deploy
+    [[ -x $home/debug/fairlock ]] || old_cargo build --bin fairlock
     echo "$home/debug/fairlock"
     ;;
 driver)
@@ -50,7 +47,8 @@ driver)
     echo "$home/driver"
     ;;
 pages)
-    old_cargo doc --no-deps --lib
+    rm -rf "$home/doc/fairlock"
+    old_cargo doc --no-deps --lib "${@:2}"
     echo "$home/doc/fairlock"
     ;;
 *)

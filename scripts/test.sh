@@ -1,16 +1,18 @@
 #!/usr/bin/env bash
 # Runs every test, those that need servers and peers included, after installing what is missing.
-# Arguments go to the test binaries: a name to filter by, say.
+# Arguments go to the test programs: a name to filter by, say.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/setup.sh
 scripts/python.sh >/dev/null
+FAIRLOCK_TEST_RELEASED=${FAIRLOCK_TEST_RELEASED:-$(scripts/released.sh binary)}
+export FAIRLOCK_TEST_RELEASED
 
 # A thousand clients need more descriptors than the usual soft limit.
 ulimit -n "$(ulimit -H -n)" 2>/dev/null || true
 # Most tests wait for a server or a lease, not for a processor.
-export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) > 6 ? $(nproc) : 6))}
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-12}
 
-cargo test --locked --no-fail-fast --tests --examples -- --include-ignored "$@"
+cargo test --locked --no-fail-fast --tests -- --include-ignored "$@"
 cargo test --locked --doc -- "$@"

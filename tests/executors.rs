@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fairlock::{Client, Mutex};
 
-const LIMIT: Duration = Duration::from_secs(60);
+use crate::support::LIMIT;
 
 fn mutex(name: &str) -> Mutex {
     Client::builder("mem://executors").build().unwrap().mutex(name).unwrap()

@@ -1,18 +1,17 @@
 //! The fence gate, with real files and processes.
 
-mod support;
-
 use std::fs;
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use fairlock::ErrorKind;
 use fairlock::blocking::FenceGate;
-use support::{eventually, scratch_dir, spawn_bound};
+
+use crate::support::{eventually, rerun, scratch_dir, spawn_bound, this_test};
 
 const DIRECTORY: &str = "FAIRLOCK_TEST_GATES";
 const AT_42: &str = "fairlock-gate 1 00000000000000000042 06e8a8e5e750b61b\n";
@@ -29,8 +28,12 @@ fn refusal(gate: &FenceGate, fence: u64) -> (ErrorKind, String) {
     (error.kind(), error.to_string())
 }
 
-fn is_locked(path: &Path) -> bool {
-    fs::File::open(path).unwrap().try_lock().is_err()
+pub fn is_locked(path: &Path) -> bool {
+    let probe = fs::File::open(path).unwrap();
+    let is_locked = probe.try_lock().is_err();
+    // Closing is not enough: a child that another test is starting has a copy.
+    probe.unlock().unwrap();
+    is_locked
 }
 
 #[test]
@@ -167,8 +170,8 @@ fn writers_that_are_killed_at_random_never_overlap_or_lower_a_mark() {
     fs::create_dir(&gates).unwrap();
     fs::write(&log, "").unwrap();
     let start = || {
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args(["--nocapture", "writers_that_are_killed"]).env(DIRECTORY, directory.path());
+        let mut command = rerun(&this_test());
+        command.env(DIRECTORY, directory.path());
         command.stdout(Stdio::null());
         spawn_bound(command)
     };

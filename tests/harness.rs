@@ -1,11 +1,9 @@
 //! The faults that the other tests rely on really happen.
 
-mod support;
-
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use support::{Action, Cluster, Pick, Service, eventually, unique_root};
+use crate::support::{self, Action, Cluster, Pick, Service, eventually, unique_root};
 
 #[test]
 #[ignore = "needs etcd"]
@@ -26,7 +24,8 @@ fn a_lost_reply_is_of_a_write_that_was_applied() {
 #[test]
 #[ignore = "needs ZooKeeper"]
 fn a_refusing_proxy_closes_its_port_until_healed() {
-    let member = Cluster::shared(Service::ZooKeeper).member(0);
+    let cluster = Cluster::start(Service::ZooKeeper);
+    let member = cluster.member(0);
     let proxy = support::Proxy::start(member.address(), support::Protocol::Raw);
     proxy.refuse();
     assert!(TcpStream::connect(proxy.address()).is_err());

@@ -9,7 +9,7 @@ use std::time::Duration;
 use fairlock::blocking::{Client, FenceGate};
 use fairlock::{ConnectionState, ErrorKind, testing};
 
-const LIMIT: Duration = Duration::from_secs(60);
+use crate::support::{LIMIT, alone};
 
 #[test]
 fn a_client_that_is_cut_off_loses_its_guards_and_keeps_its_places() {
@@ -85,23 +85,26 @@ impl std::io::Write for Lines {
 
 #[test]
 fn events_have_fields_and_a_subscriber_that_blocks_holds_up_no_task() {
-    let written = Arc::new(Mutex::new(Vec::new()));
-    let (kept, client) = (written.clone(), Client::connect("mem://events").unwrap());
-    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
-    subscriber.with_writer(move || Lines(kept.clone())).init();
-    let guard = client.mutex("traced").unwrap().lock().wait().unwrap();
-    let ticket = format!("ticket={:?}", guard.id());
-    let blocked = written.lock().unwrap();
-    guard.release().unwrap();
-    client.mutex("traced").unwrap().enqueue().unwrap().position().unwrap();
-    drop(blocked);
-    let has_line = |field: &str| {
-        let text = String::from_utf8(written.lock().unwrap().clone()).unwrap();
-        text.lines().any(|line| [r#"name="traced""#, &ticket, field].iter().all(|part| line.contains(part)))
-    };
-    let began = std::time::Instant::now();
-    while !has_line("wait=") || !has_line("hold=") {
-        assert!(began.elapsed() < LIMIT, "{}", String::from_utf8_lossy(&written.lock().unwrap()));
-        std::thread::sleep(Duration::from_millis(10));
-    }
+    alone(|| {
+        let written = Arc::new(Mutex::new(Vec::new()));
+        let (kept, client) = (written.clone(), Client::connect("mem://events").unwrap());
+        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
+        subscriber.with_writer(move || Lines(kept.clone())).init();
+        let guard = client.mutex("traced").unwrap().lock().wait().unwrap();
+        let ticket = format!("ticket={:?}", guard.id());
+        let blocked = written.lock().unwrap();
+        guard.release().unwrap();
+        client.mutex("traced").unwrap().enqueue().unwrap().position().unwrap();
+        drop(blocked);
+        let has_line = |field: &str| {
+            let text = String::from_utf8(written.lock().unwrap().clone()).unwrap();
+            text.lines()
+                .any(|line| [r#"name="traced""#, &ticket, field].iter().all(|part| line.contains(part)))
+        };
+        let began = std::time::Instant::now();
+        while !has_line("wait=") || !has_line("hold=") {
+            assert!(began.elapsed() < LIMIT, "{}", String::from_utf8_lossy(&written.lock().unwrap()));
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    });
 }

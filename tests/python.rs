@@ -1,11 +1,9 @@
 //! The Python package's suite, on servers of this one. `scripts/python.sh` installs the package.
 #![cfg(all(feature = "zookeeper", feature = "etcd", feature = "postgres"))]
 
-mod support;
-
 use std::process::Command;
 
-use support::{Cluster, Service, spawn_bound, unique_root};
+use crate::support::{Cluster, Service, spawn_bound, unique_root};
 
 #[test]
 #[ignore = "needs the Python package, and every service"]

@@ -1,4 +1,4 @@
-"""Addresses. `cargo test --test python -- --ignored` supplies those of the services."""
+"""Addresses. `scripts/test.sh pytest` supplies those of the services."""
 
 import os
 import sysconfig

@@ -5,8 +5,9 @@ use std::process::{Child, Stdio};
 
 use rustix::process::Signal;
 
+use super::{expect, fairlock};
+use crate::fence_gate::is_locked;
 use crate::support::{scratch_dir, signal, spawn_bound};
-use crate::{expect, fairlock};
 
 #[test]
 fn a_lower_fence_is_refused_and_its_command_never_runs() {
@@ -60,7 +61,9 @@ fn the_gate_stays_locked_while_the_command_outlives_us() {
 fn term_reaches_the_command() {
     let directory = scratch_dir();
     let gate = directory.path().join("gate");
-    let mut child = admitted(gate.to_str().unwrap(), "trap 'exit 9' TERM; echo started; read _");
+    // A shell that gets a signal on its way into `read` never runs its trap. `wait` has no such gap.
+    let script = "trap 'exit 9' TERM; exec 9<&0; read _ <&9 & echo started; wait";
+    let mut child = admitted(gate.to_str().unwrap(), script);
     let _input = child.stdin.take();
     signal(&child, Signal::TERM);
     assert_eq!(child.wait().unwrap().code(), Some(9));
@@ -93,8 +96,4 @@ fn a_daemon_does_not_keep_the_gate() {
     let _input = first.stdin.take();
     first.wait().unwrap();
     assert!(!is_locked(&gate));
-}
-
-fn is_locked(gate: &std::path::Path) -> bool {
-    std::fs::File::open(gate).unwrap().try_lock().is_err()
 }

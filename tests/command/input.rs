@@ -1,6 +1,6 @@
 //! Help, and bad input to the options that every subcommand has.
 
-use crate::expect;
+use super::expect;
 use crate::support::Port;
 
 const SUBCOMMANDS: [&str; 10] =

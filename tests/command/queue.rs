@@ -7,8 +7,8 @@ use fairlock::ErrorKind;
 use fairlock::blocking::Client;
 use serde_json::{Value, json};
 
+use super::{expect, fairlock};
 use crate::support::{Cluster, Service, eventually, scratch_dir, spawn_bound, unique_root};
-use crate::{expect, fairlock};
 
 macro_rules! on_every_back_end {
     ($($case:ident),* $(,)?) => {$(

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fairlock::ErrorKind::{Busy, Closed, Lost};
 use fairlock::blocking::Client;
 
-use crate::rig::{Rig, soon};
+use super::rig::{Rig, soon};
 
 cases! { everywhere:
     threads_never_overlap,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fairlock::Acquire;
 
-use crate::rig::{Rig, eventually, ok, pause};
+use super::rig::{Rig, eventually, ok, pause};
 use crate::support::{Action, Pick};
 
 cases! { everywhere:

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fairlock::ErrorKind::{Closed, InvalidInput, Lost};
 use fairlock::{Client, Election, Error, Guard, Guards, Mutex, ReentrantMutex, RwLock, Semaphore, Ticket};
 
-use crate::rig::{Rig, builder, fails, ok, soon, waits};
+use super::rig::{Rig, builder, fails, ok, soon, waits};
 
 cases! { everywhere:
     closing_gives_up_every_ticket,
@@ -99,7 +99,7 @@ async fn bad_options_are_refused_before_any_ticket_is_made(rig: &Rig) {
     }
     let url = rig.url();
     // On PostgreSQL there is always a user.
-    let password = if rig.backend == crate::rig::Backend::Postgres { "" } else { "nobody's" };
+    let password = if rig.backend == crate::conformance::rig::Backend::Postgres { "" } else { "nobody's" };
     for settings in [
         builder(&url).ttl(Duration::ZERO),
         builder(&url).connect_timeout(Duration::ZERO),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use fairlock::ErrorKind::Busy;
 
-use crate::rig::{Rig, fails, ok, pause, waits};
+use super::rig::{Rig, fails, ok, pause, waits};
 
 cases! { everywhere:
     an_unready_ticket_is_passed_and_served_later,

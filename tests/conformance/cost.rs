@@ -9,12 +9,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
-use fairlock::{Acquire, Client, ErrorKind, Ticket};
+use fairlock::{Acquire, Client, ErrorKind, Guard, Ticket};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::rig::{Backend, Helper, Rig, Role, builder, eventually, hear, ok, pause, say};
+use super::rig::{Backend, Helper, Rig, Role, builder, eventually, hear, ok, pause, say};
 
 cases! { everywhere by run_alone:
     a_release_wakes_one_of_a_thousand_on_one_client,
@@ -117,49 +117,75 @@ async fn a_release_wakes_one_of_a_thousand(rig: &Rig, clients: usize) {
 }
 
 async fn a_mutex_grant_takes_the_same_packets_with_8_and_64_waiting(rig: &Rig) {
-    compare_depths(rig, 1, |client| client.mutex("job").unwrap().lock()).await;
+    compare_depths(rig, 1, |client, name| client.mutex(name).unwrap().lock()).await;
 }
 
 async fn a_slot_grant_takes_the_same_packets_with_8_and_64_waiting(rig: &Rig) {
-    compare_depths(rig, 3, |client| client.semaphore("job", 3).unwrap().acquire()).await;
+    compare_depths(rig, 3, |client, name| client.semaphore(name, 3).unwrap().acquire()).await;
 }
 
-/// Each contender has a session, and joins the queue again as soon as it has released.
-async fn compare_depths(rig: &Rig, holders: usize, request: fn(&Client) -> Acquire) {
-    const GRANTS: u32 = 8;
+type Request = fn(&Client, &str) -> Acquire;
+
+async fn compare_depths(rig: &Rig, holders: usize, request: Request) {
     rig.measured_server();
-    let (mut holding, mut waiting) = (VecDeque::new(), VecDeque::new());
-    for client in (0..holders).map(|_| rig.client()) {
-        holding.push_back((ok(request(&client)).await, client));
-    }
-    // Heartbeats are in the count too, so the same sessions are alive and hold a lock at both depths.
-    let (clients, mut side_locks) = (Vec::from_iter((0..64).map(|_| rig.client())), Vec::new());
-    for (index, client) in clients.iter().enumerate() {
-        side_locks.push(ok(client.mutex(&format!("side{index}")).unwrap().lock()).await);
-    }
-    let mut packets_per_grant = async |depth: usize| {
-        for client in clients[waiting.len()..depth].iter().cloned() {
-            waiting.push_back((ok(request(&client).enqueue()).await, client));
+    let mut shallow = Rotation::fill(rig, request, holders, 8).await;
+    let mut deep = Rotation::fill(rig, request, holders, 64).await;
+    // A slow round catches more heartbeats and timers, so the two queues take turns, and meet the same load on the
+    // machine. Waking the whole queue would cost more in every round.
+    eventually("a round that costs no more", async || {
+        let mut shallow_costs = Vec::new();
+        let mut least_deep_cost = f64::MAX;
+        for _ in 0..3 {
+            shallow_costs.push(shallow.packets_per_grant(rig).await);
+            least_deep_cost = least_deep_cost.min(deep.packets_per_grant(rig).await);
         }
+        shallow_costs.sort_by(f64::total_cmp);
+        let median = shallow_costs[1];
+        assert!(median >= 4.0);
+        least_deep_cost <= median * 1.15
+    })
+    .await;
+}
+
+/// A queue in which each contender has a session, and joins again as soon as it has released.
+struct Rotation {
+    name: String,
+    request: Request,
+    holding: VecDeque<(Guard, Client)>,
+    waiting: VecDeque<(Ticket, Client)>,
+}
+
+impl Rotation {
+    async fn fill(rig: &Rig, request: Request, holders: usize, depth: usize) -> Rotation {
+        let name = format!("depth{depth}");
+        let mut holding = VecDeque::new();
+        for client in (0..holders).map(|_| rig.client()) {
+            holding.push_back((ok(request(&client, &name)).await, client));
+        }
+        let mut waiting = VecDeque::new();
+        for client in (0..depth).map(|_| rig.client()) {
+            waiting.push_back((ok(request(&client, &name).enqueue()).await, client));
+        }
+        Rotation { name, request, holding, waiting }
+    }
+
+    async fn packets_per_grant(&mut self, rig: &Rig) -> f64 {
+        const GRANTS: u32 = 8;
         pause().await;
         let before = packets(rig);
         for _ in 0..GRANTS {
-            let (guard, leaver) = holding.pop_front().unwrap();
-            let (ticket, next) = waiting.pop_front().unwrap();
+            let (guard, leaver) = self.holding.pop_front().unwrap();
+            let (ticket, next) = self.waiting.pop_front().unwrap();
             ok(guard.release()).await;
-            holding.push_back((ok(ticket).await, next));
-            waiting.push_back((ok(request(&leaver).enqueue()).await, leaver));
+            self.holding.push_back((ok(ticket).await, next));
+            let ticket = ok((self.request)(&leaver, &self.name).enqueue()).await;
+            self.waiting.push_back((ticket, leaver));
         }
         pause().await;
         let per_grant = (packets(rig) - before) / f64::from(GRANTS);
-        println!("{per_grant} packets per grant with {depth} waiting");
+        println!("{per_grant} packets per grant with {} waiting", self.waiting.len());
         per_grant
-    };
-    let mut shallow = [packets_per_grant(8).await, packets_per_grant(8).await, packets_per_grant(8).await];
-    shallow.sort_by(f64::total_cmp);
-    assert!(shallow[1] >= 4.0);
-    // A slow round catches more heartbeats. Waking the whole queue would cost more in every round.
-    eventually("a round that costs no more", async || packets_per_grant(64).await <= shallow[1] * 1.15).await;
+    }
 }
 
 const IDLE_MILLIS: u128 = 50;

@@ -4,7 +4,7 @@ use fairlock::ErrorKind::{Busy, Closed};
 use fairlock::Observer;
 use futures_util::FutureExt;
 
-use crate::rig::{Rig, SHORT_TTL, fails, ok, soon, waits};
+use super::rig::{Rig, SHORT_TTL, fails, ok, soon, waits};
 
 cases! { everywhere:
     candidates_lead_in_order,

@@ -5,7 +5,8 @@ use std::time::Duration;
 use fairlock::ConnectionState::{Closed, Connected, NoSession, Reconnecting};
 use fairlock::ErrorKind::{Busy, Lost};
 
-use crate::rig::{Rig, SHORT_TTL, eventually, fails, ok, soon, waits, warnings};
+use super::rig::{Rig, SHORT_TTL, eventually, fails, ok, soon, waits};
+use crate::support::log::warnings;
 use crate::support::{Cluster, LIMIT};
 
 cases! { everywhere: a_regained_hold_keeps_its_ticket_and_the_old_guard_stays_lost, a_removed_ticket_is_not_regained }
@@ -48,7 +49,7 @@ async fn a_removed_ticket_is_not_regained(rig: &Rig) {
 
 async fn a_lost_hold_is_regained_if_its_session_survived(rig: &Rig) {
     let server = rig.use_server(Cluster::builder(rig.service().unwrap()).fsync(true));
-    let client = rig.keep(crate::rig::builder(&rig.url()).ttl(SHORT_TTL));
+    let client = rig.keep(crate::conformance::rig::builder(&rig.url()).ttl(SHORT_TTL));
     let old = ok(client.mutex("regained").unwrap().lock()).await;
     let mut next = ok(rig.mutex("regained").enqueue()).await;
     server.kill();

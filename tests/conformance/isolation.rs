@@ -3,7 +3,7 @@
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::mpsc;
 
-use crate::rig::{Rig, SHORT_TTL, ok, soon};
+use super::rig::{Rig, SHORT_TTL, ok, soon};
 use crate::support::scratch_dir;
 
 cases! { on_services by run_alone: a_hung_disk_delays_neither_a_heartbeat_nor_a_loss }

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use fairlock::ErrorKind::{Busy, Lost};
 use fairlock::{Guard, Ticket};
 
-use crate::rig::{Rig, SHORT_TTL, eventually, fails, ok, soon, waits, warnings};
+use super::rig::{Rig, SHORT_TTL, eventually, fails, ok, soon, waits};
+use crate::support::log::warnings;
 
 cases! { everywhere:
     max_hold_ends_a_stuck_hold,
@@ -66,7 +67,7 @@ async fn a_guard_shows_the_ttl_that_was_granted(rig: &Rig) {
     assert_eq!(guard.ttl(), rig.service().map(|_| asked));
     assert_eq!(guard.lease_left().map(|left| !left.is_zero() && left < asked), rig.service().map(|_| true));
     ok(guard.release()).await;
-    if rig.backend == crate::rig::Backend::ZooKeeper {
+    if rig.backend == crate::conformance::rig::Backend::ZooKeeper {
         let guard = ok(mutex.lock().ttl(Duration::from_secs(3600))).await;
         assert_eq!(guard.ttl(), Some(Duration::from_secs(600)), "the server's own limit");
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fairlock::ErrorKind::{Busy, InvalidInput, Lost, Revoked};
 use futures_util::future::try_join_all;
 
-use crate::rig::{Rig, SHORT_TTL, Section, eventually, fails, ok, soon, waits};
+use super::rig::{Rig, SHORT_TTL, Section, eventually, fails, ok, soon, waits};
 
 cases! { everywhere:
     every_named_lock_is_held,

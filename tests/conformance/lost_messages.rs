@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fairlock::{Acquire, Client, Outcome};
 
-use crate::rig::{Rig, SHORT_TTL, ok, pause, soon, waits};
+use super::rig::{Rig, SHORT_TTL, ok, pause, soon, waits};
 use crate::support::{Action, Pick, Proxy};
 
 cases! { on_services:
@@ -138,7 +138,7 @@ async fn break_each_call(rig: &Rig, request: fn(&Client, &str) -> Acquire, actio
         ok(last.release()).await;
         if calls < call as u64 {
             // On PostgreSQL the join also sets the watch.
-            let least = if rig.backend == crate::rig::Backend::Postgres { 2 } else { 3 };
+            let least = if rig.backend == crate::conformance::rig::Backend::Postgres { 2 } else { 3 };
             return assert!(call > least, "an acquire and a release take at least {least} calls");
         }
     }

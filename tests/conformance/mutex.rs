@@ -7,7 +7,7 @@ use fairlock::ErrorKind::{Busy, InvalidInput};
 use fairlock::{Client, Mode};
 use futures_util::future::{join_all, try_join_all};
 
-use crate::rig::{Rig, Section, fails, ok, soon, waits};
+use super::rig::{Rig, Section, fails, ok, soon, waits};
 
 cases! { everywhere:
     clients_never_overlap,
@@ -179,7 +179,7 @@ async fn a_timeout_does_not_end_a_hold(rig: &Rig) {
 }
 
 async fn extreme_durations_are_taken_in_stride(rig: &Rig) {
-    let patient = rig.keep(crate::rig::builder(&rig.url()).connect_timeout(Duration::MAX));
+    let patient = rig.keep(crate::conformance::rig::builder(&rig.url()).connect_timeout(Duration::MAX));
     let holder = ok(rig.mutex("job").lock()).await;
     let request = patient.mutex("job").unwrap().lock();
     let request = request.timeout(Duration::MAX).max_hold(Duration::MAX).claim_within(Duration::MAX);
@@ -230,7 +230,7 @@ async fn the_queue_describes_its_tickets(rig: &Rig) {
     assert_eq!(ok(rig.observer().queue("job")).await, []);
     let before = SystemTime::now() - Duration::from_secs(1);
     let holder = ok(rig.mutex("job").lock().label("v42")).await;
-    let reader = rig.keep(crate::rig::builder(&rig.url()).owner_pid(7)).rwlock("job").unwrap();
+    let reader = rig.keep(crate::conformance::rig::builder(&rig.url()).owner_pid(7)).rwlock("job").unwrap();
     let reader = ok(reader.read().enqueue()).await;
 
     let [first, second] = <[_; 2]>::try_from(ok(rig.observer().queue("job")).await).unwrap();

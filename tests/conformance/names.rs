@@ -2,7 +2,7 @@
 
 use fairlock::ErrorKind::{Busy, InvalidInput};
 
-use crate::rig::{Rig, eventually, fails, ok};
+use super::rig::{Rig, eventually, fails, ok};
 use crate::support::{Cluster, Service};
 
 cases! { everywhere:
@@ -19,7 +19,7 @@ async fn slashes_at_either_end_change_nothing(rig: &Rig) {
     assert_eq!(guard.name(), "a/b");
     // PostgreSQL's address has no root to end in one.
     let slash = if rig.service() == Some(Service::Postgres) { "" } else { "/" };
-    let other = rig.keep(crate::rig::builder(&format!("{}{slash}", rig.url())));
+    let other = rig.keep(crate::conformance::rig::builder(&format!("{}{slash}", rig.url())));
     for spelling in ["a/b", "/a/b", "a/b/"] {
         fails(Busy, other.mutex(spelling).unwrap().try_lock()).await;
         assert_eq!(ok(other.queue(spelling)).await[0].id(), guard.id());

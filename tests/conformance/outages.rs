@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fairlock::ErrorKind::{Busy, Lost, Revoked, Unreachable};
 use fairlock::{Client, Result};
 
-use crate::rig::{Backend, Rig, builder, fails, ok, pause, soon, waits};
+use super::rig::{Backend, Rig, builder, fails, ok, pause, soon, waits};
 use crate::support::Port;
 
 cases! { on_services:

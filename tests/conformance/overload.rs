@@ -5,7 +5,7 @@ use std::time::Duration;
 use fairlock::ErrorKind::{Busy, Unreachable};
 use futures_util::future::{join_all, try_join_all};
 
-use crate::rig::{Helper, Rig, Role, builder, fails, hear, ok, say, soon};
+use super::rig::{Helper, Rig, Role, builder, fails, hear, ok, say, soon};
 
 cases! { on_services:
     joins_that_were_given_up_before_they_were_sent_are_never_made,

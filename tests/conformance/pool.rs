@@ -6,7 +6,7 @@ use fairlock::ErrorKind::{Busy, Conflict, InvalidInput};
 use fairlock::{Acquire, Client, Mode};
 use futures_util::future::join_all;
 
-use crate::rig::{Rig, Section, fails, ok, soon, waits};
+use super::rig::{Rig, Section, fails, ok, soon, waits};
 
 cases! { everywhere:
     pools_and_slots_draw_from_the_same_members,

@@ -8,7 +8,7 @@ use fairlock::FenceGate;
 use fairlock::blocking::Client;
 use rustix::process::{Pid, Signal, test_kill_process};
 
-use crate::rig::{Helper, Rig, Role, SHORT_TTL, builder, fails, hear, ok, say, waits};
+use super::rig::{Helper, Rig, Role, SHORT_TTL, builder, fails, hear, ok, say, waits};
 use crate::support::scratch_dir;
 
 cases! { across_processes:

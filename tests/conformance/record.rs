@@ -6,7 +6,7 @@ use fairlock::ErrorKind::{AlreadyDone, InvalidInput, Lost};
 use fairlock::Outcome::{self, Failed, Interrupted, Running};
 use futures_util::future::join_all;
 
-use crate::rig::{Rig, eventually, fails, ok, soon};
+use super::rig::{Rig, eventually, fails, ok, soon};
 
 cases! { everywhere:
     each_ending_is_told_to_the_next_holder,

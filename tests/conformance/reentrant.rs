@@ -2,7 +2,7 @@
 
 use fairlock::ErrorKind::{Busy, Lost};
 
-use crate::rig::{Rig, fails, ok, soon, waits};
+use super::rig::{Rig, fails, ok, soon, waits};
 
 cases! { everywhere:
     the_last_guard_releases,

@@ -2,7 +2,7 @@
 
 use fairlock::ErrorKind::{Busy, Lost, Revoked};
 
-use crate::rig::{Rig, fails, ok, pause, soon, waits};
+use super::rig::{Rig, fails, ok, pause, soon, waits};
 
 cases! { everywhere:
     a_revoked_holder_is_asked_and_keeps_the_lock,
@@ -143,7 +143,8 @@ async fn a_deleted_ticket_at_the_front_cannot_be_claimed(rig: &Rig) {
     let next = ok(rig.mutex("job").enqueue()).await;
     rig.delete_ticket("job", 0).await;
     let _next = ok(next).await;
-    crate::rig::eventually("the owner to hear", async || unclaimed.position().await.is_err()).await;
+    crate::conformance::rig::eventually("the owner to hear", async || unclaimed.position().await.is_err())
+        .await;
     fails(Revoked, unclaimed).await;
 }
 

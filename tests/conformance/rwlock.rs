@@ -9,7 +9,7 @@ use fairlock::ErrorKind::Busy;
 use fairlock::RwLock;
 use futures_util::future::try_join_all;
 
-use crate::rig::{Rig, eventually, fails, ok, waits};
+use super::rig::{Rig, eventually, fails, ok, waits};
 
 cases! { everywhere:
     readers_share_and_writers_do_not,

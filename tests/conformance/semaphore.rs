@@ -6,7 +6,7 @@ use fairlock::ErrorKind::{Busy, Conflict, InvalidInput};
 use fairlock::{Mode, Semaphore};
 use futures_util::future::{join_all, try_join_all};
 
-use crate::rig::{Rig, Section, fails, ok, soon, waits};
+use super::rig::{Rig, Section, fails, ok, soon, waits};
 
 cases! { everywhere:
     each_holder_has_its_own_slot,

@@ -3,7 +3,7 @@
 use fairlock::ErrorKind::{Busy, InvalidInput, Superseded};
 use futures_util::future::join_all;
 
-use crate::rig::{Rig, fails, ok, soon, waits};
+use super::rig::{Rig, fails, ok, soon, waits};
 
 cases! { everywhere:
     a_newer_request_sends_away_only_superseding_waiters,

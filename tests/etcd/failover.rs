@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::*;
 use crate::support::{Cluster, Service, eventually};
-use crate::*;
 
 /// The address of all members, starting with `first`.
 fn url_from(cluster: &Cluster, first: usize) -> String {

@@ -3,8 +3,8 @@
 use fairlock::ErrorKind;
 use serde_json::Value;
 
+use super::*;
 use crate::support::{Action, Cluster, LIMIT, Pick, Service, eventually, unique_root};
-use crate::*;
 
 #[test]
 #[ignore = "needs etcd"]

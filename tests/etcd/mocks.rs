@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use fairlock::ErrorKind;
 
-use crate::*;
+use super::*;
 
 /// A gRPC server that gives every request these headers and this body.
 fn mock(headers: &'static [(&str, &str)], body: &'static [u8]) -> SocketAddr {

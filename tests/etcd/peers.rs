@@ -8,8 +8,8 @@ use std::time::Duration;
 use fairlock::{ErrorKind, Mode};
 use rustix::process::Signal;
 
+use super::*;
 use crate::support::{LIMIT, eventually, scratch_dir, signal, spawn_bound, unique_root};
-use crate::*;
 
 /// An `etcdctl lock`, which prints its key once it holds the lock and keeps that until interrupted.
 struct Peer {

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use fairlock::{Error, ErrorKind};
 
+use super::*;
 use crate::support::{Certificates, Cluster, LIMIT, Service, eventually, scratch_dir};
-use crate::*;
 
 const PASSWORD: &str = "open-sesame";
 

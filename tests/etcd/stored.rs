@@ -7,8 +7,8 @@ use std::time::Duration;
 use fairlock::{ErrorKind, Mode};
 use serde_json::{Value, json};
 
+use super::*;
 use crate::support::{Cluster, LIMIT, Service, eventually, unique_root, wait_for};
-use crate::*;
 
 fn stored(key: &str) -> Value {
     let reply: Value = serde_json::from_str(&shared().etcdctl(&["get", key, "-w", "json"])).unwrap();
@@ -144,10 +144,12 @@ fn revoking_and_claiming_keep_the_lease() {
     let root = unique_root();
     let client = connect(&shared().url(&root));
     let permit = client.semaphore("a", 2).unwrap().acquire().wait().unwrap();
+    let key = key_of(&root, "a", permit.id());
+    eventually("the time of the grant", || value(&key).contains("held_ms"));
     connect(&shared().url(&root)).revoke("a", None).unwrap();
     eventually("the revocation", || permit.is_revoked());
-    let key = key_of(&root, "a", permit.id());
-    assert_eq!((stored_lease(&key), &stored(&key)["version"]), (lease_of(permit.id()).into(), &json!(3)));
+    // One write each: the ticket, the slot, the time and the revocation.
+    assert_eq!((stored_lease(&key), &stored(&key)["version"]), (lease_of(permit.id()).into(), &json!(4)));
     assert_eq!(client.queue("a").unwrap()[0].slot(), Some(0));
 }
 

@@ -1,7 +1,7 @@
 //! The key that names the end of a queue spares a listing, and nothing that happens to it lets anyone past.
 
+use super::*;
 use crate::support::unique_root;
-use crate::*;
 
 fn tail_key(root: &str) -> String {
     format!("{root}/a././last")

@@ -1,7 +1,7 @@
 //! What a grant costs the server, by its own counters.
 
+use super::*;
 use crate::support::{Cluster, Service};
-use crate::*;
 
 fn metric(cluster: &Cluster, name: &str) -> u32 {
     cluster.member(0).metric(name) as u32

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::history::{Entry, Event, Mode, SLOTS, Seconds, Step};
-use crate::holds::{self, Hold};
+use super::history::{Entry, Event, Mode, SLOTS, Seconds, Step};
+use super::holds::{self, Hold};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Flaw {

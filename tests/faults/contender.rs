@@ -12,12 +12,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::history::{Event, History, Mode, Recorder, SLOTS, Step, Turn, now};
-use crate::{check, holds, support};
+use super::history::{Event, History, Mode, Recorder, SLOTS, Step, Turn, now};
+use super::{check, holds};
+use crate::support;
 
 /// The test binary becomes a contender when it runs the test [`ENTRY`] with a [`Part`] in this variable.
 pub const PART: &str = "FAIRLOCK_FAULT_CONTENDER";
-pub const ENTRY: &str = "contender::records_a_history_that_the_checker_accepts";
+pub const ENTRY: &str = "faults::contender::records_a_history_that_the_checker_accepts";
 
 const SAMPLE_PERIOD: Duration = Duration::from_millis(40);
 /// A process that is stopped inside the gate keeps it locked, which must not look like a stuck queue.

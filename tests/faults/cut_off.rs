@@ -5,8 +5,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::history::{Fault, Mode, Step};
-use crate::stage::{MEMBERS, Stage, all_but, run_length};
+use super::history::{Fault, Mode, Step};
+use super::stage::{MEMBERS, Stage, all_but, run_length};
 use crate::support::{Builder, Cluster, Service, eventually};
 
 const HOLDERS: usize = 3;

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 
-use crate::check::{self, Flaw};
-use crate::history::{Entry, Event, Fault, History, Mode, Recorder, SLOTS, Seconds, Step, Turn};
-use crate::summary::Summary;
+use super::check::{self, Flaw};
+use super::history::{Entry, Event, Fault, History, Mode, Recorder, SLOTS, Seconds, Step, Turn};
+use super::summary::Summary;
 
 /// One turn of a history.
 #[derive(Clone)]

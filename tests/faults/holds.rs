@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::history::{Entry, Event, Mode, Seconds, Step, Turn};
+use super::history::{Entry, Event, Mode, Seconds, Step, Turn};
 
 #[derive(Clone, Debug)]
 pub struct Hold {

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use rustix::process::Signal;
 
-use crate::history::Fault;
-use crate::seeded::{TTL, play};
-use crate::stage::{ROOT, Stage, all_but};
+use super::history::Fault;
+use super::seeded::{TTL, play};
+use super::stage::{ROOT, Stage, all_but};
 use crate::support::{Cluster, Service, eventually};
 
 const FAULTS: [Fault; 8] = [

@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
-use crate::history::{Fault, Mode, Seconds, Step, now};
-use crate::holds;
-use crate::stage::{Lingerer, MEMBERS, Stage};
-use crate::summary::Summary;
+use super::history::{Fault, Mode, Seconds, Step, now};
+use super::holds;
+use super::stage::{Lingerer, MEMBERS, Stage};
+use super::summary::Summary;
 use crate::support::{Cluster, Service};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(15);

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::contender::BUSY;
-use crate::history::{Event, Fault, Mode, Step, now};
-use crate::stage::{Lingerer, MEMBERS, Stage, run_length};
+use super::contender::BUSY;
+use super::history::{Event, Fault, Mode, Step, now};
+use super::stage::{Lingerer, MEMBERS, Stage, run_length};
 use crate::support::{Cluster, Member, Service, eventually, signal};
 
 pub const TTL: Duration = Duration::from_secs(3);
@@ -183,7 +183,7 @@ impl<'a> Blow<'a> {
             }
             #[cfg(feature = "postgres")]
             fault if self.stage.cluster.service() == Service::Postgres => {
-                crate::postgres::strike(self.stage, fault, self.member, victim);
+                crate::faults::postgres::strike(self.stage, fault, self.member, victim);
             }
             other => unreachable!("{other:?} is not drawn"),
         }

@@ -4,21 +4,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Write;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use fairlock::Client;
 use tempfile::TempDir;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::check;
-use crate::contender::{self, Order, Part};
-use crate::history::{Entry, Event, Fault, History, Mode, Recorder, Seconds, Step, Turn, now};
-use crate::holds::{self, Hold};
-use crate::summary::Summary;
+use super::check;
+use super::contender::{self, Order, Part};
+use super::history::{Entry, Event, Fault, History, Mode, Recorder, Seconds, Step, Turn, now};
+use super::holds::{self, Hold};
+use super::summary::Summary;
 use crate::support::{self, Builder, Cluster, LIMIT, Member, Proxy};
 
 pub const MEMBERS: [usize; 3] = [0, 1, 2];
 pub const ROOT: &str = "/faults";
+
+/// Each stage is a dozen busy processes. More of them at once would end no sooner, and slow down every other test.
+static ROOM: Semaphore = Semaphore::const_new(5);
 
 /// How long a test that can repeat itself goes on. Each runs one round at least.
 pub fn run_length() -> Duration {
@@ -45,6 +49,7 @@ pub struct Stage {
     recorder: Recorder,
     history: History,
     directory: TempDir,
+    _room: SemaphorePermit<'static>,
 }
 
 pub struct Contender {
@@ -88,6 +93,7 @@ impl Drop for Contender {
 
 impl Stage {
     pub fn start(cluster: Builder, ttl: Option<Duration>) -> Stage {
+        let room = pollster::block_on(ROOM.acquire()).expect("it is never closed");
         let seed = setting("FAIRLOCK_FAULT_SEED").unwrap_or_else(|| fastrand::u64(..1_000_000));
         let directory = tempfile::Builder::new().prefix("faults-").tempdir_in(env!("CARGO_TARGET_TMPDIR"));
         let directory = directory.expect("create a directory for the histories");
@@ -102,6 +108,7 @@ impl Stage {
             recorder: Recorder::create(directory.path(), "test"),
             history: History::follow(directory.path()),
             directory,
+            _room: room,
         }
     }
 
@@ -121,8 +128,7 @@ impl Stage {
             seed: self.random.u64(..),
         };
         let log = File::create(self.directory.path().join(format!("contender-{contender}.log")));
-        let mut command = Command::new(std::env::current_exe().expect("find the test binary"));
-        command.args([contender::ENTRY, "--exact", "--nocapture"]);
+        let mut command = support::rerun(contender::ENTRY);
         command.env(contender::PART, serde_json::to_string(&part).unwrap());
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log.expect("create a log"));
         let process = support::spawn_bound(command);

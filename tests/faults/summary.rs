@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::history::{Entry, Event, Fault, Seconds, Step};
-use crate::holds::{self, Hold};
+use super::history::{Entry, Event, Fault, Seconds, Step};
+use super::holds::{self, Hold};
 
 #[derive(Debug, Default)]
 pub struct Summary {

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::site::Site;
+use super::site::Site;
 use crate::support::{spawn_bound, wait_for};
 
 /// `try` tells how a call ended, and `state` what the system's flock finds of a file's lock.
@@ -243,7 +243,7 @@ END
 #[test]
 fn a_waiter_with_no_descriptor_to_spare_still_waits() {
     both(
-        r#"hold; for limit in 5 8 12 16; do (exec 8<&-; ulimit -n $limit; exec flock -w .03 f echo ran); echo $?; done"#,
+        r#"hold; for limit in 5 8 12 16; do (exec 3<&- 4<&- 8<&-; ulimit -n $limit; exec flock -w .03 f echo ran); echo $?; done"#,
         "1 1 1 1",
     );
 }

@@ -10,8 +10,8 @@ use fairlock::ErrorKind;
 use fairlock::blocking::FileLock;
 use futures_util::FutureExt;
 
-use crate::site::{Held, Site, succeed};
-use crate::support::{LIMIT, eventually};
+use super::site::{Held, Site, succeed};
+use crate::support::{LIMIT, alone, eventually};
 
 #[test]
 fn threads_and_commands_share_one_order() {
@@ -130,26 +130,28 @@ fn an_open_file_keeps_its_lock() {
 
 #[test]
 fn a_forked_child_has_no_share_in_a_hold_and_can_wait_for_its_own() {
-    let site = Site::new();
-    let lock = site.lock();
-    let guard = lock.lock().wait().unwrap();
-    // The lock has a client by now, which the child cannot use.
-    assert!(lock.lock().timeout(Duration::from_millis(5)).wait().is_err());
-    // SAFETY: the child uses only the library, which is made to work after a fork, and leaves by `_exit`.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        let is_lost = guard.is_lost();
+    alone(|| {
+        let site = Site::new();
+        let lock = site.lock();
+        let guard = lock.lock().wait().unwrap();
+        // The lock has a client by now, which the child cannot use.
+        assert!(lock.lock().timeout(Duration::from_millis(5)).wait().is_err());
+        // SAFETY: the child uses only the library, which is made to work after a fork, and leaves by `_exit`.
+        let child = unsafe { libc::fork() };
+        if child == 0 {
+            let is_lost = guard.is_lost();
+            drop(guard);
+            let is_served = lock.lock().timeout(LIMIT).wait().is_ok();
+            // SAFETY: it takes no pointer.
+            unsafe { libc::_exit(i32::from(!(is_lost && is_served))) };
+        }
+        eventually("the child to queue", || site.waiters() == [child as u32]);
+        assert!(!site.is_free());
         drop(guard);
-        let is_served = lock.lock().timeout(LIMIT).wait().is_ok();
-        // SAFETY: it takes no pointer.
-        unsafe { libc::_exit(i32::from(!(is_lost && is_served))) };
-    }
-    eventually("the child to queue", || site.waiters() == [child as u32]);
-    assert!(!site.is_free());
-    drop(guard);
-    let ended = rustix::process::waitpid(
-        rustix::process::Pid::from_raw(child),
-        rustix::process::WaitOptions::empty(),
-    );
-    assert_eq!(ended.unwrap().unwrap().1.exit_status(), Some(0));
+        let ended = rustix::process::waitpid(
+            rustix::process::Pid::from_raw(child),
+            rustix::process::WaitOptions::empty(),
+        );
+        assert_eq!(ended.unwrap().unwrap().1.exit_status(), Some(0));
+    });
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::site::{FAIRLOCK, Site, ended, succeed};
+use super::site::{FAIRLOCK, Site, ended, succeed};
 use crate::support::{Port, eventually, signal, spawn_bound};
 
 fn numbers(count: usize) -> Vec<String> {

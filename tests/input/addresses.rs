@@ -1,9 +1,9 @@
 //! An address means what its writer meant, or is refused with the cause.
 
+use super::{expect, run, works};
 use crate::support::{Cluster, Port, Service, scratch_dir, unique_root};
-use crate::{expect, run, works};
 
-crate::on_both_services!(no_slip_enters_beside_the_holder);
+crate::input::on_both_services!(no_slip_enters_beside_the_holder);
 
 fn no_slip_enters_beside_the_holder(service: Service) {
     let (cluster, root) = (Cluster::shared(service), unique_root());

@@ -6,10 +6,10 @@ use std::process::Command;
 
 use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, date_time_ymd};
 
+use super::{expect, run, works};
 use crate::support::{Certificates, Cluster, Service, scratch_dir, unique_root};
-use crate::{expect, run, works};
 
-crate::on_both_services!(
+crate::input::on_both_services!(
     a_self_signed_server_is_trusted_by_its_own_certificate_and_name,
     a_trusted_certificate_still_needs_its_dates_and_purpose,
     files_work_as_people_make_them,

@@ -5,12 +5,12 @@ use std::os::fd::AsRawFd;
 
 use fairlock::blocking::Client;
 
+use super::{expect, run};
 use crate::support::{Cluster, Port, Service, scratch_dir, unique_root};
-use crate::{expect, run};
 
 const PASSWORD: &str = "sésame 7";
 
-crate::on_both_services!(every_source_gives_the_same_login);
+crate::input::on_both_services!(every_source_gives_the_same_login);
 
 fn piped(text: &str) -> std::io::PipeReader {
     let (reader, mut writer) = std::io::pipe().unwrap();

@@ -4,8 +4,8 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
 
-use crate::helper::Helper;
-use crate::site::{Site, files_in};
+use super::helper::Helper;
+use super::site::{Site, files_in};
 
 const TEAM: u32 = 61000;
 const OTHERS: u32 = 61999;
@@ -87,7 +87,7 @@ fn a_user_who_can_only_read_a_directory_cannot_touch_its_locks() {
 fn root_does_not_shut_the_owner_out_and_the_store_follows_a_new_mode() {
     let site = site_with_mode(0o755);
     chown(&site.path, Some(61001), None).unwrap();
-    let _guard = crate::site::lock(&site.client(), "a");
+    let _guard = crate::local::site::lock(&site.client(), "a");
     member(&site, 61001).fails("try a", "Busy", "busy");
     set_mode(&site.path, 0o775);
     member(&site, 61001).order("close");

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use fairlock::blocking::Client;
 use fastrand::Rng;
 
-use crate::helper::Helper;
-use crate::site::Site;
+use super::helper::Helper;
+use super::site::Site;
 use crate::support::LIMIT;
 
 const SLOTS: u32 = 2;

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, symlink};
 use fairlock::ErrorKind::{Busy, InvalidInput, Io};
 use fairlock::blocking::Client;
 
-use crate::site::{Site, assert_fails, files_in, lock, open, try_lock};
+use super::site::{Site, assert_fails, files_in, lock, open, try_lock};
 use crate::support::LIMIT;
 
 #[test]

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use fairlock::ErrorKind::{Busy, Unreachable};
 
-use crate::helper::Helper;
-use crate::site::{AREA, Site, assert_fails, find_lock, lock, lock_bytes, open, try_lock};
+use super::helper::Helper;
+use super::site::{AREA, Site, assert_fails, find_lock, lock, lock_bytes, open, try_lock};
 use crate::support::{LIMIT, eventually};
 
 #[test]

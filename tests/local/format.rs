@@ -8,7 +8,7 @@ use fairlock::ErrorKind::Io;
 use fairlock::Mode;
 use fairlock::blocking::Client;
 
-use crate::site::{AREA, Site, assert_fails, find_lock, lock, lock_bytes, open, try_lock};
+use super::site::{AREA, Site, assert_fails, find_lock, lock, lock_bytes, open, try_lock};
 use crate::support::{eventually, wait_for};
 
 const NAME: &str = "gpu/é";

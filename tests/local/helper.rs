@@ -12,10 +12,11 @@ use fairlock::blocking::{Client, Guard};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 
-use crate::site::{Site, try_lock};
-use crate::support::{LIMIT, signal, spawn_bound};
+use super::site::{Site, try_lock};
+use crate::support::{LIMIT, rerun, signal, spawn_bound};
 
 const ROLE: &str = "FAIRLOCK_TEST_HELPER";
+const ENTRY: &str = "local::helper::another_process_holds_until_it_releases";
 
 pub struct Helper {
     child: Child,
@@ -24,13 +25,13 @@ pub struct Helper {
 
 impl Helper {
     pub fn start() -> Self {
-        Self::spawn(Command::new(std::env::current_exe().unwrap()))
+        Self::spawn(rerun(ENTRY))
     }
 
     /// A helper that alone sees a tmpfs with these options on `path`.
     pub fn with_tmpfs(path: &Path, options: &'static std::ffi::CStr) -> Self {
         let path = std::ffi::CString::new(path.to_str().unwrap()).unwrap();
-        let mut command = Command::new(std::env::current_exe().unwrap());
+        let mut command = rerun(ENTRY);
         // SAFETY: between fork and exec the closure makes three system calls and does not allocate.
         unsafe {
             command.pre_exec(move || {
@@ -45,7 +46,6 @@ impl Helper {
     fn spawn(mut command: Command) -> Self {
         let (ours, theirs) = UnixStream::pair().unwrap();
         ours.set_read_timeout(Some(LIMIT)).unwrap();
-        command.args(["--exact", "--nocapture", "helper::another_process_holds_until_it_releases"]);
         command.env(ROLE, "1").stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
         Self { child: spawn_bound(command), line: BufReader::new(ours) }
     }
@@ -171,7 +171,7 @@ impl Servant {
                 drop(try_lock(self.client(), name));
             },
             ["work", seed, history] => {
-                return crate::chaos::work(self.client(), seed.parse().unwrap(), history);
+                return crate::local::chaos::work(self.client(), seed.parse().unwrap(), history);
             }
             ["fork"] => self.fork(),
             ["become", user, group] => become_user(user.parse().unwrap(), group.parse().unwrap()),
@@ -182,7 +182,7 @@ impl Servant {
                 rustix::process::setrlimit(Resource::Nofile, limit).unwrap();
             }
             ["crowd", name, count] => {
-                return crate::scale::crowd(self.client(), name, count.parse().unwrap());
+                return crate::local::scale::crowd(self.client(), name, count.parse().unwrap());
             }
             _ => panic!("unknown order {order:?}"),
         }

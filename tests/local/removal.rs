@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fairlock::ErrorKind::{Busy, Lost, Revoked};
 
-use crate::helper::Helper;
-use crate::site::{Site, assert_fails, files_in, lock, try_lock};
+use super::helper::Helper;
+use super::site::{Site, assert_fails, files_in, lock, try_lock};
 use crate::support::{LIMIT, eventually};
 
 fn removal_is_forced(remove: fn(&Site)) {

@@ -2,7 +2,7 @@
 
 use fairlock::blocking::Client;
 
-use crate::site::{Site, lock, try_lock};
+use super::site::{Site, lock, try_lock};
 use crate::support::LIMIT;
 
 /// Queues `count` tickets behind a holder, then serves them all. Runs in a helper.

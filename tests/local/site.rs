@@ -8,7 +8,7 @@ use fairlock::blocking::{Client, Guard};
 use fairlock::{Error, ErrorKind};
 use tempfile::TempDir;
 
-use crate::helper::Helper;
+use super::helper::Helper;
 use crate::support::{LIMIT, eventually, scratch_dir};
 
 pub const AREA: i64 = 1 << 40;

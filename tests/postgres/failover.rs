@@ -5,7 +5,7 @@ use std::time::Duration;
 use fairlock::ErrorKind::{Busy, Unreachable};
 use fairlock::Guard;
 
-use crate::site::{Site, client_with, enqueue, expect, fairlock, lock, ok, soon, waits};
+use super::site::{Site, client_with, enqueue, expect, fairlock, lock, ok, soon, waits};
 use crate::support::{Cluster, LIMIT, Service, eventually};
 
 const TTL: Duration = Duration::from_secs(3);

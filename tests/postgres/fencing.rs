@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fairlock::postgres::STALE;
 
-use crate::site::{Site, client, client_with, enqueue, lock, ok, soon, waits};
+use super::site::{Site, client, client_with, enqueue, lock, ok, soon, waits};
 
 #[allow(dead_code)]
 #[path = "../../examples/fenced_postgres.rs"]

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::LazyLock;
 
-use crate::site::{Site, expect, fairlock, run};
+use super::site::{Site, expect, fairlock, run};
 use crate::support::{Certificates, Cluster, Port, Service, scratch_dir};
 
 const PASSWORD: &str = "sesame: é\\@";

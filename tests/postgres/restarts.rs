@@ -5,7 +5,7 @@ use std::time::Duration;
 use fairlock::ErrorKind::Busy;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::site::{Site, client, client_with, enqueue, lock, ok, soon, waits};
+use super::site::{Site, client, client_with, enqueue, lock, ok, soon, waits};
 use crate::support::{Cluster, LIMIT, Service, eventually};
 
 fn log_writer(site: &Site) -> Pid {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fairlock::ErrorKind;
 use futures_util::future::join_all;
 
-use crate::site::{Site, client, client_with, enqueue, expect, fairlock, lock, ok, run, soon};
+use super::site::{Site, client, client_with, enqueue, expect, fairlock, lock, ok, run, soon};
 use crate::support::{Cluster, Service, eventually};
 
 #[tokio::test]
@@ -158,7 +158,7 @@ async fn a_full_server_is_named_and_waited_for() {
     ok(first.names()).await;
     expect(&mut fairlock(&site.url, &["run", "-w", "2", "job", "true"]), 69, "the server is full");
     let mut next = Box::pin(site.client().mutex("job").unwrap().lock().into_future());
-    crate::site::waits(&mut next).await;
+    crate::postgres::site::waits(&mut next).await;
     ok(first.close()).await;
     drop(ok(next).await);
 }

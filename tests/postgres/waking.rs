@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::process::Stdio;
 
-use crate::site::{Site, client, enqueue, fairlock, lock, ok, soon, waits};
+use super::site::{Site, client, enqueue, fairlock, lock, ok, soon, waits};
 use crate::support::{Port, Protocol, Proxy, eventually, spawn_bound};
 
 #[tokio::test]

@@ -1,55 +1,30 @@
-//! Order, modes and revocation between the two versions, on each back end that the release has.
+//! Order, modes, superseding and revocation between the two versions.
 
-use crate::site::Version::{Released, Today};
-use crate::site::{BOTH_WAYS, Site};
-
-macro_rules! everywhere {
-    ($($case:ident),* $(,)?) => {$(
-        mod $case {
-            use super::Site;
-
-            #[test]
-            #[ignore = "needs the last release"]
-            fn local() {
-                super::$case(&Site::new(None));
-            }
-
-            #[test]
-            #[cfg(feature = "zookeeper")]
-            #[ignore = "needs the last release and ZooKeeper"]
-            fn zookeeper() {
-                super::$case(&Site::new(Some(crate::support::Service::ZooKeeper)));
-            }
-
-            #[test]
-            #[cfg(feature = "etcd")]
-            #[ignore = "needs the last release and etcd"]
-            fn etcd() {
-                super::$case(&Site::new(Some(crate::support::Service::Etcd)));
-            }
-        }
-    )*};
-}
+use super::site::Version::{Released, Today};
+use super::site::{BOTH_WAYS, Site, assert_extends};
+use crate::support::eventually;
 
 everywhere!(
     jobs_run_in_order_with_rising_fences,
     readers_share,
     slots_are_shared_out,
     each_revokes_the_other,
-    a_pool_shares_no_member_with_the_release,
-    the_release_does_not_trip_over_a_record_or_a_plea,
+    a_pool_and_slots_share_no_member,
+    a_job_that_takes_many_is_not_overtaken,
+    each_supersedes_the_other,
 );
 
 fn jobs_run_in_order_with_rising_fences(site: &Site) {
     let versions = [Released, Today, Today, Released, Released, Today];
     let jobs = versions.map(|version| site.join(version, &["--label", "naïve \"v42\""]));
 
-    // Today's JSON may have more fields.
+    // That is the last change to a ticket, so both versions read the same ones.
+    eventually("the hold's start to be noted", || !site.tickets(Today)[0]["held_since"].is_null());
     let (old, new) = (site.tickets(Released), site.tickets(Today));
     assert_eq!((old.len(), new.len()), (6, 6));
     for (old, new) in old.iter().zip(&new) {
         assert_eq!(old["label"], "naïve \"v42\"");
-        assert!(old.as_object().unwrap().iter().all(|(key, value)| new[key] == *value), "{old} {new}");
+        assert_extends(old, new);
     }
 
     let mut last = 0;
@@ -87,10 +62,10 @@ fn slots_are_shared_out(site: &Site) {
         let [mut first, mut second, mut third] =
             [one, other, one].map(|version| site.join(version, &["--slots=2"]));
         let slots = [first.started().1, second.started().1];
-        assert_eq!(slots, [Some(0), Some(1)]);
+        assert_eq!(slots, ["0", "1"]);
         site.expect(other, 75, &["run", "-n", "--slots=2", "job", "true"]);
         second.finish();
-        assert_eq!(third.started().1, Some(1));
+        assert_eq!(third.started().1, "1");
         site.expect(other, 78, &["run", "-n", "--slots=3", "job", "true"]);
         first.finish();
         third.finish();
@@ -103,7 +78,7 @@ fn each_revokes_the_other(site: &Site) {
             let mut holder = site.join(owner, &["--exclusive"]);
             let (waiter, mut next) = (site.join(owner, &[]), site.join(revoker, &[]));
             holder.started();
-            let id = site.tickets(revoker)[1]["id"].as_str().unwrap().to_owned();
+            let id = site.ticket_id(revoker, 1);
             site.expect(revoker, 0, &[&["revoke", "job", &id], force].concat());
             waiter.exits(76);
             site.expect(revoker, 0, &[&["revoke", "job"], force].concat());
@@ -114,38 +89,59 @@ fn each_revokes_the_other(site: &Site) {
     }
 }
 
-fn a_pool_shares_no_member_with_the_release(site: &Site) {
-    let mut old = site.join(Released, &["--slots=3"]);
-    assert_eq!(old.started().1, Some(0));
-    let mut new = site.join(Today, &["--pool=0,1"]);
-    assert_eq!(new.started().1, Some(1));
-    site.expect(Released, 75, &["run", "-n", "--slots=3", "job", "true"]);
-    let (mut late, mut last) = (site.join(Released, &["--slots=3"]), site.join(Today, &["--pool=0,1"]));
-    let id = site.tickets(Released)[1]["id"].as_str().unwrap().to_owned();
-    site.expect(Released, 0, &["revoke", "job", &id]);
-    new.exits(76);
-    assert_eq!(late.started().1, Some(1));
-    old.finish();
-    assert_eq!(last.started().1, Some(0));
-    late.finish();
-    last.finish();
+fn a_pool_and_slots_share_no_member(site: &Site) {
+    for (one, other) in BOTH_WAYS {
+        let mut slot = site.join(one, &["--slots=3"]);
+        assert_eq!(slot.started().1, "0");
+        let mut member = site.join(other, &["--pool=0,1"]);
+        assert_eq!(member.started().1, "1");
+        site.expect(one, 75, &["run", "-n", "--pool=0,1", "job", "true"]);
+        let spare = site.expect(one, 0, &["run", "-n", "--slots=3", "job", "printenv", "FAIRLOCK_SLOT"]);
+        assert_eq!(spare, "2\n");
+
+        let mut late = site.join(one, &["--pool=0,1"]);
+        let mut last = site.join(other, &["--pool=0,1"]);
+        site.expect(one, 0, &["revoke", "job", &site.ticket_id(one, 1)]);
+        member.exits(76);
+        assert_eq!(late.started().1, "1");
+        slot.finish();
+        assert_eq!(last.started().1, "0");
+        late.finish();
+        last.finish();
+    }
 }
 
-fn the_release_does_not_trip_over_a_record_or_a_plea(site: &Site) {
-    let recorded = ["run", "-n", "--record", "job", "printenv", "FAIRLOCK_PREVIOUS"];
-    assert_eq!(site.expect(Today, 0, &recorded), "none\n");
-    assert!(site.expect(Released, 0, &["status", "--json"]).contains(r#""locks":[]"#));
-    let mut holder = site.join(Today, &["--supersede", "--record"]);
-    holder.started();
-    let (mut old, mut newer) = (site.join(Released, &["--exclusive"]), site.join(Today, &["--supersede"]));
-    let states = Vec::from_iter(site.tickets(Released).iter().map(|ticket| ticket["state"].clone()));
-    assert_eq!(states, ["holding", "waiting", "waiting"]);
-    site.expect(Released, 75, &["run", "-n", "job", "true"]);
-    holder.finish();
-    old.started();
-    site.expect(Today, 0, &["release", "job", site.tickets(Today)[0]["id"].as_str().unwrap()]);
-    old.exits(76);
-    newer.started();
-    newer.finish();
-    assert_eq!(site.expect(Today, 0, &recorded), "ok\n");
+fn a_job_that_takes_many_is_not_overtaken(site: &Site) {
+    for (one, other) in BOTH_WAYS {
+        let mut first = site.join(one, &["--pool=a,b,c", "--take=2"]);
+        assert_eq!(first.started().1, "a,b");
+        assert_eq!(site.tickets(other)[0]["members"], serde_json::json!(["a", "b"]));
+        let mut wide = site.join(other, &["--pool=b,c", "--take=2"]);
+        site.expect(one, 75, &["run", "-n", "--pool=c", "job", "true"]);
+        site.expect(one, 0, &["run", "-n", "--pool=d", "job", "true"]);
+        first.finish();
+        assert_eq!(wide.started().1, "b,c");
+        wide.finish();
+    }
+}
+
+fn each_supersedes_the_other(site: &Site) {
+    for (one, other) in BOTH_WAYS {
+        let mut holder = site.join(one, &["--supersede"]);
+        holder.started();
+        let mut plain = site.join(one, &["--exclusive"]);
+        let older = site.join(one, &["--supersede"]);
+        let mut newer = site.join(other, &["--supersede"]);
+        older.exits(79);
+        let states = Vec::from_iter(site.tickets(one).iter().map(|ticket| ticket["state"].clone()));
+        assert_eq!(states, ["holding", "waiting", "waiting"]);
+        site.expect(one, 75, &["run", "-n", "job", "true"]);
+
+        holder.finish();
+        plain.started();
+        site.expect(other, 0, &["release", "job", &site.ticket_id(other, 0)]);
+        plain.exits(76);
+        newer.started();
+        newer.finish();
+    }
 }

@@ -1,7 +1,7 @@
 //! The two binaries, and jobs that hold the lock `job` until they are told to end.
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
@@ -16,11 +16,20 @@ pub enum Version {
     Today,
 }
 
+impl Version {
+    pub fn program(self) -> &'static str {
+        match self {
+            Version::Released => &RELEASED,
+            Version::Today => env!("CARGO_BIN_EXE_fairlock"),
+        }
+    }
+}
+
 pub const BOTH_WAYS: [(Version, Version); 2] =
     [(Version::Released, Version::Today), (Version::Today, Version::Released)];
 
-static RELEASED: LazyLock<PathBuf> = LazyLock::new(|| {
-    std::env::var_os("FAIRLOCK_TEST_RELEASED").map(PathBuf::from).unwrap_or_else(|| {
+static RELEASED: LazyLock<String> = LazyLock::new(|| {
+    std::env::var("FAIRLOCK_TEST_RELEASED").unwrap_or_else(|_| {
         let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/released.sh"));
         // Build scripts watch the variables that cargo sets for a test, and would all run again.
         let is_ours = |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
@@ -34,23 +43,29 @@ static RELEASED: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 pub struct Site {
-    url: String,
-    pub directory: TempDir,
+    pub url: String,
+    /// Where the locks are on a service.
+    pub root: String,
+    directory: TempDir,
 }
 
 impl Site {
-    /// On a service, or else in a directory.
-    pub fn new(service: Option<Service>) -> Site {
+    pub fn local() -> Site {
         let directory = scratch_dir();
-        let remote = service.map(|service| Cluster::shared(service).url(&unique_root()));
-        Site { url: remote.unwrap_or_else(|| directory.path().display().to_string()), directory }
+        Site { url: directory.path().display().to_string(), root: String::new(), directory }
     }
 
-    fn command(&self, version: Version, args: &[&str]) -> Command {
-        let mut command = match version {
-            Version::Released => Command::new(&*RELEASED),
-            Version::Today => Command::new(env!("CARGO_BIN_EXE_fairlock")),
-        };
+    pub fn on(service: Service) -> Site {
+        let root = unique_root();
+        Site { url: Cluster::shared(service).url(&root), root, directory: scratch_dir() }
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn command(&self, version: Version, args: &[&str]) -> Command {
+        let mut command = Command::new(version.program());
         command.args(args).env("FAIRLOCK_URL", &self.url).env_remove("FAIRLOCK_HELD");
         command.current_dir(&self.directory);
         command
@@ -59,15 +74,29 @@ impl Site {
     /// Checks the exit code, and returns standard output.
     #[track_caller]
     pub fn expect(&self, version: Version, code: i32, args: &[&str]) -> String {
-        let output = self.command(version, args).output().unwrap();
+        self.step(version, "", code, args)
+    }
+
+    /// Like [`expect`](Self::expect), with the variables that `acquire` has printed.
+    #[track_caller]
+    pub fn step(&self, version: Version, variables: &str, code: i32, args: &[&str]) -> String {
+        let variables = variables.lines().map(|line| line.split_once('=').unwrap());
+        let output = self.command(version, args).envs(variables).output().unwrap();
         assert_eq!(output.status.code(), Some(code), "{version:?} {args:?}: {output:?}");
         String::from_utf8(output.stdout).unwrap()
     }
 
+    #[track_caller]
+    pub fn json(&self, version: Version, args: &[&str]) -> Value {
+        serde_json::from_str(&self.expect(version, 0, &[args, &["--json"]].concat())).unwrap()
+    }
+
     pub fn tickets(&self, version: Version) -> Vec<Value> {
-        let status: Value =
-            serde_json::from_str(&self.expect(version, 0, &["status", "job", "--json"])).unwrap();
-        status["locks"][0]["tickets"].as_array().unwrap().clone()
+        self.json(version, &["status", "job"])["locks"][0]["tickets"].as_array().unwrap().clone()
+    }
+
+    pub fn ticket_id(&self, version: Version, position: usize) -> String {
+        self.tickets(version)[position]["id"].as_str().unwrap().into()
     }
 
     /// Returns once the job has its ticket. An exclusive job fails if it runs beside another.
@@ -76,26 +105,48 @@ impl Site {
             [] | ["--label", _] => r#"mkdir inside || exit; echo "$FAIRLOCK_FENCE"; cat; rmdir inside"#,
             _ => r#"echo "$FAIRLOCK_FENCE" "${FAIRLOCK_SLOT:-}"; exec cat"#,
         };
-        let before = self.tickets(version).len();
-        let mut command =
-            self.command(version, &[&["run", "-w", "60"], options, &["job", "-c", script]].concat());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let job = Job(spawn_bound(command));
-        eventually("the job's ticket", || self.tickets(version).len() > before);
+        let args = [&["run", "-w", "60"], options, &["job", "-c", script]].concat();
+        let job = Job::start(self.command(version, &args));
+        let is_ours = |ticket: &Value| ticket["pid"] == job.0.id();
+        eventually("the job's ticket", || self.tickets(version).iter().any(is_ours));
         job
+    }
+}
+
+/// Today's JSON has every field of the release's, and may have more.
+#[track_caller]
+pub fn assert_extends(released: &Value, today: &Value) {
+    for (field, value) in released.as_object().unwrap() {
+        assert_eq!(today.get(field), Some(value), "{field} of {released} and {today}");
     }
 }
 
 pub struct Job(pub Child);
 
 impl Job {
-    /// Waits for the job to start, and gives its fence and slot.
+    pub fn start(mut command: Command) -> Job {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        Job(spawn_bound(command))
+    }
+
+    /// Waits for the first line of its output.
     #[track_caller]
-    pub fn started(&mut self) -> (u64, Option<u32>) {
+    pub fn line(&mut self) -> String {
         let line = BufReader::new(self.0.stdout.as_mut().unwrap()).lines().next();
-        let line = line.expect("the job never started").unwrap();
-        let mut words = line.split_whitespace();
-        (words.next().unwrap().parse().unwrap(), words.next().map(|slot| slot.parse().unwrap()))
+        line.expect("the job never started").unwrap()
+    }
+
+    /// Waits for the job to start, and gives its fence and its members.
+    #[track_caller]
+    pub fn started(&mut self) -> (u64, String) {
+        let line = self.line();
+        let (fence, members) = line.split_once(' ').unwrap_or((&line, ""));
+        (fence.parse().unwrap(), members.into())
+    }
+
+    pub fn kill(mut self) {
+        self.0.kill().unwrap();
+        self.0.wait().unwrap();
     }
 
     #[track_caller]

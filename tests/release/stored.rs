@@ -1,16 +1,15 @@
 //! What one version leaves on disk, the other opens.
 
-use crate::site::{BOTH_WAYS, Site};
+use super::site::{BOTH_WAYS, Site};
 
 #[test]
 #[ignore = "needs the last release"]
 fn a_directory_is_opened_with_a_dead_holders_ticket_in_it() {
     for (maker, heir) in BOTH_WAYS {
-        let site = Site::new(None);
+        let site = Site::local();
         let mut dead = site.join(maker, &["--exclusive"]);
         let (fence, _) = dead.started();
-        dead.0.kill().unwrap();
-        dead.0.wait().unwrap();
+        dead.kill();
         let run =
             |version| site.expect(version, 0, &["run", "-w", "60", "job", "-c", "echo $FAIRLOCK_FENCE"]);
         let fences = [heir, maker, heir].map(|version| run(version).trim().parse::<u64>().unwrap());
@@ -22,7 +21,7 @@ fn a_directory_is_opened_with_a_dead_holders_ticket_in_it() {
 #[ignore = "needs the last release"]
 fn a_gate_keeps_its_mark() {
     for (maker, heir) in BOTH_WAYS {
-        let site = Site::new(None);
+        let site = Site::local();
         for (version, fence, code) in [(maker, "7", 0), (heir, "6", 76), (heir, "9", 0), (maker, "8", 76)] {
             site.expect(version, code, &["fence", "gate", fence, "true"]);
         }

@@ -2,7 +2,7 @@
 
 use rustix::process::{Signal, kill_process};
 
-use crate::rig::{IDLE, Rig, Run, tree};
+use super::rig::{IDLE, Rig, Run, tree};
 
 everywhere!(
     a_clean_up_finishes_under_timeout,

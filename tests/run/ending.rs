@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::rig::{Halt, IDLE, Rig, STUBBORN, await_stop, is_alive, pid, send};
+use super::rig::{Halt, IDLE, Rig, STUBBORN, await_stop, is_alive, pid, send};
 use crate::support::eventually;
 
 everywhere!(

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 
 use rustix::process::Signal;
 
-use crate::rig::{FAIRLOCK, IDLE, Rig};
+use super::rig::{FAIRLOCK, IDLE, Rig};
 
 everywhere!(the_jobs_outcome_is_passed_on_in_silence, verbose_explains_each_step);
 

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 
-use crate::rig::{FAIRLOCK, Rig};
+use super::rig::{FAIRLOCK, Rig};
 use crate::support::eventually;
 
 /// The script runs twice, with `$run` empty and as `fairlock run x`, and must print the same.

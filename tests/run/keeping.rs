@@ -2,7 +2,7 @@
 
 use rustix::process::{Pid, Signal};
 
-use crate::rig::{IDLE, Rig, Run, is_alive, send};
+use super::rig::{IDLE, Rig, Run, is_alive, send};
 use crate::support::eventually;
 
 everywhere!(
@@ -31,7 +31,7 @@ mod with_a_lease {
 }
 
 fn stubborn_step(rig: &Rig) -> Run {
-    rig.script("stubborn.sh", crate::rig::STUBBORN);
+    rig.script("stubborn.sh", crate::run::rig::STUBBORN);
     let nested = step(rig, "fairlock run x --grace 100ms sh stubborn.sh");
     nested.await_output("up");
     nested

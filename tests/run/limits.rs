@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::rig::{FAIRLOCK, IDLE, Rig};
+use super::rig::{FAIRLOCK, IDLE, Rig};
 use crate::support::eventually;
 
 /// Runs under each limit. It must work, or fail in plain words, which it must do at least once.

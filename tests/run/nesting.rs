@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use crate::rig::{FAIRLOCK, Halt, IDLE, Rig, Run, STUBBORN, await_stop, first_child, pid, send, state};
+use super::rig::{FAIRLOCK, Halt, IDLE, Rig, Run, STUBBORN, await_stop, first_child, pid, send, state};
 use crate::support::eventually;
 
 everywhere!(

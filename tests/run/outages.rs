@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::rig::{IDLE, Rig, STUBBORN, is_alive};
+use super::rig::{IDLE, Rig, STUBBORN, is_alive};
 use crate::support::{Cluster, Proxy, Service, eventually, unique_root};
 
 on_services!(

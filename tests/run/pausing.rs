@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::outages::detour;
-use crate::rig::{IDLE, Rig, STUBBORN, await_stop, is_alive, pid, send};
+use super::outages::detour;
+use super::rig::{IDLE, Rig, STUBBORN, await_stop, is_alive, pid, send};
 use crate::support::{Cluster, eventually, unique_root};
 
 on_services!(

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 
-use crate::rig::Rig;
+use super::rig::Rig;
 use crate::support::{default_signals, spawn_bound, wait_for};
 
 pub const COLUMNS: u16 = 100;

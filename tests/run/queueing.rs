@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::rig::{IDLE, Rig, Run, await_stop, is_alive, pid};
+use super::rig::{IDLE, Rig, Run, await_stop, is_alive, pid};
 use crate::support::eventually;
 
 everywhere!(

@@ -1,6 +1,6 @@
 //! Every recipe of docs/recipes.md, as it is written there. The scripts that they name note that they ran.
 
-use crate::rig::Rig;
+use super::rig::Rig;
 use crate::support::{Cluster, Service, servers};
 
 /// The page's sections, each with its heading as the first line.
@@ -17,7 +17,7 @@ pub fn blocks_under<const N: usize>(heading: &str) -> [String; N] {
 /// Those that stand alone.
 fn recipes() -> Vec<String> {
     let is_scenario =
-        |section: &str| crate::scenarios::HEADINGS.iter().any(|heading| section.starts_with(heading));
+        |section: &str| crate::run::scenarios::HEADINGS.iter().any(|heading| section.starts_with(heading));
     sections().filter(|section| !is_scenario(section)).flat_map(blocks).collect()
 }
 

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::rig::{IDLE, Rig};
+use super::rig::{IDLE, Rig};
 
 everywhere!(the_log_shows_how_each_job_ended);
 
@@ -19,7 +19,7 @@ fn the_log_shows_how_each_job_ended(rig: &Rig) {
     rig.run("x", "echo ${FAIRLOCK_PREVIOUS-unset}").exits(0).prints("unset\n");
     let mut killed = rig.hold("x --record", &told(IDLE));
     assert_eq!((&holds(rig)[1]["outcome"], &holds(rig)[1]["ended"]), (&json!("running"), &Value::Null));
-    crate::rig::send(killed.supervisor(), Signal::KILL);
+    crate::run::rig::send(killed.supervisor(), Signal::KILL);
     killed.exits(76).prints("failed\nup\n");
     let mut revoked = rig.hold("x --record", "trap 'exit 0' TERM; echo up; read -r _");
     rig.fairlock("revoke x").exits(0);
@@ -52,7 +52,7 @@ mod in_an_outage {
     on_services!(the_outcome_is_recorded_after_the_command_has_returned);
 
     fn the_outcome_is_recorded_after_the_command_has_returned(rig: &Rig) {
-        let (proxy, words) = crate::outages::detour(rig);
+        let (proxy, words) = crate::run::outages::detour(rig);
         let mut job = rig.hold(&words.replace("--ttl 4", "--ttl 60 --connect-timeout 1 --once v1"), IDLE);
         proxy.refuse();
         job.end_input().exits(0);

@@ -189,9 +189,13 @@ impl Run {
         fs::read_to_string(&self.err).unwrap()
     }
 
+    /// Also waits until whoever printed it sleeps: a shell that gets a signal on its way into `read` never runs its trap.
     #[track_caller]
     pub fn await_output(&self, text: &str) {
         eventually(text, || self.stdout().contains(text));
+        for process in tree(self.pid()) {
+            eventually("a process to sleep", || !matches!(state(process), Some('R' | 'D')));
+        }
     }
 
     #[track_caller]
@@ -262,8 +266,9 @@ pub fn send(pid: Pid, signal: Signal) {
     rustix::process::kill_process(pid, signal).unwrap();
 }
 
+/// A process that has gone has none.
 fn children(parent: Pid) -> Vec<Pid> {
-    let list = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).unwrap();
+    let list = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).unwrap_or_default();
     list.split_whitespace().map(pid).collect()
 }
 

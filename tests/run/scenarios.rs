@@ -2,8 +2,8 @@
 
 use rustix::process::Signal;
 
-use crate::recipes::blocks_under;
-use crate::rig::{Rig, Run};
+use super::recipes::blocks_under;
+use super::rig::{Rig, Run};
 use crate::support::eventually;
 
 everywhere!(

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::rig::{IDLE, Rig, Run, STUBBORN, await_stop, is_alive, send, state};
+use super::rig::{IDLE, Rig, Run, STUBBORN, await_stop, is_alive, send, state};
 use crate::support::eventually;
 
 everywhere!(a_signal_leaves_the_queue, a_signal_at_the_grant_leaves_no_job, a_stopped_holder_keeps_the_lock);

@@ -1,6 +1,6 @@
 //! Slips that would give another lock than was meant, or none.
 
-use crate::rig::Rig;
+use super::rig::Rig;
 
 #[test]
 fn an_empty_variable_for_the_name_does_not_lock_the_program() {
@@ -77,7 +77,7 @@ fn help_tells_of_passwords_and_fails_if_it_cannot_be_written() {
 #[test]
 fn a_cleaner_that_heeds_flock_spares_a_directory_in_use() {
     let rig = Rig::local();
-    let mut holder = rig.hold("x", crate::rig::IDLE);
+    let mut holder = rig.hold("x", crate::run::rig::IDLE);
     rig.shell("flock -n locks/fairlock.d true").exits(1);
     holder.end_input().exits(0);
     rig.shell("flock -n locks/fairlock.d true").exits(0);

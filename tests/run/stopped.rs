@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::rig::{IDLE, Rig, STUBBORN, await_stop, send};
+use super::rig::{IDLE, Rig, STUBBORN, await_stop, send};
 use crate::support::wait_for;
 
 everywhere!(a_waiter_that_was_stopped_at_its_turn_can_be_seen_and_revoked);
@@ -24,7 +24,7 @@ fn a_waiter_that_was_stopped_at_its_turn_can_be_seen_and_revoked(rig: &Rig) {
     }
     rig.fairlock(&format!("revoke x {id}")).exits(0);
     wait_for("its supervisor to end", || {
-        crate::rig::state(stopped.supervisor()).filter(|&state| state == 'Z')
+        crate::run::rig::state(stopped.supervisor()).filter(|&state| state == 'Z')
     });
     stopped.signal(Signal::CONT);
     stopped.exits(76).prints("").says("revoked");

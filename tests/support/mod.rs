@@ -1,13 +1,12 @@
 //! Real servers and network faults for the tests and the benchmark, all on 127.0.0.1.
 //!
-//! Include it with `mod support;`, or `#[path = "../support/mod.rs"] mod support;` from a test in
-//! its own directory. It does not use the fairlock library. Every call is synchronous and panics on
-//! failure; servers and proxies run on their own, so async tests can use them too.
+//! It does not use the fairlock library. Every call is synchronous and panics on failure; servers
+//! and proxies run on their own, so async tests can use them too.
 //!
 //! # Servers
 //!
 //! ```ignore
-//! // One server for the whole test binary, and a fresh root on it. Do it no harm.
+//! // One server for all tests, and a fresh root on it. Do it no harm.
 //! let url = Cluster::shared(Service::ZooKeeper).url(&unique_root());
 //!
 //! // A cluster of one's own, to harm. It stops when dropped, and prints its logs after a panic.
@@ -41,15 +40,18 @@
 //! # The rest
 //!
 //! [`eventually`] and [`wait_for`] wait with a limit, [`Certificates`] makes PEM files, [`Port`]
-//! reserves a port, [`servers`] finds the servers, and [`peers`] other clients.
+//! reserves a port, [`servers`] finds the servers, and [`peers`] other clients. [`alone()`] gives a
+//! test a process of its own, and [`log`] keeps the library's events.
 
-// Each binary uses a different part.
+// The tests and the benchmark use different parts.
 #![allow(dead_code, unused_imports)]
 
+mod alone;
 mod certificates;
 mod cluster;
 mod gateway;
 mod launch;
+pub mod log;
 mod member;
 pub mod peers;
 mod port;
@@ -59,6 +61,7 @@ mod proxy;
 pub mod servers;
 mod wait;
 
+pub use alone::{alone, rerun, this_test};
 pub use certificates::Certificates;
 pub use cluster::{Cluster, Service, unique_root};
 pub use launch::Builder;

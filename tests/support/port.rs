@@ -6,8 +6,17 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::ops::Range;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 const RANGE: Range<u16> = 12_000..32_000;
+
+/// Ports are taken in turn, since a client of an earlier test may still be calling the one that it had.
+fn next_number() -> u16 {
+    static NEXT: LazyLock<AtomicUsize> = LazyLock::new(|| fastrand::usize(..RANGE.len()).into());
+    let offset = NEXT.fetch_add(1, Ordering::Relaxed) % RANGE.len();
+    RANGE.start + offset as u16
+}
 
 /// A loopback port, reserved until this is dropped. Nothing listens on it at first.
 #[derive(Debug)]
@@ -20,7 +29,7 @@ impl Port {
     pub fn reserve() -> Port {
         (0..1000)
             .find_map(|_| {
-                let address = SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(RANGE)));
+                let address = SocketAddr::from((Ipv4Addr::LOCALHOST, next_number()));
                 let reservation = UdpSocket::bind(address).ok()?;
                 let probe = TcpListener::bind(address).ok()?;
                 // Closing is not enough: a child that another thread is starting has a copy.

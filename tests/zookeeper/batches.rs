@@ -5,8 +5,8 @@ use fairlock::{Client, Guard, Mutex, Ticket};
 use futures_util::future::{join, join_all};
 use zookeeper_client as zk;
 
+use super::site::{self, Site};
 use crate::expect::{eventually, fails, ok, waits};
-use crate::site::{self, Site};
 use crate::support::{Action, Fault, Pick, Proxy, opcode};
 
 /// The lock `job`, held by someone else, and a client that reaches it through a proxy.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fairlock::{Error, ErrorKind};
 
+use super::site::{assert_mentions, builder};
 use crate::expect::{eventually, fails, ok};
-use crate::site::{assert_mentions, builder};
 use crate::support::{Cluster, Port, Service};
 
 async fn unreachable(url: &str) -> Error {
@@ -91,10 +91,12 @@ async fn local_sessions_and_a_lack_of_sasl_are_named() {
 #[ignore = "needs ZooKeeper"]
 async fn no_session_owns_more_paths_than_a_server_can_log_at_its_end() {
     let cluster = Cluster::start(Service::ZooKeeper);
-    let lock =
-        builder(&cluster.url("/locks")).build().unwrap().rwlock(&vec!["n".repeat(199); 5].join("/")).unwrap();
+    let client = builder(&cluster.url("/locks")).build().unwrap();
+    let lock = client.rwlock(&vec!["n".repeat(199); 5].join("/")).unwrap();
     let _guards = ok(futures_util::future::try_join_all((0..2200).map(|_| lock.read().into_future()))).await;
     let dump = cluster.member(0).four_letters("dump").unwrap();
     let owned = Vec::from_iter(dump.split("\n0x").map(|session| session.matches("\t/locks/").count()));
     assert!(owned.iter().sum::<usize>() == 2200 && owned.iter().all(|&count| count < 900), "{owned:?}");
+    // Or else the tests' exit would wait for thousands of releases on a server that has gone.
+    ok(client.close()).await;
 }

@@ -6,9 +6,9 @@ use fairlock::ErrorKind;
 use futures_util::future::join_all;
 use zookeeper_client as zk;
 
+use super::peer;
+use super::site::{Site, assert_mentions};
 use crate::expect::{Section, eventually, fails, ok, soon, waits};
-use crate::peer;
-use crate::site::{Site, assert_mentions};
 use crate::support::{Cluster, Service};
 
 /// A site whose lock `job` will next give out `number`.

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use fairlock::ErrorKind;
 
+use super::site::{assert_mentions, builder};
 use crate::expect::{fails, ok};
-use crate::site::{assert_mentions, builder};
 
 const MULTI: [u8; 4] = 14_i32.to_be_bytes();
 const EXISTS: [u8; 4] = 3_i32.to_be_bytes();

@@ -3,8 +3,8 @@
 use fairlock::{ErrorKind, Mode};
 use zookeeper_client::CreateMode::{Ephemeral, EphemeralSequential, Persistent};
 
+use super::site::{Site, assert_mentions};
 use crate::expect::{eventually, fails, ok, waits};
-use crate::site::{Site, assert_mentions};
 use crate::support::{Cluster, Service};
 
 /// Whether `name` is `pattern`, in which `#` stands for a hexadecimal digit.
@@ -138,7 +138,7 @@ async fn a_missing_root_is_made_and_unused_names_are_swept_away() {
     let swept = async || site.plain.check_stat(&site.root).await.unwrap().is_none();
     eventually("the root to be swept away", swept).await;
 
-    let top = crate::site::client(&cluster.url(""));
+    let top = crate::zookeeper::site::client(&cluster.url(""));
     let guard = ok(top.mutex("job").unwrap().lock()).await;
     assert_eq!(site.plain.list_children("/job").await.unwrap(), [guard.id()]);
     assert_eq!(ok(top.names()).await, ["job"]);

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use zookeeper_client as zk;
 
+use super::site::{self, Site};
 use crate::expect::{eventually, ok, pause, waits};
-use crate::site::{self, Site};
 use crate::support::{Action, Pick, opcode};
 
 #[tokio::test]

@@ -7,8 +7,8 @@ use fairlock::{Client, Error, ErrorKind};
 use tempfile::TempDir;
 use zookeeper_client as zk;
 
+use super::site::{self, Site, assert_mentions, builder, plain_connector};
 use crate::expect::{eventually, fails, ok, waits};
-use crate::site::{self, Site, assert_mentions, builder, plain_connector};
 use crate::support::{self, Action, Certificates, Cluster, Pick, Service, opcode};
 
 const PASSWORD: &str = "right-s3cret";
@@ -59,7 +59,7 @@ fn assert_keeps_secrets(text: &str) {
     let key = std::fs::read_to_string(&SECURED.certificates.client_key).unwrap();
     let as_bytes = format!("{:?}", b"s3cret");
     for secret in ["s3cret", as_bytes.trim_matches(['[', ']']), key.lines().nth(2).unwrap()] {
-        assert!(!text.contains(secret) && !site::log().contains(secret), "{secret} leaked");
+        assert!(!text.contains(secret) && !support::log::everything().contains(secret), "{secret} leaked");
     }
 }
 
@@ -134,8 +134,10 @@ async fn a_login_guards_its_nodes_and_no_password_gets_out() {
         assert_eq!(shown.len(), 1);
         assert_keeps_secrets(&format!("{shown:?} {guard:?} {}", client.address()));
     }
-    eventually("a sign that the log is being checked", async || site::log().contains("took the ticket"))
-        .await;
+    eventually("a sign that the log is being checked", async || {
+        support::log::everything().contains("took the ticket")
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -5,9 +5,9 @@ use futures_util::future::join_all;
 use tokio::task::JoinHandle;
 use zookeeper_client::CreateMode;
 
+use super::peer::Peer;
+use super::site::Site;
 use crate::expect::{eventually, fails, ok, pause, soon, waits};
-use crate::peer::Peer;
-use crate::site::{Site, log};
 use crate::support;
 
 /// One place in a mixed queue: a ticket of ours, or the peer's kind of lock.
@@ -113,7 +113,7 @@ async fn loses_no_count(site: &Site<'_>, peer: &Peer, options: &str, kind: &str)
 
 fn warnings_about(name: &str) -> Vec<String> {
     let about = |line: &&str| line.contains("cannot see our tickets") && line.contains(&format!("{name:?}"));
-    log().lines().filter(about).map(String::from).collect()
+    support::log::warnings().lines().filter(about).map(String::from).collect()
 }
 
 #[tokio::test]

@@ -1,7 +1,5 @@
 //! A root on a server, seen both through fairlock and through a plain ZooKeeper client.
 
-use std::io::Write;
-use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use fairlock::{Client, ClientBuilder};
@@ -19,11 +17,7 @@ pub struct Site<'a> {
 
 /// No test waits for as long as this TTL, so expiry cannot tidy up after a fault.
 pub fn builder(url: &str) -> ClientBuilder {
-    static LOGGING: Once = Once::new();
-    LOGGING.call_once(|| {
-        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
-        subscriber.with_writer(|| LogWriter).init();
-    });
+    support::log::keep_everything();
     Client::builder(url).ttl(Duration::from_secs(300)).connect_timeout(support::LIMIT / 2)
 }
 
@@ -75,25 +69,6 @@ impl Site<'_> {
     pub async fn queue_reaches(&self, name: &str, length: usize) {
         let reached = async || ok(self.observer.queue(name)).await.len() == length;
         eventually("the queue to reach its length", reached).await;
-    }
-}
-
-/// Everything that this process has logged, at every level.
-pub fn log() -> String {
-    String::from_utf8_lossy(&LOG.lock().unwrap()).into_owned()
-}
-
-static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
-
-struct LogWriter;
-
-impl Write for LogWriter {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        LOG.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
     }
 }
 

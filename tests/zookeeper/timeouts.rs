@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use zookeeper_client::CreateMode::EphemeralSequential;
 
+use super::site::{self, Site, assert_mentions};
 use crate::expect::{eventually, ok, soon, waits};
-use crate::site::{self, Site, assert_mentions};
+use crate::support::log::warnings;
 use crate::support::{Cluster, Service};
 
 #[tokio::test]
@@ -23,8 +24,7 @@ async fn a_lowered_timeout_ends_the_hold_before_the_lock_passes() {
     std::fs::write(&config, lowered).unwrap();
     member.restart();
     assert_mentions(&soon(guard.lost()).await, "now grants a timeout of 4s");
-    eventually("the warning", async || site::log().contains("ending the session: the ZooKeeper member"))
-        .await;
+    eventually("the warning", async || warnings().contains("ending the session: the ZooKeeper member")).await;
 
     drop((guard, holder));
     let mut next = ok(site::client(&url).mutex("job").unwrap().lock().enqueue()).await;

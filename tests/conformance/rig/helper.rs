@@ -3,14 +3,15 @@
 //! It is this binary, running the same test with a role in its environment. The two talk in lines.
 
 use std::io::Write;
-use std::process::{Child, ChildStdin, Command, Stdio};
+use std::process::{Child, ChildStdin, Stdio};
 
 use rustix::process::Signal;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::ChildStdout;
 
 use super::{Rig, soon};
-use crate::{cost, overload, processes, support};
+use crate::conformance::{cost, overload, processes};
+use crate::support;
 
 const ROLE: &str = "FAIRLOCK_TEST_ROLE";
 const URL: &str = "FAIRLOCK_TEST_URL";
@@ -39,14 +40,6 @@ pub(super) fn play_role_if_asked() {
     std::process::exit(0);
 }
 
-/// A command that runs one test of this binary.
-pub(super) fn rerun(test: &str) -> Command {
-    let (_crate, test) = test.split_once("::").unwrap();
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", test, "--include-ignored", "--nocapture"]);
-    command
-}
-
 /// In the helper: sends a line to the case.
 pub fn say(text: impl std::fmt::Display) {
     println!("{MARK}{text}");
@@ -65,7 +58,8 @@ pub struct Helper {
 
 impl Helper {
     pub fn start(rig: &Rig, role: Role) -> Helper {
-        let mut command = rerun(rig.test);
+        let (_crate, test) = rig.test.split_once("::").unwrap();
+        let mut command = support::rerun(test);
         command.env(ROLE, format!("{role:?}")).env(URL, rig.url());
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = support::spawn_bound(command);

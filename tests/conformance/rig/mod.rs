@@ -1,10 +1,8 @@
 //! What a case runs on: an address of its own, and clients that live until it has been checked.
 
-mod expect;
 mod helper;
 mod outside;
 
-use std::process::Stdio;
 use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
 
@@ -13,8 +11,8 @@ use futures_util::future::join_all;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tempfile::TempDir;
 
-pub use self::expect::{Section, eventually, fails, ok, pause, soon, waits};
 pub use self::helper::{Helper, Role, hear, say};
+pub use crate::expect::{Section, eventually, fails, ok, pause, soon, waits};
 use crate::support::{self, Cluster, Member, Proxy, Service};
 
 /// For a client whose session a case lets expire.
@@ -80,16 +78,7 @@ pub fn run(backend: Backend, test: &'static str, case: impl AsyncFn(&Rig)) {
 
 /// For a heavy case: all clients of a process share one thread, and it would hold up the other cases'.
 pub fn run_alone(backend: Backend, test: &'static str, case: impl AsyncFn(&Rig)) {
-    const ALONE: &str = "FAIRLOCK_TEST_ALONE";
-    if std::env::var_os(ALONE).is_some() {
-        return run(backend, test, case);
-    }
-    let mut command = helper::rerun(test);
-    command.env(ALONE, "1").stdout(Stdio::piped()).stderr(Stdio::piped());
-    let output = support::spawn_bound(command).wait_with_output().unwrap();
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    println!("{text}");
-    assert!(output.status.success() && text.contains("1 passed"));
+    support::alone(|| run(backend, test, case));
 }
 
 /// The settings of the suite's clients. They connect on first use.
@@ -212,32 +201,10 @@ impl Rig {
     }
 }
 
-/// Everything that the library has warned of in this process.
-pub fn warnings() -> String {
-    String::from_utf8_lossy(&WARNINGS.lock().unwrap()).into_owned()
-}
-
-static WARNINGS: Mutex<Vec<u8>> = Mutex::new(Vec::new());
-
-struct WarningWriter;
-
-impl std::io::Write for WarningWriter {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        WARNINGS.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
 fn prepare_process() {
-    static PREPARED: Once = Once::new();
-    PREPARED.call_once(|| {
-        tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(|| WarningWriter).init();
-        // A local ticket takes descriptors, and some cases queue a thousand.
-        let mut limit = getrlimit(Resource::Nofile);
-        limit.current = limit.maximum;
-        let _ = setrlimit(Resource::Nofile, limit);
-    });
+    support::log::keep_warnings();
+    // A local ticket takes descriptors, and some cases queue a thousand.
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    let _ = setrlimit(Resource::Nofile, limit);
 }

@@ -2,9 +2,6 @@
 //!
 //! Whatever a case asserts, it must also leave no ticket behind while all its sessions still live.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 /// Makes tests of the `async fn(&Rig)`s listed, on the back ends that the first word selects. With
 /// `by run_alone` after it, each has a process to itself.
 macro_rules! cases {
@@ -41,7 +38,7 @@ macro_rules! cases {
         $(#[$attribute])?
         fn $test() {
             let name = concat!(module_path!(), "::", stringify!($test));
-            crate::rig::$run(crate::rig::Backend::$backend, name, super::$case);
+            crate::conformance::rig::$run(crate::conformance::rig::Backend::$backend, name, super::$case);
         }
     };
 }

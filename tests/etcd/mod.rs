@@ -8,15 +8,14 @@ mod mocks;
 mod peers;
 mod security;
 mod stored;
-#[path = "../support/mod.rs"]
-mod support;
 mod tail;
 mod traffic;
 
 use std::time::Duration;
 
 use fairlock::blocking::{Client, Guard, Ticket};
-use support::{Cluster, LIMIT, Service, eventually};
+
+use crate::support::{self, Cluster, LIMIT, Service, eventually};
 
 fn shared() -> &'static Cluster {
     Cluster::shared(Service::Etcd)

@@ -1,8 +1,5 @@
 //! What is particular to a local directory, through the public API and with real processes.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod access;
 mod chaos;
 mod damage;
@@ -11,4 +8,4 @@ mod format;
 mod helper;
 mod removal;
 mod scale;
-mod site;
+pub mod site;

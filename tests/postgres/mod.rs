@@ -2,9 +2,6 @@
 
 #![cfg(all(feature = "cli", feature = "postgres"))]
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod failover;
 mod fencing;
 mod logins;

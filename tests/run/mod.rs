@@ -18,7 +18,7 @@ macro_rules! on_services {
             $(#[test]
             #[ignore = $needs]
             fn $scenario() {
-                super::$scenario(&crate::rig::Rig::on(crate::support::Service::$service));
+                super::$scenario(&crate::run::rig::Rig::on(crate::support::Service::$service));
             })*
         }
     };
@@ -31,7 +31,7 @@ macro_rules! everywhere {
         mod local {
             $(#[test]
             fn $scenario() {
-                super::$scenario(&crate::rig::Rig::local());
+                super::$scenario(&crate::run::rig::Rig::local());
             })*
         }
     };
@@ -56,6 +56,4 @@ mod seeing;
 mod signals;
 mod slips;
 mod stopped;
-#[path = "../support/mod.rs"]
-mod support;
 mod terminal;

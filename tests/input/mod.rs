@@ -2,9 +2,6 @@
 
 #![cfg(all(feature = "cli", feature = "zookeeper", feature = "etcd"))]
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod addresses;
 mod certificates;
 mod passwords;

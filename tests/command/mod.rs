@@ -2,9 +2,6 @@
 
 #![cfg(feature = "cli")]
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod fence;
 mod input;
 mod queue;

@@ -2,14 +2,8 @@
 
 #![cfg(feature = "zookeeper")]
 
-#[allow(dead_code)]
-#[path = "../conformance/rig/expect.rs"]
-mod expect;
-#[path = "../support/mod.rs"]
-mod support;
-
 mod peer;
-mod site;
+pub mod site;
 
 mod batches;
 mod connecting;

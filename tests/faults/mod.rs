@@ -5,9 +5,6 @@
 
 #![cfg(all(target_os = "linux", feature = "zookeeper", feature = "etcd"))]
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod check;
 mod contender;
 mod cut_off;
