@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Writes the library's public API to docs/api.txt. With --check it fails if that file is out of date, or if
-# a program written against the last release might no longer compile.
+# a program written against the last release might no longer compile and CHANGELOG.md does not say so.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -17,12 +17,12 @@ if [[ ${1:-} != --check ]]; then
 fi
 
 python3 -B scripts/api_test.py
-released=$(scripts/released.sh pages)
-python3 scripts/api.py features "$(scripts/released.sh source)/Cargo.toml" Cargo.toml
-# No part of the released API needed a feature.
+python3 scripts/api.py features "$(scripts/released.sh source)/Cargo.toml" Cargo.toml CHANGELOG.md
+# What needed no feature in the release must still need none.
 for features in --no-default-features --all-features; do
+    released=$(scripts/released.sh pages "$features")
     document "$features"
-    python3 scripts/api.py compare "$released" "$pages"
+    python3 scripts/api.py compare "$released" "$pages" CHANGELOG.md
 done
 
 if ! python3 scripts/api.py list "$pages" | diff -u docs/api.txt -; then
