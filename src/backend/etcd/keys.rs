@@ -81,7 +81,7 @@ impl Queue {
             Mode::Exclusive => format!("{stem}-{number}-lock"),
             Mode::Shared => format!("{stem}-{number}-read"),
             Mode::Slots(limit) => format!("{stem}-{number}-slots{limit}"),
-            // A client that knows no pools must take it for fairlock's, or could not revoke it.
+            // The leading zero marks a pool ticket.
             Mode::Pool => format!("{stem}-0{number}-lock"),
         }
         .into()

@@ -71,7 +71,7 @@ impl Grant {
             ("FAIRLOCK_NAME", Some(self.name.clone())),
             ("FAIRLOCK_FENCE", Some(self.held.fence.to_string())),
             ("FAIRLOCK_TICKET", Some(self.held.id.clone())),
-            ("FAIRLOCK_SLOT", self.held.members()),
+            ("FAIRLOCK_SLOT", self.held.members.clone()),
             ("FAIRLOCK_PREVIOUS", self.held.previous.clone()),
             ("FAIRLOCK_HELD", Some(held)),
         ];

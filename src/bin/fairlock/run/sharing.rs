@@ -80,10 +80,9 @@ pub struct Held {
     pub address: String,
     pub id: String,
     pub fence: u64,
-    slot: Option<u32>,
     sharing: Sharing,
-    /// Joined by commas. A run that knows no pools sends only `slot`.
-    members: Option<String>,
+    /// Joined by commas.
+    pub members: Option<String>,
     /// For a recorded hold, how the last one ended.
     pub previous: Option<String>,
 }
@@ -94,15 +93,10 @@ impl Held {
             address: client.address().into(),
             id: guard.id().into(),
             fence: guard.fence(),
-            slot: guard.slot(),
             sharing,
             members: Some(guard.members().join(",")).filter(|members| !members.is_empty()),
             previous: is_recorded.then(|| guard.previous().map_or("none", fairlock::Outcome::as_str).into()),
         }
-    }
-
-    pub fn members(&self) -> Option<String> {
-        self.members.clone().or(self.slot.map(|slot| slot.to_string()))
     }
 
     /// Two spellings of an address, such as other members of one cluster, can lead to the same ticket.
@@ -129,8 +123,8 @@ impl Held {
             return Err(refuse(format!("{held}, so {wanted}")));
         }
         let Some((mut list, take)) = want.draw() else { return Ok(self) };
-        if let Some(ours) = self.members() {
-            let ours = HashSet::<_>::from_iter(ours.split(','));
+        if held != Sharing::Exclusive {
+            let ours = HashSet::<_>::from_iter(self.members.iter().flat_map(|members| members.split(',')));
             list.retain(|member| ours.contains(member.as_str()));
         }
         match list.get(..take) {
