@@ -14,6 +14,9 @@ use crate::support::LIMIT;
 /// How long to give something wrong the chance to happen. Too short can only miss a fault.
 const GLANCE: Duration = Duration::from_millis(100);
 
+/// A hold that lasts this long is noted in its ticket. That takes requests, and wakes the next waiter.
+pub const LONG_HOLD: Duration = Duration::from_millis(250);
+
 /// It ends.
 #[track_caller]
 pub fn soon<F: IntoFuture>(work: F) -> impl Future<Output = F::Output> {
@@ -71,6 +74,19 @@ pub fn eventually(what: &'static str, mut check: impl AsyncFnMut() -> bool) -> i
         };
         timeout(LIMIT, poll).await.unwrap_or_else(|_| panic!("{at}: waited in vain for {what}"));
     }
+}
+
+/// Repeats a round until its hand-offs, whose time it gives, were too quick for a [`LONG_HOLD`].
+pub async fn with_short_holds<T>(mut round: impl AsyncFnMut() -> (Duration, T)) -> T {
+    soon(async {
+        loop {
+            let (took, outcome) = round().await;
+            if took < LONG_HOLD {
+                return outcome;
+            }
+        }
+    })
+    .await
 }
 
 /// A critical section that notices company.

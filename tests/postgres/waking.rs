@@ -2,13 +2,19 @@
 
 use std::io::Read;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use super::site::{Site, client, enqueue, fairlock, lock, ok, soon, waits};
+use crate::expect::with_short_holds;
 use crate::support::{Port, Protocol, Proxy, eventually, spawn_bound};
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_release_notifies_one_waiter() {
+    assert_eq!(with_short_holds(notifications_of_a_release).await, 1);
+}
+
+async fn notifications_of_a_release() -> (Duration, u64) {
     let site = Site::shared();
     let proxy = Proxy::start(site.server.direct_address(), Protocol::Postgres);
     let holder = lock(&client(&site.direct_url()), "job").await;
@@ -21,9 +27,11 @@ async fn a_release_notifies_one_waiter() {
     eventually("the hold's start to be noted", || site.sql(noted) == "1");
     waits(&mut tickets[0]).await;
     let before = proxy.counters().notifications;
+    let start = Instant::now();
     ok(holder.release()).await;
     let _next = ok(tickets.remove(0)).await;
-    assert_eq!(proxy.counters().notifications - before, 1);
+    let notifications = proxy.counters().notifications - before;
+    (start.elapsed(), notifications)
 }
 
 #[tokio::test]

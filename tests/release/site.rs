@@ -144,9 +144,10 @@ impl Job {
         (fence.parse().unwrap(), members.into())
     }
 
-    pub fn kill(mut self) {
+    /// The job's input stays open, so that it does not end by itself before it is killed in turn.
+    pub fn kill(&mut self) {
         self.0.kill().unwrap();
-        self.0.wait().unwrap();
+        wait_for("the run to end", || self.0.try_wait().unwrap());
     }
 
     #[track_caller]

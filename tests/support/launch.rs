@@ -9,7 +9,10 @@ use std::time::Duration;
 use super::cluster::PeerProxy;
 use super::gateway::Gateway;
 use super::member::Ports;
-use super::{Certificates, Cluster, Member, Protocol, Proxy, Service, peers, postgres, scratch_dir, servers};
+use super::{
+    Certificates, Cluster, Member, Protocol, Proxy, Service, class_archive, peers, postgres, scratch_dir,
+    servers,
+};
 
 /// Settings for a [`Cluster`].
 ///
@@ -222,6 +225,7 @@ impl Builder {
         let mut argv = vec!["java", "-XX:-UsePerfData", "-Dzookeeper.jmx.log4j.disable=true"];
         if self.quick_jvm {
             argv.extend(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms32m", "-Xmx512m"]);
+            argv.push(&class_archive::FLAG);
             argv.push("-Dzookeeper.preAllocSize=1024");
         }
         argv.push("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");

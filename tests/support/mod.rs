@@ -48,6 +48,7 @@
 
 mod alone;
 mod certificates;
+mod class_archive;
 mod cluster;
 mod gateway;
 mod launch;

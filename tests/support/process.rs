@@ -82,14 +82,12 @@ pub fn scratch_dir() -> TempDir {
     tempfile::Builder::new().prefix("d").tempdir_in(&SCRATCH.0).expect("create a scratch directory")
 }
 
-/// Tests may be started with signals ignored, as in the background of a script.
+/// Tests may be started with signals ignored, as in the background of a script or under `perf`.
 pub fn default_signals(command: &mut Command) {
     // SAFETY: `signal` is safe between fork and exec.
     unsafe {
         command.pre_exec(|| {
-            for signal in
-                [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]
-            {
+            for signal in libc::SIGHUP..=libc::SIGSYS {
                 libc::signal(signal, libc::SIG_DFL);
             }
             Ok(())

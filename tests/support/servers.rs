@@ -5,10 +5,15 @@ use std::process::Command;
 
 use super::peers::{installed, jar};
 
+/// The name of the chosen versions.
+pub(super) fn choice() -> String {
+    std::env::var("FAIRLOCK_TEST_SERVERS").unwrap_or("stable".into())
+}
+
 /// A file of the chosen versions, by its path under `/usr`.
 fn file(path: &str) -> String {
     let directory = std::env::var_os("FAIRLOCK_TEST_SERVERS_DIR").unwrap_or("target/servers".into());
-    let root = match std::env::var("FAIRLOCK_TEST_SERVERS").as_deref().unwrap_or("stable") {
+    let root = match choice().as_str() {
         "old" => PathBuf::from("/"),
         choice => Path::new(env!("CARGO_MANIFEST_DIR")).join(directory).join(choice),
     };

@@ -160,6 +160,7 @@ async fn a_regular_sets_its_watches_in_one_request_and_misses_nothing_before_it(
 async fn a_regular_is_woken_with_no_second_listing() {
     let (scene, holder) = Scene::new().await;
     let holder = scene.make_regular(holder).await;
+    scene.site.hold_is_noted("job").await;
     let (before, mut ticket) = (scene.proxy.counters(), ok(scene.mutex.enqueue()).await);
     waits(&mut ticket).await;
     ok(holder.release()).await;

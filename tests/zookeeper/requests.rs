@@ -1,20 +1,25 @@
 //! What goes over the wire: the hand-off, and the heartbeats behind the lease.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use zookeeper_client as zk;
 
 use super::site::{self, Site};
-use crate::expect::{eventually, ok, pause, waits};
+use crate::expect::{eventually, ok, pause, waits, with_short_holds};
 use crate::support::{Action, Pick, opcode};
 
 #[tokio::test]
 #[ignore = "needs ZooKeeper"]
 async fn a_hand_off_needs_no_request_from_any_waiter() {
+    assert!(!with_short_holds(six_hand_offs_read).await);
+}
+
+async fn six_hand_offs_read() -> (Duration, bool) {
     let site = Site::shared().await;
     let proxy = site.cluster.member(0).proxy();
     let mutex = || site::client(&proxy.url(&site.root)).mutex("job").unwrap();
     let mut guard = ok(mutex().lock()).await;
+    site.hold_is_noted("job").await;
     let mut tickets = Vec::new();
     for _ in 0..6 {
         tickets.push(ok(mutex().lock().enqueue()).await);
@@ -33,11 +38,13 @@ async fn a_hand_off_needs_no_request_from_any_waiter() {
 
     let reads = [opcode::GET_CHILDREN, opcode::GET_DATA, opcode::REMOVE_WATCHES];
     let read = proxy.arm(Pick::next().opcodes(&reads), Action::LoseRequest);
+    let start = Instant::now();
     for ticket in tickets {
         ok(guard.release()).await;
         guard = ok(ticket).await;
     }
-    assert!(!read.fired());
+    let has_read = read.fired();
+    (start.elapsed(), has_read)
 }
 
 #[tokio::test]

@@ -66,6 +66,12 @@ impl Site<'_> {
         self.plain.list_children(&self.path(name)).await.unwrap()
     }
 
+    /// Waits for the one write that a long hold makes to its ticket.
+    pub async fn hold_is_noted(&self, name: &str) {
+        let is_noted = async || ok(self.observer.queue(name)).await[0].held_since().is_some();
+        eventually("the time of the grant", is_noted).await;
+    }
+
     pub async fn queue_reaches(&self, name: &str, length: usize) {
         let reached = async || ok(self.observer.queue(name)).await.len() == length;
         eventually("the queue to reach its length", reached).await;
