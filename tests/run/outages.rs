@@ -28,10 +28,10 @@ mod quorum {
     on_services!(@with_a_quorum a_cluster_without_a_leader_is_waited_for);
 }
 
-/// A proxy, and the words to run on `x` through it.
+/// A proxy, and the words to run on `x` through it. A run has a sixth of the TTL to stop its job, or to let it tidy up.
 pub fn detour(rig: &Rig) -> (Proxy, String) {
     let proxy = rig.cluster.unwrap().member(0).proxy();
-    let words = format!("x --ttl 4 --url {}", proxy.url(&rig.root));
+    let words = format!("x --ttl 12 --url {}", proxy.url(&rig.root));
     (proxy, words)
 }
 
@@ -101,7 +101,7 @@ fn an_unconfirmed_release_keeps_the_jobs_code(rig: &Rig) {
 
 fn a_job_outlasts_its_ttl_and_a_dropped_connection(rig: &Rig) {
     let (proxy, words) = detour(rig);
-    let mut holder = rig.hold(&words, "echo up; sleep 5; fairlock check");
+    let mut holder = rig.hold(&words, "echo up; sleep 13; fairlock check");
     proxy.cut();
     holder.exits(0);
 }

@@ -24,13 +24,13 @@ fn a_job_and_its_waiters_survive_an_outage_of_several_ttls(shared: &Rig) {
     let cluster = Cluster::builder(shared.cluster.unwrap().service()).fsync(true).start();
     let rig = Rig::at(&cluster, unique_root());
     let job = "fairlock run x -c 'echo $$ > inner; echo up; read -r _; fairlock check'";
-    let mut holder = rig.hold("x --ttl 4 --pause 10m", job);
-    let waiters = [(); 2].map(|()| rig.join("x --ttl 4", "true"));
+    let mut holder = rig.hold("x --ttl 8 --pause 10m", job);
+    let waiters = [(); 2].map(|()| rig.join("x --ttl 8", "true"));
     let tickets = rig.tickets("x");
     cluster.member(0).kill();
     holder.await_message("pausing the job");
     await_stop(pid(&rig.read("inner")));
-    std::thread::sleep(Duration::from_secs(6));
+    std::thread::sleep(Duration::from_secs(12));
     cluster.member(0).restart();
     holder.await_message("the job goes on");
     assert_eq!(rig.tickets("x"), tickets);
@@ -74,7 +74,8 @@ fn a_job_that_someone_continues_without_a_lease_is_killed(rig: &Rig) {
 
 fn a_job_with_a_nested_lease_is_ended_as_usual(rig: &Rig) {
     let (proxy, words) = detour(rig);
-    rig.script("inner", &format!("trap 'echo tidied' TERM; {IDLE}"));
+    // TERM follows CONT at once, and a shell that is on its way back into `read` would sleep on it.
+    rig.script("inner", "trap 'echo tidied' TERM; sleep 1000 & echo up; wait");
     let mut holder = rig.hold(&format!("{words} --pause 10m"), "fairlock run y sh inner");
     proxy.swallow();
     holder.exits(76).says("a lease of its own").prints("up\ntidied\n");
@@ -92,9 +93,9 @@ fn a_paused_run_lets_nobody_enter(rig: &Rig) {
 fn signals_that_come_during_a_pause_arrive_once_after_it(shared: &Rig) {
     let cluster = Cluster::builder(shared.cluster.unwrap().service()).fsync(true).start();
     let rig = Rig::at(&cluster, unique_root());
-    let mut stopped = rig.hold("x -s --ttl 4 --pause 10m", IDLE);
+    let mut stopped = rig.hold("x -s --ttl 8 --pause 10m", IDLE);
     // Its longer lease makes it pause last.
-    let mut signalled = rig.hold("x -s --ttl 8 --pause 10m -v", &format!("trap : USR1; {IDLE}"));
+    let mut signalled = rig.hold("x -s --ttl 16 --pause 10m -v", &format!("trap : USR1; {IDLE}"));
     stopped.signal(Signal::TSTP);
     await_stop(stopped.pid());
     cluster.member(0).kill();

@@ -53,7 +53,7 @@ mod in_an_outage {
 
     fn the_outcome_is_recorded_after_the_command_has_returned(rig: &Rig) {
         let (proxy, words) = crate::run::outages::detour(rig);
-        let mut job = rig.hold(&words.replace("--ttl 4", "--ttl 60 --connect-timeout 1 --once v1"), IDLE);
+        let mut job = rig.hold(&words.replace("--ttl 12", "--ttl 60 --connect-timeout 1 --once v1"), IDLE);
         proxy.refuse();
         job.end_input().exits(0);
         // Longer than a client that is being closed would wait.
