@@ -39,8 +39,9 @@ binary)
     ;;
 driver)
     if [[ ! -x $home/driver ]]; then
+        # Built apart: both benchmarks must have the same profile, and in one directory cargo takes one for the other.
         built=$(cargo bench --no-run --bench compare --locked --manifest-path "$home/source/Cargo.toml" \
-            --target-dir "$home" --message-format json --config "build.build-dir='$target'" |
+            --target-dir "$home" --message-format json |
             sed -n 's/.*"executable":"\([^"]*compare-[^"]*\)".*/\1/p')
         cp "$built" "$home/driver"
     fi
