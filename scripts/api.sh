@@ -16,7 +16,6 @@ if [[ ${1:-} != --check ]]; then
     exit
 fi
 
-python3 -B scripts/api_test.py
 python3 scripts/api.py features "$(scripts/released.sh source)/Cargo.toml" Cargo.toml CHANGELOG.md
 # What needed no feature in the release must still need none.
 for features in --no-default-features --all-features; do
@@ -26,6 +25,6 @@ for features in --no-default-features --all-features; do
 done
 
 if ! python3 scripts/api.py list "$pages" | diff -u docs/api.txt -; then
-    echo "api: the public API has grown; run scripts/api.sh" >&2
+    echo "api: docs/api.txt is out of date; run scripts/api.sh" >&2
     exit 1
 fi

@@ -30,6 +30,7 @@ trap wait EXIT
 
 find_files '*.sh' .ci/run
 step shellcheck "${files[@]}"
+step python3 -B scripts/api_test.py
 
 python=$PWD/target/python-dev/bin/python
 find_files '*.py' '*.pyi'
