@@ -86,4 +86,4 @@ pub use model::error::{Error, ErrorKind, Result};
 pub use model::record::{Outcome, RecordedHold};
 pub use model::ticket::Mode;
 pub use queue::connection::ConnectionState;
-pub use runtime::prepare_to_exit;
+pub use runtime::{flush_events, prepare_to_exit};

@@ -19,7 +19,7 @@ use super::watched::lock;
 /// Events past this many are dropped while the subscriber is behind.
 const MOST_PENDING: usize = 4096;
 const MOST_FIELDS: usize = 12;
-const CATCH_UP_PATIENCE: Duration = Duration::from_millis(100);
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
 static PENDING: PerProcess<(Mutex<Pending>, Condvar)> = PerProcess::new();
 
@@ -41,13 +41,15 @@ pub(crate) fn relay() -> Option<DefaultGuard> {
     Some(dispatcher::set_default(lock(&PENDING.get().0).relay.get_or_insert_with(|| Dispatch::new(Relay))))
 }
 
-/// Briefly waits for the events so far, so that they come before the caller's own, or before its exit.
-pub(crate) fn catch_up() {
+/// Blocks until the `tracing` subscriber has had the library's events so far, for at most a second.
+///
+/// A normal exit and [`prepare_to_exit`](crate::prepare_to_exit) do this too. Unlike them, it waits for no service.
+pub fn flush_events() {
     if LevelFilter::current() != LevelFilter::OFF {
         let (pending, changed) = PENDING.get();
         let is_worth_it = |pending: &mut Pending| !pending.events.is_empty() && !pending.is_behind;
         if let Ok((mut pending, wait)) =
-            changed.wait_timeout_while(lock(pending), CATCH_UP_PATIENCE, is_worth_it)
+            changed.wait_timeout_while(lock(pending), FLUSH_PATIENCE, is_worth_it)
         {
             pending.is_behind |= wait.timed_out();
         }

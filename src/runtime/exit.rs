@@ -90,5 +90,5 @@ extern "C" fn finish() {
             break;
         }
     }
-    events::catch_up();
+    events::flush_events();
 }

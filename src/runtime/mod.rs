@@ -27,6 +27,7 @@ use futures_util::future::{BoxFuture, select};
 use tokio::sync::oneshot;
 
 pub(crate) use self::caller::{after_turn, at_once};
+pub use self::events::flush_events;
 pub use self::exit::prepare_to_exit;
 pub(crate) use self::exit::{AtExit, CleanUp, tell_at_exit};
 pub(crate) use self::thread::{background, off_thread};

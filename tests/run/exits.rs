@@ -29,6 +29,15 @@ fn verbose_explains_each_step(rig: &Rig) {
         .says("released");
 }
 
+/// The library's lines come from a thread of their own, which is held up here as on a busy machine.
+#[test]
+#[ignore = "needs strace"]
+fn the_last_line_is_written_before_the_run_ends() {
+    let rig = Rig::local();
+    let slowed = "strace -fo trace -e trace=sendmsg -e inject=sendmsg:delay_enter=30ms";
+    rig.shell(&format!("{slowed} fairlock run -v x true")).exits(0).says("released");
+}
+
 #[test]
 fn a_command_that_cannot_be_run_is_named() {
     let rig = Rig::local();

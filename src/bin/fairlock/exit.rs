@@ -96,6 +96,7 @@ impl Exit {
 
     /// Ends the process at once. Whatever must be released has been.
     pub fn now(self) -> ! {
+        fairlock::flush_events();
         if self == Self::Interrupted {
             signals::die_by(libc::SIGINT);
         }

@@ -363,6 +363,7 @@ impl Supervisor {
     pub fn detach(&mut self, exit: Exit) -> bool {
         self.alarm.disarm();
         self.relay.finish();
+        fairlock::flush_events();
         let is_told = self.reporter.link.send(&ToFront::Exit(exit)) || self.front_gone;
         if is_told {
             leave_all_descriptors();
