@@ -15,7 +15,7 @@ use crate::support::LIMIT;
 const GLANCE: Duration = Duration::from_millis(100);
 
 /// A hold that lasts this long is noted in its ticket. That takes requests, and wakes the next waiter.
-pub const LONG_HOLD: Duration = Duration::from_millis(250);
+const LONG_HOLD: Duration = Duration::from_millis(250);
 
 /// It ends.
 #[track_caller]
@@ -76,7 +76,7 @@ pub fn eventually(what: &'static str, mut check: impl AsyncFnMut() -> bool) -> i
     }
 }
 
-/// Repeats a round until its hand-offs, whose time it gives, were too quick for a [`LONG_HOLD`].
+/// Repeats a round until it had no [`LONG_HOLD`]. A round gives a time that none of its holds exceeded.
 pub async fn with_short_holds<T>(mut round: impl AsyncFnMut() -> (Duration, T)) -> T {
     soon(async {
         loop {

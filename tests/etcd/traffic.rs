@@ -2,46 +2,52 @@
 
 use std::time::Instant;
 
+use tokio::task::spawn_blocking;
+
 use super::*;
-use crate::expect::LONG_HOLD;
+use crate::expect::with_short_holds;
 use crate::support::{Cluster, Service, eventually};
 
 fn metric(cluster: &Cluster, name: &str) -> u32 {
     cluster.member(0).metric(name) as u32
 }
 
-#[test]
+#[tokio::test]
 #[ignore = "needs etcd"]
-fn a_hand_off_is_one_write_and_no_listing() {
+async fn a_hand_off_is_one_write_and_no_listing() {
     const WAITERS: u32 = 30;
+    let round = async || spawn_blocking(|| hand_off_without_listing(WAITERS)).await.unwrap();
+    assert_eq!(with_short_holds(round).await, WAITERS);
+}
+
+/// Gives the longest hold, and the number of writes.
+fn hand_off_without_listing(count: u32) -> (Duration, u32) {
     let cluster = Cluster::start(Service::Etcd);
     let proxy = cluster.member(0).proxy();
-    let clients: Vec<_> = (0..=WAITERS).map(|_| connect(&proxy.url("/r"))).collect();
+    let clients: Vec<_> = (0..=count).map(|_| connect(&proxy.url("/r"))).collect();
     let mut holder = hold(&clients[0], "a");
     let waiters: Vec<_> = clients[1..].iter().map(|client| enqueue(client, "a")).collect();
-    await_watches(&cluster, 1 + 2 * WAITERS);
+    await_watches(&cluster, 1 + 2 * count);
     eventually("the time of the grant", || clients[0].queue("a").unwrap()[0].held_since().is_some());
 
     // Only a listing names the end of the lock's range.
     let listing = proxy.arm(support::Pick::next().containing("/r/a0"), support::Action::LoseReply);
     let writes = metric(&cluster, "etcd_server_proposals_committed_total");
-    let mut hand_offs = Vec::new();
+    let mut longest_hold = Duration::ZERO;
+    let mut held_since = Instant::now();
     for waiter in waiters {
-        let start = Instant::now();
+        let hand_off = Instant::now();
         holder.release().unwrap();
-        hand_offs.push(start..Instant::now());
+        longest_hold = longest_hold.max(held_since.elapsed());
+        held_since = hand_off;
         holder = granted(waiter);
     }
     let writes = metric(&cluster, "etcd_server_proposals_committed_total") - writes;
-    let ends = hand_offs[1..].iter().map(|next| next.end).chain([Instant::now()]);
-    let long_holds = hand_offs.iter().zip(ends).filter(|(own, end)| *end - own.start >= LONG_HOLD).count();
-    assert!(
-        (WAITERS..=WAITERS + long_holds as u32).contains(&writes),
-        "{writes} with {long_holds} long holds"
-    );
+    longest_hold = longest_hold.max(held_since.elapsed());
     assert!(!listing.fired());
     clients[0].queue("a").unwrap();
     assert!(listing.fired());
+    (longest_hold, writes)
 }
 
 #[test]
