@@ -6,7 +6,7 @@ use fairlock::ErrorKind;
 use futures_util::future::join_all;
 
 use super::site::{Site, client, client_with, enqueue, expect, fairlock, lock, ok, run, soon};
-use crate::support::{Cluster, Service, eventually};
+use crate::support::{Cluster, Service};
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
@@ -100,11 +100,13 @@ async fn nothing_stays_of_names_sessions_or_watchers() {
 
     // Nobody asks for the name of a holder that has died, and still it goes.
     let proxy = site.server.proxy();
-    let _dead = lock(&client_with(&proxy.url(&site.root), Duration::from_secs(1)), "forgotten").await;
+    let _dead = lock(&client_with(&proxy.url(&site.root), Duration::from_secs(60)), "forgotten").await;
     proxy.refuse();
-    eventually("its session to expire", || {
-        site.sql("SELECT count(*) FROM sessions WHERE expires < now()") == "1"
-    });
+    // A short TTL could run out before the cut, and the client would then end its session itself.
+    site.sql(
+        "UPDATE sessions SET expires = now() WHERE id = (SELECT session FROM tickets WHERE name = 'forgotten')",
+    );
+    assert_eq!(site.sql("SELECT count(*) FROM sessions WHERE expires < now()"), "1");
     ok(holder.release()).await;
     ok(keeper.close()).await;
     assert_eq!(site.sql("SELECT (SELECT count(*) FROM sessions), (SELECT count(*) FROM tickets)"), "0|0");
