@@ -21,7 +21,8 @@ fi
 wanted=(
     zookeeper libslf4j-java libdropwizard-metrics-java libsnappy-java libcurator-recipes-java
     libcommons-io-java libnetty-java
-    etcd-server etcd-client golang-etcd-server-dev golang-go less openssl procps pgbouncer strace "$@"
+    etcd-server etcd-client golang-etcd-server-dev golang-go less openssl procps pgbouncer strace
+    uwsgi-plugin-python3 "$@"
 )
 command -v cc >/dev/null || wanted+=(build-essential)
 command -v javac >/dev/null || wanted+=(default-jdk-headless)

@@ -11,6 +11,7 @@ from . import _native
 from ._errors import (
     AlreadyDone,
     Conflict,
+    Deadlock,
     Denied,
     Error,
     InvalidInput,
@@ -22,9 +23,13 @@ from ._errors import (
     Timeout,
     Unreachable,
 )
-from ._files import FenceGate, FileHold, FileLock
+from ._fence import FenceGate
+from ._file_base import BaseFileLock
+from ._file_holds import FileHold
+from ._files import AsyncFileLock, FileLock
 from ._hold import Hold
-from ._locks import Election, Lock, NamedLock, Pool, ReentrantLock, RWLock, Semaphore
+from ._locks import Election, Lock, Pool, ReentrantLock, RWLock, Semaphore
+from ._named import NamedLock
 from ._queues import (
     RecordedHold,
     Ticket,
@@ -38,9 +43,17 @@ from ._queues import (
 
 __version__: str = _native.VERSION
 
+# What filelock calls them.
+AcquireReturnProxy = FileHold
+UnixFileLock = FileLock
+
 __all__ = [
+    "AcquireReturnProxy",
     "AlreadyDone",
+    "AsyncFileLock",
+    "BaseFileLock",
     "Conflict",
+    "Deadlock",
     "Denied",
     "Election",
     "Error",
@@ -63,6 +76,7 @@ __all__ = [
     "Superseded",
     "Ticket",
     "Timeout",
+    "UnixFileLock",
     "Unreachable",
     "clear_history",
     "history",

@@ -1,4 +1,7 @@
-"""The exceptions. The extension module finds them by name."""
+"""The exceptions. The extension module finds them, and the functions here, by name."""
+
+import os
+from functools import cache
 
 
 class Error(Exception):
@@ -12,8 +15,16 @@ class InvalidInput(Error, ValueError):
 class Timeout(Error, TimeoutError):
     """The lock was busy for all the time that was allowed."""
 
-    lock_file: str | None = None
+    lock_file: str | None
     """The path, if the lock is a `FileLock`."""
+
+    def __init__(self, lock_file: str | None = None) -> None:
+        super().__init__(lock_file or "the lock is busy")
+        self.lock_file = lock_file
+
+
+class Deadlock(Error, RuntimeError):
+    """The wait could never end: the lock is held by something that waits for it."""
 
 
 class Unreachable(Error):
@@ -49,4 +60,26 @@ class AlreadyDone(Error):
 
 
 class NotHeld(Error, RuntimeError):
-    """The calling thread or task has no hold to release."""
+    """The caller has no hold to release, or which one it means cannot be known."""
+
+
+def busy(message: str) -> Timeout:
+    """The `Timeout` with this message."""
+    error = Timeout(message)
+    error.lock_file = None
+    return error
+
+
+def file_error(code: int, path: str, cause: str | None = None) -> OSError:
+    """The `OSError` for this code, such as a `PermissionError`, and ours too."""
+    return _also_ours(code)(code, cause or os.strerror(code), path)
+
+
+@cache
+def _also_ours(code: int) -> type[OSError]:
+    def pickled(error: OSError) -> tuple[object, ...]:
+        return file_error, (error.errno, error.filename, error.strerror)
+
+    kind = type(OSError(code, ""))
+    ours = Denied if kind is PermissionError else Error
+    return type(kind.__name__, (ours, kind), {"__reduce__": pickled})

@@ -1,71 +1,35 @@
-"""The locks that are the kernel's, on a file."""
+"""The classes that take the place of filelock's."""
 
 from __future__ import annotations
 
 import os
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import _native
-from ._errors import Denied, Error, Timeout
-from ._owning import Acquirable, Held, limit
-from ._waiting import wait, wait_async
+from ._callers import Caller
+from ._file_base import UNSET_MODE, BaseFileLock
+from ._file_holds import AsyncRelayedHold, FileHold, RelayedHold, SyncRelayedHold
+from ._held import Held
+from ._waiting import run, run_async
 
-
-class FileHold(Held["FileLock"]):
-    """What `FileLock.acquire` returns, for `with lock.acquire(timeout=5):`."""
-
-    _lock: FileLock
-    _guard: _native.Unlock
-
-    def __enter__(self) -> FileLock:
-        return self._lock
-
-    def _let_go(self, error: BaseException | None) -> None:
-        self._guard.unlock()
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
-class FileLock(Acquirable[FileHold, "FileLock"]):
-    """flock(2) on a file, in order of arrival, in place of `filelock.FileLock`.
+def _is_overridden(lock: Any, own_methods: tuple[object, object]) -> bool:
+    methods = lock.acquire, lock.release
+    return tuple(getattr(method, "__func__", None) for method in methods) != own_methods
 
-    It excludes every program that locks the file. Its holder, a thread or a task, can
-    take it again. The file and its directory are made if they are missing.
 
-    Args:
-        lock_file: The file's path.
-        timeout: Seconds to wait before raising `Timeout`. Below zero is no limit.
-        blocking: With False, a busy lock raises `Timeout` at once.
+class FileLock(BaseFileLock):
+    """In place of `filelock.FileLock`. `BaseFileLock` explains the arguments.
+
+    Threads, tasks and greenlets that share one exclude each other.
     """
 
-    _is_reentrant = True
+    if TYPE_CHECKING:
 
-    def __init__(
-        self,
-        lock_file: str | os.PathLike[str],
-        timeout: float = -1,
-        *,
-        blocking: bool = True,
-    ) -> None:
-        super().__init__()
-        self.timeout, self.blocking = timeout, blocking
-        self._given = os.fspath(lock_file)
-        self._path = os.path.join(os.getcwd(), self._given)
-        self._file: _native.FileLock | None = None
-
-    @property
-    def lock_file(self) -> str:
-        """The path, as it was given."""
-        return self._given
-
-    @property
-    def lock_counter(self) -> int:
-        """How many times this thread or task has the lock."""
-        return len(hold._entries) if (hold := self._own()) else 0
-
-    @property
-    def is_locked(self) -> bool:
-        """Whether this thread or task has the lock."""
-        return self.lock_counter > 0
+        def __enter__(self) -> Self: ...
 
     def acquire(
         self,
@@ -73,88 +37,116 @@ class FileLock(Acquirable[FileHold, "FileLock"]):
         poll_interval: float | None = None,
         *,
         blocking: bool | None = None,
-    ) -> FileHold:
-        """Wait for the lock, or raise `Timeout`. Nothing polls, at any interval."""
-        try:
-            return super().acquire(timeout, blocking=blocking)
-        except Timeout as busy:
-            busy.lock_file = self._given
-            raise
+        cancel_check: Callable[[], bool] | None = None,
+    ) -> FileHold[Self]:
+        """Wait for the lock. Raises `Timeout`, also once `cancel_check` says True."""
+        patience = self._patience(timeout, poll_interval, blocking, cancel_check)
+        return self._acquire_now(patience)
+
+    def acquire_async(
+        self, timeout: float | None = None, *, blocking: bool | None = None
+    ) -> Coroutine[Any, Any, FileHold[Self]]:
+        """The same as `acquire`. Cancelling it leaves the queue."""
+        return self._acquire_later(self._patience(timeout, blocking=blocking))
+
+    def try_acquire(self) -> FileHold[Self] | None:
+        """The hold if there is no wait for it, and otherwise None."""
+        return self._try_now()
+
+    def try_acquire_async(self) -> Coroutine[Any, Any, FileHold[Self] | None]:
+        """The same as `try_acquire`."""
+        return self._try_later()
 
     def release(self, force: bool = False) -> None:
-        """Undo one acquire of this thread or task, or with `force` all of them."""
-        if hold := self._releasable():
-            hold.release()
-        while force and (hold := self._own()):
-            hold.release()
+        """Undo one acquire of the caller's, or with `force` all of them."""
+        run(self._release_own(force))
 
-    async def acquire_async(
-        self, timeout: float | None = None, *, blocking: bool | None = None
-    ) -> FileHold:
-        """The same as `acquire`. Cancelling it leaves the queue."""
-        try:
-            return await super().acquire_async(timeout, blocking=blocking)
-        except Timeout as busy:
-            busy.lock_file = self._given
-            raise
+    def release_async(self, force: bool = False) -> Coroutine[Any, Any, None]:
+        """The same as `release`."""
+        return run_async(self._release_own(force))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_file": None}
+    def _is_shared_by_threads(self) -> bool:
+        return not self._is_thread_local
 
-    def __repr__(self) -> str:
-        return f"<FileLock {self._given!r}>"
+    def _relay(self) -> type[RelayedHold] | None:
+        return SyncRelayedHold if _is_overridden(self, _SYNC_METHODS) else None
 
-    def _request(
-        self, timeout: float | None, blocking: bool | None
-    ) -> _native.Call[_native.Unlock]:
-        if not os.path.isdir(directory := os.path.dirname(self._path)):
-            try:
-                os.makedirs(directory, exist_ok=True)
-            except OSError as cause:
-                kind = Denied if isinstance(cause, PermissionError) else Error
-                raise kind(f"cannot make the lock file's directory: {cause}") from cause
-        self._file = self._file or _native.FileLock(self._path)
-        waits = self.blocking if blocking is None else blocking
-        seconds = limit(timeout, self.timeout, True)
-        seconds = seconds if waits else 0
-        return self._file.acquire(None if seconds and seconds < 0 else seconds)
-
-    def _wrap(self, guard: _native.Unlock) -> FileHold:
-        return FileHold(self, guard)
+    def _enter(self, hold: FileHold[Any]) -> None:
+        if isinstance(hold, RelayedHold):
+            self.acquire()
+            hold._take_over()
+        else:
+            super()._enter(hold)
 
 
-class FenceGate:
-    """Refuses the writes of a holder that has lost its lock without knowing it yet.
+class AsyncFileLock(BaseFileLock):
+    """In place of `filelock.AsyncFileLock`. Tasks that share one exclude each other.
 
-    The file keeps the highest fence admitted so far. It is that of `fairlock fence`.
+    It needs no thread of Python's, so `loop`, `run_in_executor`, `executor` and
+    `thread_local` change nothing.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = str(Path(path).absolute())
+    def __init__(
+        self,
+        lock_file: str | os.PathLike[str],
+        timeout: float = -1,
+        mode: int = UNSET_MODE,
+        thread_local: bool = False,
+        *,
+        loop: object = None,
+        run_in_executor: bool = True,
+        executor: object = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(lock_file, timeout, mode, thread_local, **options)
+        self.loop = loop
+        self.run_in_executor = run_in_executor
+        self.executor = executor
 
-    def admit(self, fence: int) -> Admission:
-        """For `with` or `async with`: raises `StaleFence`, or admits nobody else."""
-        return Admission(self._path, fence)
+    def __enter__(self) -> NoReturn:
+        raise NotImplementedError("an AsyncFileLock needs `async with`")
 
-    def mark(self) -> int | None:
-        """The highest fence admitted so far."""
-        return wait(_native.mark(self._path))
+    if TYPE_CHECKING:
+
+        async def __aenter__(self) -> Self: ...
+
+    def acquire(
+        self,
+        timeout: float | None = None,
+        poll_interval: float | None = None,
+        *,
+        blocking: bool | None = None,
+        cancel_check: Callable[[], bool] | None = None,
+    ) -> Coroutine[Any, Any, FileHold[Self]]:
+        """As `FileLock.acquire`. The hold is the caller's, whichever task awaits it."""
+        patience = self._patience(timeout, poll_interval, blocking, cancel_check)
+        return self._acquire_later(patience)
+
+    def try_acquire(self) -> Coroutine[Any, Any, FileHold[Self] | None]:
+        """The hold if there is no wait for it, and otherwise None."""
+        return self._try_later()
+
+    def release(self, force: bool = False) -> Coroutine[Any, Any, None]:
+        """Undo one acquire of the caller's, or with `force` all of them."""
+        return run_async(self._release_own(force))
+
+    def _defaults(self) -> dict[str, Any]:
+        by_name = AsyncFileLock.__init__.__kwdefaults__ or {}
+        return {**super()._defaults(), "thread_local": False, **by_name}
+
+    def _would_filelock_free(self, hold: Held[Any], caller: Caller) -> bool:
+        return True
+
+    def _relay(self) -> type[RelayedHold] | None:
+        return AsyncRelayedHold if _is_overridden(self, _ASYNC_METHODS) else None
+
+    async def _enter_async(self, hold: FileHold[Any]) -> None:
+        if isinstance(hold, RelayedHold):
+            await self.acquire()
+            hold._take_over()
+        else:
+            await super()._enter_async(hold)
 
 
-class Admission:
-    """A block in which the resource may be written."""
-
-    def __init__(self, path: str, fence: int) -> None:
-        self._path, self._fence = path, fence
-
-    def __enter__(self) -> None:
-        self._guard = wait(_native.admit(self._path, self._fence))
-
-    async def __aenter__(self) -> None:
-        self._guard = await wait_async(_native.admit(self._path, self._fence))
-
-    def __exit__(self, *_: object) -> None:
-        self._guard.unlock()
-
-    async def __aexit__(self, *_: object) -> None:
-        self._guard.unlock()
+_SYNC_METHODS = FileLock.acquire, FileLock.release
+_ASYNC_METHODS = AsyncFileLock.acquire, AsyncFileLock.release

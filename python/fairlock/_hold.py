@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import logging
-import os
 from typing import Literal
 
-from ._errors import LockLost, Unreachable
+from ._errors import Error, LockLost, Unreachable
+from ._held import Held
 from ._native import Call, Guard
-from ._owning import Held
 from ._waiting import wait, wait_async
 
 
@@ -16,7 +15,6 @@ class Hold(Held["Hold"]):
     """A lock that is held. Releasing it raises `LockLost` if it was broken."""
 
     _guard: Guard
-    _has_failed = False
 
     @property
     def name(self) -> str:
@@ -51,23 +49,24 @@ class Hold(Held["Hold"]):
     @property
     def is_held(self) -> bool:
         """False for good once the hold is lost or released, and in a forked child."""
-        is_ours = self._pid == os.getpid() and not self._is_spent()
-        return is_ours and self._guard.is_held()
+        return self._depth > 0 and self._guard.is_held()
 
     @property
     def is_revoked(self) -> bool:
         """Whether someone has asked the holder to leave. It still has the lock."""
-        return self._pid == os.getpid() and self._guard.is_revoked()
+        return not self._is_inherited and self._guard.is_revoked()
 
     def check(self) -> None:
         """Raise `LockLost` unless the lock is still held. This sends no request."""
-        if self._is_spent():
+        self._check_process()
+        if not self._depth:
             raise LockLost(f"{self.name!r} has been released")
-        self._check()
+        if loss := self._guard.loss():
+            wait(loss)
 
     def fail(self) -> None:
         """Have the record say `failed`, as an exception that leaves the block does."""
-        self._has_failed = True
+        self._fail()
 
     def wait_lost(self, timeout: float | None = None) -> bool:
         """Block until the hold is lost. False if `timeout` or a release comes first."""
@@ -85,31 +84,18 @@ class Hold(Held["Hold"]):
         """The same as `wait_revoked`."""
         return await wait_async(self._watch(True)) is not None
 
-    def __enter__(self) -> Hold:  # noqa: PYI034
-        return self
-
     def __repr__(self) -> str:
         return f"<Hold of {self.name!r}, fence {self.fence}>"
 
-    def _ours(self) -> Guard:
-        if self._pid != os.getpid():
+    def _check_process(self) -> None:
+        if self._is_inherited:
             raise LockLost(f"{self.name!r} is held by the parent of this process")
-        return self._guard
 
     def _watch(self, for_revocation: bool) -> Call[str | None]:
-        return self._ours().watch(for_revocation)
+        self._check_process()
+        return self._guard.watch(for_revocation)
 
-    def _check(self) -> None:
-        if not self._ours().is_held():
-            raise LockLost(wait(self._watch(False)) or f"{self.name!r} was released")
-
-    def _let_go(self, error: BaseException | None) -> Call[object]:
-        if self._has_failed or isinstance(error, Exception):
-            return self._ours().release("failed")
-        # Even sys.exit(0) may come from a signal's handler, with the work half done.
-        return self._ours().release("interrupted" if error else "ok")
-
-    def _settle(self, failure: Exception, error: BaseException | None) -> None:
+    def _settle(self, failure: Error, error: BaseException | None) -> None:
         # An unbroken hold did its work, and Ctrl-C or a cancellation must get through.
         if isinstance(failure, Unreachable) or not isinstance(error, Exception | None):
             logging.getLogger("fairlock").warning("%s", failure)

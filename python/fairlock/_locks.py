@@ -1,85 +1,19 @@
-"""The named locks. Each is a request that can be made any number of times."""
+"""The kinds of named lock."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any
 
-from ._clients import Url, client, resolve
 from ._errors import InvalidInput
-from ._hold import Hold
-from ._native import Call, Guard, Observer
-from ._owning import Acquirable, limit
-from ._queues import Ticket, queue
+from ._named import NamedLock, Options, Request
+from ._native import Observer
+from ._queues import Ticket
+from ._stores import Url
 from ._waiting import wait, wait_async
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-
-class Options(TypedDict, total=False):
-    """What every named lock takes. `Lock` explains them."""
-
-    timeout: float | None
-    label: str | None
-    ttl: float | None
-    max_hold: float | None
-    supersede: bool
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the extension module is asked for."""
-
-    name: str
-    shared: bool = False
-    slots: int | None = None
-    members: list[str] | None = None
-    take: int = 1
-    timeout: float | None = None
-    label: str | None = None
-    ttl: float | None = None
-    max_hold: float | None = None
-    supersede: bool = False
-    record: bool = False
-    once: str | None = None
-
-
-class NamedLock(Acquirable[Hold, Hold]):
-    """Any lock with a name at an address."""
-
-    def __init__(self, url: Url, asked: Request, options: Options) -> None:
-        super().__init__()
-        if unknown := options.keys() - Options.__optional_keys__:
-            raise TypeError(f"{type(self).__name__} has no option {min(unknown)!r}")
-        if not isinstance(asked.name, str):
-            raise TypeError(
-                f"a lock's name is a str; for a file, use FileLock({asked.name!r})"
-            )
-        self._address, self._asked = resolve(url), replace(asked, **options)
-        # A request that is never waited for does nothing, but is checked.
-        self._request(None, None)
-
-    @property
-    def name(self) -> str:
-        """The lock's name."""
-        return self._asked.name
-
-    @property
-    def url(self) -> str:
-        """Where the lock lives, without any password."""
-        return client(self._address).address
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name!r} at {self.url}>"
-
-    def _request(self, timeout: float | None, blocking: bool | None) -> Call[Guard]:
-        seconds = limit(timeout, self._asked.timeout, blocking is None or blocking)
-        return client(self._address).acquire(self._asked, seconds)
-
-    def _wrap(self, guard: Guard) -> Hold:
-        return Hold(self, guard)
 
 
 class Lock(NamedLock):
@@ -111,7 +45,7 @@ class Lock(NamedLock):
 
 
 class ReentrantLock(NamedLock):
-    """A `Lock` that its holder, a thread or a task, can take again.
+    """A `Lock` that its holder, a thread, task or greenlet, can take again.
 
     It is free once each acquire has been released. Only this object knows its holder.
     """
@@ -190,11 +124,11 @@ class Election(NamedLock):
 
     def leader(self) -> Ticket | None:
         """The leader's ticket, if there is one."""
-        return next(iter(queue(self.name, url=self._address or self.url)), None)
+        return next(iter(self._queue()), None)
 
     def observe(self) -> Leaders:
         """The leader now and after each change, for `for` or `async for`."""
-        return Leaders(client(self._address).observe(self.name))
+        return Leaders(self._store.observe(self.name))
 
 
 class Leaders:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from ._clients import Url, client, resolve
+from ._stores import Url, store
 from ._waiting import wait
 
 
@@ -44,12 +44,12 @@ class RecordedHold:
 
 def queue(name: str, *, url: Url = None) -> list[Ticket]:
     """The tickets of a lock, in order of arrival."""
-    return [Ticket(**fields) for fields in wait(client(resolve(url)).queue(name))]
+    return [Ticket(**fields) for fields in wait(store(url).queue(name))]
 
 
 def queues(top: str | None = None, *, url: Url = None) -> dict[str, list[Ticket]]:
     """The queue of every lock that is in use, or of `top` and the names under it."""
-    found = wait(client(resolve(url)).queues(top))
+    found = wait(store(url).queues(top))
     return {name: [Ticket(**fields) for fields in found[name]] for name in found}
 
 
@@ -61,21 +61,21 @@ def revoke(
     With `force` the tickets are deleted, so the next holder may start before the old
     one has stopped.
     """
-    revoked = wait(client(resolve(url)).revoke(name, ticket, force))
+    revoked = wait(store(url).revoke(name, ticket, force))
     return [Ticket(**fields) for fields in revoked]
 
 
 def is_current(name: str, fence: int, *, url: Url = None) -> bool:
     """Ask the store whether the grant with this fence still stands."""
-    return wait(client(resolve(url)).is_current(name, fence))
+    return wait(store(url).is_current(name, fence))
 
 
 def history(name: str, *, url: Url = None) -> list[RecordedHold]:
     """The last 100 recorded holds of a lock, oldest first."""
-    holds = wait(client(resolve(url)).history(name))
+    holds = wait(store(url).history(name))
     return [RecordedHold(**fields) for fields in holds]
 
 
 def clear_history(name: str, *, url: Url = None) -> None:
     """Forget the recorded holds that have ended, and with them their keys."""
-    wait(client(resolve(url)).clear_history(name))
+    wait(store(url).clear_history(name))

@@ -14,6 +14,8 @@ use crate::lock;
 pub struct Bell(Arc<Shared>);
 
 struct Shared {
+    /// A forked child shares the sockets, and must neither ring nor take the ring of its parent.
+    pid: u32,
     ear: UnixStream,
     clapper: UnixStream,
     rung: Mutex<Vec<u64>>,
@@ -23,6 +25,9 @@ struct Ring(Arc<Shared>, u64);
 
 impl Wake for Ring {
     fn wake(self: Arc<Self>) {
+        if self.0.pid != std::process::id() {
+            return;
+        }
         let mut rung = lock(&self.0.rung);
         rung.push(self.1);
         if rung.len() == 1 {
@@ -44,7 +49,7 @@ impl Bell {
     fn new() -> std::io::Result<Self> {
         let (ear, clapper) = UnixStream::pair()?;
         ear.set_nonblocking(true)?;
-        Ok(Self(Arc::new(Shared { ear, clapper, rung: Mutex::default() })))
+        Ok(Self(Arc::new(Shared { pid: std::process::id(), ear, clapper, rung: Mutex::default() })))
     }
 
     fn fileno(&self) -> RawFd {
@@ -52,6 +57,9 @@ impl Bell {
     }
 
     fn rung(&self) -> Vec<u64> {
+        if self.0.pid != std::process::id() {
+            return Vec::new();
+        }
         let mut rung = lock(&self.0.rung);
         let _ = (&self.0.ear).read(&mut [0]);
         std::mem::take(&mut rung)

@@ -45,6 +45,16 @@ impl Call {
     where
         T: for<'py> IntoPyObject<'py> + Send + 'static,
     {
+        Self::raising(work, raise)
+    }
+
+    pub fn raising<T>(
+        work: impl Future<Output = fairlock::Result<T>> + Send + 'static,
+        raise: impl FnOnce(fairlock::Error) -> PyErr + Send + 'static,
+    ) -> Self
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
         let future = Box::pin(async move {
             let result = work.await;
             Box::new(move |py: Python<'_>| result.map_err(raise)?.into_py_any(py)) as Answer
@@ -52,8 +62,9 @@ impl Call {
         Self(Arc::new(Work { state: State::Pending(future).into(), waker: AtomicWaker::new() }))
     }
 
-    pub fn is_pending(&self) -> bool {
-        matches!(*lock(&self.0.state), State::Pending(_))
+    /// Takes the first step now, so that the work goes on whatever becomes of the caller.
+    pub fn begin(&self, py: Python<'_>) {
+        py.detach(|| self.advance(Waker::noop()));
     }
 
     fn advance(&self, waker: &Waker) -> bool {
@@ -71,6 +82,7 @@ impl Call {
 
 #[pymethods]
 impl Call {
+    /// Blocks without the GIL, and returns whether it is done.
     fn wait(&self, py: Python<'_>, seconds: Option<f64>) -> PyResult<bool> {
         let deadline = duration("timeout", seconds)?.map(|time| Instant::now() + time);
         Ok(py.detach(|| {
@@ -88,6 +100,10 @@ impl Call {
 
     fn poll(&self, bell: &Bell, token: u64) -> bool {
         self.advance(&bell.waker(token))
+    }
+
+    pub fn is_pending(&self) -> bool {
+        matches!(*lock(&self.0.state), State::Pending(_))
     }
 
     fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use fairlock::Outcome;
+use futures_util::FutureExt;
 use pyo3::prelude::*;
 
 use crate::call::Call;
@@ -53,11 +54,6 @@ pub fn finish_at_exit() {
     unsafe { pyo3::ffi::Py_AtExit(Some(finish)) };
 }
 
-#[pyfunction]
-pub fn leak(anything: Py<PyAny>) {
-    std::mem::forget(anything);
-}
-
 impl Guard {
     pub fn new(guard: fairlock::Guard) -> Self {
         Self {
@@ -104,17 +100,26 @@ impl Guard {
         watch
     }
 
-    fn release(&self, outcome: &str) -> Call {
-        let guard = take(&self.held);
-        guard.iter().for_each(|guard| match outcome {
+    /// If the hold has been lost, a call that fails with the cause.
+    fn loss(&self) -> Option<Call> {
+        let held = lock(&self.held);
+        let guard = &held.as_ref().filter(|held| held.guard.is_lost())?.guard;
+        // The wait for a loss that has come ends at once.
+        let cause = guard.lost().now_or_never()?;
+        Some(Call::new(async { Err::<(), _>(cause) }))
+    }
+
+    /// Begins the release, and returns the call that confirms it.
+    fn release(&self, py: Python<'_>, outcome: &str) -> Option<Call> {
+        let guard = take(&self.held)?;
+        match outcome {
             "failed" => guard.set_outcome(Outcome::Failed),
             "interrupted" => guard.set_outcome(Outcome::Interrupted),
             _ => {}
-        });
-        Call::new(async move {
-            let Some(guard) = guard else { return Ok(()) };
-            guard.release().await
-        })
+        }
+        let release = Call::new(guard.release());
+        release.begin(py);
+        Some(release)
     }
 
     fn release_at_exit(&self) {

@@ -4,15 +4,17 @@
 
 mod bell;
 mod call;
-mod client;
+mod entry;
 mod files;
 mod guard;
 mod info;
+mod store;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fairlock::ErrorKind;
+use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
 
 #[pymodule]
@@ -21,9 +23,10 @@ mod _native {
     use super::{
         bell::Bell,
         call::Call,
-        client::{Client, Observer},
-        files::{FileLock, Unlock, admit, mark},
-        guard::{Guard, finish_at_exit, leak},
+        entry::{Entry, end_block, latest_entry, open_entries},
+        files::{FileGuard, FileLock, admit, mark},
+        guard::{Guard, finish_at_exit},
+        store::{Observer, Store},
     };
 
     #[pymodule_export]
@@ -35,7 +38,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn exception(class: &str, message: String) -> PyErr {
-    Python::attach(|py| py.import("fairlock._errors")?.call_method1(class, (message,)).map(PyErr::from_value))
+    made_by(class, (message,))
+}
+
+/// The exception that a class or function of `_errors.py` gives.
+fn made_by(maker: &str, arguments: impl for<'py> PyCallArgs<'py>) -> PyErr {
+    Python::attach(|py| py.import("fairlock._errors")?.call_method1(maker, arguments).map(PyErr::from_value))
         .unwrap_or_else(|error| error)
 }
 
@@ -44,7 +52,7 @@ fn raise(error: fairlock::Error) -> PyErr {
     let class = match error.kind() {
         ErrorKind::InvalidInput => "InvalidInput",
         ErrorKind::Unreachable => "Unreachable",
-        ErrorKind::Busy => "Timeout",
+        ErrorKind::Busy => "busy",
         ErrorKind::Lost => "LockLost",
         ErrorKind::Revoked => "Revoked",
         ErrorKind::Denied => "Denied",

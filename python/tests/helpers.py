@@ -52,3 +52,25 @@ def program(text, name="job"):
 def finish(process):
     output, errors = process.communicate()
     return process.returncode, output, errors
+
+
+# Each has one holder at a time, and takes the options that all of them know.
+EXCLUSIVE = [fairlock.Lock, fairlock.ReentrantLock, fairlock.FileLock]
+REENTRANT = [fairlock.ReentrantLock, fairlock.FileLock]
+
+
+def is_free(kind, name="job"):
+    """Whether a newcomer gets the lock at once."""
+    try:
+        kind(name).acquire(blocking=False).release()
+    except fairlock.Timeout:
+        return False
+    return True
+
+
+def output_of(text, name="job"):
+    """What a `program` prints. It must end well, and complain of nothing."""
+    with program(text, name) as process:
+        code, output, errors = finish(process)
+    assert (code, errors) == (0, ""), errors
+    return output

@@ -130,8 +130,10 @@ def test_a_hold_from_wait_for_is_the_callers():
                 await asyncio.wait_for(lock.acquire_async(blocking=False), 60)
                 lock.release()
             async with lock:
-                with pytest.raises(fairlock.Timeout):
-                    await asyncio.create_task(lock.acquire_async(blocking=False))
+                assert await asyncio.create_task(try_as_another_task(lock)) is None
+
+    async def try_as_another_task(lock):
+        return await lock.try_acquire_async()
 
     asyncio.run(main())
 

@@ -5,12 +5,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::api::client::{Client, check_ttl};
+use crate::api::shared;
 use crate::backend::{self, Address};
 use crate::driver::secret::Password;
 use crate::model::data::Owner;
 use crate::model::error::{Error, Result};
 use crate::queue::sessions::{Sessions, Settings};
-use crate::runtime::os;
+use crate::runtime::{Threads, os};
 
 /// Sets up a [`Client`]. A setting that is not valid is reported when the client is made.
 ///
@@ -89,6 +90,43 @@ impl ClientBuilder {
 
     /// Makes a client that connects on first use, so that a request's timeout covers connecting too.
     pub fn build(self) -> Result<Client> {
+        self.build_with(Threads::Start)
+    }
+
+    /// Makes a client that is closed from the start, and so has no thread and no descriptor.
+    ///
+    /// It checks these settings, resolves the [address](Client::address), and checks the names, slots and members
+    /// of the locks that it is asked for. Its requests fail as [`Closed`](crate::ErrorKind::Closed).
+    pub fn build_closed(self) -> Result<Client> {
+        let client = self.build_with(Threads::None)?;
+        client.sessions.close_unused();
+        Ok(client)
+    }
+
+    /// This process's client with these settings, which is made if there is none. A forked child gets its own.
+    ///
+    /// It ends within 4 s once no clone, lock, ticket or guard is left, and at most 16 such clients are kept. So
+    /// call this for each piece of work, and keep the builder.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> fairlock::Result<()> {
+    /// let locks = fairlock::Client::builder("mem://shared");
+    /// let guard = locks.shared()?.mutex("deploy")?.lock().await?;
+    /// # guard.release().await }
+    /// ```
+    pub fn shared(&self) -> Result<Client> {
+        shared::client(self)
+    }
+
+    pub(super) fn makes_the_same_as(&self, other: &Self) -> bool {
+        matches!((&self.address, &other.address), (Ok(ours), Ok(theirs)) if ours == theirs)
+            && self.ttl == other.ttl
+            && self.connect_timeout == other.connect_timeout
+            && self.password == other.password
+            && self.pid == other.pid
+    }
+
+    fn build_with(self, threads: Threads) -> Result<Client> {
         let Self { address, ttl, connect_timeout, password, pid } = self;
         let address = with_password(address?, password)?;
         if connect_timeout.is_zero() {
@@ -97,7 +135,7 @@ impl ClientBuilder {
         let owner =
             Owner { host: os::host_name(), pid: pid.unwrap_or_else(std::process::id), user: os::user_name() };
         let settings = Settings { ttl: check_ttl(ttl)?, connect_timeout, owner };
-        let (runtime, backend) = backend::select(address)?;
+        let (runtime, backend) = backend::select(address, threads)?;
         Ok(Client { sessions: Sessions::new(runtime, backend, settings) })
     }
 }

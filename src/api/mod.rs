@@ -10,4 +10,5 @@ pub(crate) mod info;
 pub(crate) mod locks;
 #[cfg(feature = "postgres")]
 pub mod postgres;
+mod shared;
 pub mod testing;

@@ -15,26 +15,26 @@ use std::sync::Arc;
 
 pub(crate) use self::address::Address;
 use crate::model::error::Result;
-use crate::runtime::{Runtime, background};
+use crate::runtime::{Runtime, Threads};
 use crate::store::Backend;
 
 /// The back end for an address, and the runtime for its tasks. It checks what can be checked without waiting
 /// (directories, password and certificate files), on the caller's thread.
-pub(crate) fn select(address: Address) -> Result<(Arc<dyn Runtime>, Arc<dyn Backend>)> {
+pub(crate) fn select(address: Address, threads: Threads) -> Result<(Arc<dyn Runtime>, Arc<dyn Backend>)> {
     let backend = match address {
         #[cfg(target_os = "linux")]
-        Address::Local(directory) => return local::backend(directory),
+        Address::Local(directory) => return local::backend(directory, threads),
         #[cfg(not(target_os = "linux"))]
         Address::Local(_) => {
             return Err(crate::model::error::Error::invalid("a local directory needs Linux"));
         }
-        Address::Memory(name) => memory::backend(&name, background()?),
+        Address::Memory(name) => memory::backend(&name, threads.background()?),
         #[cfg(feature = "zookeeper")]
-        Address::ZooKeeper(cluster, options) => zookeeper::backend(*cluster, options, background()?)?,
+        Address::ZooKeeper(cluster, options) => zookeeper::backend(*cluster, options, threads.background()?)?,
         #[cfg(feature = "etcd")]
-        Address::Etcd(cluster, options) => etcd::backend(*cluster, options, background()?)?,
+        Address::Etcd(cluster, options) => etcd::backend(*cluster, options, threads.background()?)?,
         #[cfg(feature = "postgres")]
-        Address::Postgres(options) => postgres::backend(*options, background()?)?,
+        Address::Postgres(options) => postgres::backend(*options, threads.background()?)?,
     };
-    Ok((background()?, backend))
+    Ok((threads.background()?, backend))
 }

@@ -19,6 +19,7 @@ const TICK: Duration = Duration::from_millis(250);
 pub(super) struct LongHolds {
     is_ticking: AtomicBool,
     ticked: Notify,
+    client_dropped: Notify,
     /// One write at a time, so that thousands of holds do not crowd out the requests that matter.
     turn: Mutex<()>,
 }
@@ -40,12 +41,17 @@ impl LongHolds {
         }
     }
 
+    /// Ends the timer, which would keep a directory's thread and its descriptors.
+    pub(super) fn stop(&self) {
+        self.client_dropped.notify_one();
+    }
+
     async fn tick(self: &Arc<Self>, runtime: &dyn Runtime) {
         let ticked = self.ticked.notified();
         if !self.is_ticking.swap(true, Ordering::Relaxed) {
             let this = self.clone();
             runtime.spawn(Box::pin(async move {
-                tokio::time::sleep(TICK).await;
+                let _ = tokio::time::timeout(TICK, this.client_dropped.notified()).await;
                 this.is_ticking.store(false, Ordering::Relaxed);
                 this.ticked.notify_waiters();
             }));

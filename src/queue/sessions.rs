@@ -86,6 +86,11 @@ impl Sessions {
         if self.closed.read(|closed| *closed) { Err(closed()) } else { Ok(()) }
     }
 
+    /// Closes a client that has had no session.
+    pub(crate) fn close_unused(&self) {
+        self.closed.set(true);
+    }
+
     pub(super) async fn closed(&self) -> Error {
         self.closed.when(|closed| *closed).await;
         closed()
@@ -190,6 +195,7 @@ impl Sessions {
         F: Future<Output = Result<T>> + Send,
         Q: Fn(Arc<dyn Session>) -> F + Send + 'static,
     {
+        self.check_open()?;
         let this = self.clone();
         let work = async move {
             let deadline = this.runtime.now() + this.settings.connect_timeout;
@@ -251,6 +257,14 @@ impl Sessions {
             timeout(this.settings.connect_timeout, finish).await.map_err(|_| this.backend.stalled())?
         };
         self.runtime.run(work).await
+    }
+}
+
+impl Drop for Sessions {
+    fn drop(&mut self) {
+        if !self.runtime.is_inherited() {
+            self.long_holds.stop();
+        }
     }
 }
 

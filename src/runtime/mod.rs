@@ -12,9 +12,10 @@ mod exit;
 #[cfg(target_os = "linux")]
 pub(crate) mod kernel_wait;
 #[cfg(target_os = "linux")]
-pub(crate) mod lending;
+mod lending;
 pub(crate) mod os;
 mod thread;
+mod threads;
 pub(crate) mod watched;
 
 use std::ops::{Add, Sub};
@@ -31,6 +32,7 @@ pub use self::events::flush_events;
 pub use self::exit::prepare_to_exit;
 pub(crate) use self::exit::{AtExit, CleanUp, tell_at_exit};
 pub(crate) use self::thread::{background, off_thread};
+pub(crate) use self::threads::Threads;
 use crate::model::error::{Error, ErrorKind, Result};
 
 /// A reading of a monotonic clock that keeps counting while the machine is suspended.

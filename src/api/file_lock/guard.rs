@@ -1,19 +1,23 @@
 //! A file that has been opened to be locked.
 
+use std::collections::BTreeMap;
 use std::error::Error as _;
-use std::os::fd::AsFd;
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::{fmt, io};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+use super::FileLock;
 use super::turnstile::{Terms, cannot_lock};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::descriptor::Descriptor;
 use crate::runtime::os::{self, linux};
+use crate::runtime::watched::lock;
 use crate::runtime::{Moment, yield_now};
 
 /// How many files even a `try` goes through, if each is removed as it is locked.
@@ -26,39 +30,85 @@ pub struct FileGuard {
     path: Arc<Path>,
 }
 
+/// A waiter's own descriptor, which is opened only at the front of the queue. So a thousand waiters need few.
+pub(super) struct LateFile<'a> {
+    lock: &'a FileLock,
+    access: OFlags,
+    opened: OnceLock<FileGuard>,
+}
+
+impl LateFile<'_> {
+    pub(super) fn open(&self) -> Result<BorrowedFd<'_>> {
+        if let Some(guard) = self.opened.get() {
+            return Ok(guard.file.as_fd());
+        }
+        let guard = FileGuard::open(self.lock, self.access)?;
+        Ok(self.opened.get_or_init(|| guard).file.as_fd())
+    }
+}
+
 impl FileGuard {
     /// Returns `None` if the time ran out.
-    pub(super) async fn take(path: &Arc<Path>, terms: &Terms) -> Result<Option<Self>> {
-        let (deadline, mut access) = (terms.deadline(), OFlags::RDONLY);
+    pub(super) async fn take(lock: &FileLock, terms: &Terms) -> Result<Option<Self>> {
+        let deadline = terms.deadline();
+        let mut access = OFlags::RDONLY;
         let is_late = || deadline.is_some_and(|deadline| Moment(os::time_since_boot()) >= deadline);
         for _ in (0_u64..).take_while(|&round| round < LEAST_ROUNDS || !is_late()) {
-            let guard = Self::open(path, access).map_err(|error| cannot_lock(format!("{path:?}"), error))?;
-            match terms.take(guard.file.as_fd(), true, deadline).await {
-                Ok(false) => return Ok(None),
-                Ok(true) if guard.is_at_path() => return Ok(Some(guard)),
+            match Self::open_and_lock(lock, access, terms, deadline).await {
+                Ok(None) => return Ok(None),
+                Ok(Some(guard)) if guard.is_at_path() => return Ok(Some(guard)),
                 // Its last holder has removed the file, and newcomers lock another.
-                Ok(true) => {}
+                Ok(Some(_)) => {}
                 // NFS gives an exclusive lock only to a writer.
                 Err(error) if access == OFlags::RDONLY && is_for_lack_of_access(&error) => {
                     access = OFlags::RDWR
                 }
                 Err(error) => return Err(error),
             }
-            drop(guard);
             yield_now().await;
         }
         Ok(None)
     }
 
-    fn open(path: &Arc<Path>, access: OFlags) -> io::Result<Self> {
-        let flags = access | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
-        let open = |flags| rustix::fs::open(&**path, flags, Mode::from_raw_mode(0o666));
-        // A directory refuses the flag, and so can another user's file in a sticky one.
-        let file = Descriptor::open(|| match open(flags) {
-            Err(Errno::NOENT) => Ok(open(flags | OFlags::CREATE)?.into()),
-            opened => Ok(opened?.into()),
+    async fn open_and_lock(
+        lock: &FileLock,
+        access: OFlags,
+        terms: &Terms,
+        deadline: Option<Moment>,
+    ) -> Result<Option<Self>> {
+        let guard = Self::open(lock, access)?;
+        if let Some(is_taken) = terms.take_at_once(guard.file.as_fd(), true)? {
+            return Ok(is_taken.then_some(guard));
+        }
+        let stand_in = guard.into_stand_in();
+        let late = LateFile { lock, access, opened: OnceLock::new() };
+        let is_taken = terms.wait(stand_in.file.as_fd(), Some(&late), deadline).await?;
+        Ok(late.opened.into_inner().filter(|_| is_taken))
+    }
+
+    fn open(lock: &FileLock, access: OFlags) -> Result<Self> {
+        let path = lock.path.clone();
+        let file = Descriptor::open(|| match &lock.opener {
+            Some(opener) => opener(&path),
+            None => open_or_make(&path, access),
         });
-        Ok(Self { file: file?, path: path.clone() })
+        let file = file.map_err(|error| cannot_lock(format!("{path:?}"), error))?;
+        Ok(Self { file, path })
+    }
+
+    /// The one descriptor, never locked, through which all of this process's waiters look at the file.
+    fn into_stand_in(self) -> Arc<Self> {
+        type Identity = (u64, u64);
+        static STAND_INS: os::PerProcess<Mutex<BTreeMap<Identity, Weak<FileGuard>>>> = os::PerProcess::new();
+        let Ok(identity) = linux::identity_of(&*self.file) else { return Arc::new(self) };
+        let mut all = lock(STAND_INS.get());
+        if let Some(stand_in) = all.get(&identity).and_then(Weak::upgrade) {
+            return stand_in;
+        }
+        let stand_in = Arc::new(self);
+        all.retain(|_, other| other.strong_count() > 0);
+        all.insert(identity, Arc::downgrade(&stand_in));
+        stand_in
     }
 
     fn is_at_path(&self) -> bool {
@@ -81,9 +131,26 @@ impl FileGuard {
     pub fn release(self) {}
 }
 
+fn open_or_make(path: &Path, access: OFlags) -> io::Result<File> {
+    let flags = access | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
+    let open = |flags| rustix::fs::open(path, flags, Mode::from_raw_mode(0o666));
+    // A directory refuses the flag, and so can another user's file in a sticky one.
+    match open(flags) {
+        Err(Errno::NOENT) => Ok(open(flags | OFlags::CREATE)?.into()),
+        opened => Ok(opened?.into()),
+    }
+}
+
 fn is_for_lack_of_access(error: &Error) -> bool {
     let code = error.source().and_then(|source| source.downcast_ref::<io::Error>()?.raw_os_error());
     error.kind() == ErrorKind::Io && code == Some(libc::EBADF)
+}
+
+/// The descriptor that has the lock. A forked child does not have it.
+impl AsRawFd for FileGuard {
+    fn as_raw_fd(&self) -> RawFd {
+        self.file.as_raw_fd()
+    }
 }
 
 impl Drop for FileGuard {

@@ -4,11 +4,14 @@ mod guard;
 mod stuck;
 mod turnstile;
 
+use std::fs::File;
 use std::os::fd::BorrowedFd;
+use std::panic::RefUnwindSafe;
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 pub use guard::FileGuard;
 use turnstile::{Queues, Terms};
@@ -38,11 +41,14 @@ use crate::runtime::os::file_lock::Kind;
 /// guard.release();
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct FileLock {
     path: Arc<Path>,
     queues: Queues,
+    opener: Option<Arc<Opener>>,
 }
+
+type Opener = dyn Fn(&Path) -> io::Result<File> + Send + Sync + RefUnwindSafe;
 
 impl FileLock {
     /// The lock on the file at `path`. Nothing is opened yet.
@@ -50,12 +56,23 @@ impl FileLock {
         let path = path.as_ref();
         // So that it stays the same file when the working directory changes.
         let path = std::path::absolute(path).map_or_else(|_| path.into(), Arc::from);
-        Self { path, queues: queues_at(None).keeping_a_client() }
+        Self { path, queues: queues_at(None).sharing_a_client(), opener: None }
     }
 
     /// Queues at this [address](crate#addresses), in place of `FAIRLOCK_URL`. Only a directory's has any effect.
     pub fn queue_at(self, address: &str) -> Self {
-        Self { queues: queues_at(Some(address)).keeping_a_client(), ..self }
+        Self { queues: queues_at(Some(address)).sharing_a_client(), ..self }
+    }
+
+    /// Opens the file with `open`, to set its permissions or refuse a link, say. By default it is opened for reading,
+    /// and made if it is missing.
+    ///
+    /// A request may call `open` several times, and each call must open the file anew.
+    pub fn open_with(
+        self,
+        open: impl Fn(&Path) -> io::Result<File> + Send + Sync + RefUnwindSafe + 'static,
+    ) -> Self {
+        Self { opener: Some(Arc::new(open)), ..self }
     }
 
     /// The file's path, made absolute.
@@ -83,6 +100,15 @@ impl FileLock {
     /// descriptors of the file, which ends any lock that the process has on it by lockf(3) or `F_SETLK`.
     pub fn lock_open(file: BorrowedFd<'_>) -> FileAcquire<BorrowedFd<'_>> {
         FileAcquire::new(file, queues_at(None))
+    }
+}
+
+impl fmt::Debug for FileLock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FileLock")
+            .field("path", &self.path)
+            .field("queues", &self.queues)
+            .finish_non_exhaustive()
     }
 }
 
@@ -147,9 +173,10 @@ impl IntoFuture for FileAcquire<&FileLock> {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let (path, terms) = (self.file.path.clone(), self.terms);
+        let lock = self.file.clone();
+        let terms = self.terms;
         Box::pin(async move {
-            FileGuard::take(&path, &terms).await?.ok_or_else(|| busy(&format!("{path:?}"), &terms))
+            FileGuard::take(&lock, &terms).await?.ok_or_else(|| busy(&format!("{:?}", lock.path), &terms))
         })
     }
 }
@@ -161,7 +188,11 @@ impl<'a> IntoFuture for FileAcquire<BorrowedFd<'a>> {
     fn into_future(self) -> Self::IntoFuture {
         let Self { file, terms } = self;
         Box::pin(async move {
-            let is_taken = terms.take(file, false, terms.deadline()).await?;
+            let deadline = terms.deadline();
+            let is_taken = match terms.take_at_once(file, false)? {
+                Some(is_taken) => is_taken,
+                None => terms.wait(file, None, deadline).await?,
+            };
             is_taken.then_some(()).ok_or_else(|| busy(&turnstile::shown(file), &terms))
         })
     }

@@ -6,9 +6,10 @@
 use std::fmt::Display;
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::guard::LateFile;
 use super::stuck;
 use crate::api::builder::ClientBuilder;
 use crate::api::client::Client;
@@ -34,28 +35,23 @@ const RAREST_LOOK: Duration = Duration::from_secs(15);
 pub(super) struct Queues {
     address: Address,
     /// Without this, each wait has a client of its own, which leaves nothing behind at `exec`.
-    kept: Option<Arc<Mutex<Option<Client>>>>,
+    shares_a_client: bool,
 }
 
 impl Queues {
     /// Any address but a directory's stands for the default one.
     pub(super) fn at(address: Option<Address>) -> Self {
         let address = address.filter(|address| matches!(address, Address::Local(_)));
-        Self { address: address.unwrap_or(Address::Local(None)), kept: None }
+        Self { address: address.unwrap_or(Address::Local(None)), shares_a_client: false }
     }
 
-    pub(super) fn keeping_a_client(self) -> Self {
-        Self { kept: Some(Arc::default()), ..self }
+    pub(super) fn sharing_a_client(self) -> Self {
+        Self { shares_a_client: true, ..self }
     }
 
     fn client(&self) -> Result<Client> {
-        let build = || ClientBuilder::new(Ok(self.address.clone())).connect_timeout(PATIENCE).build();
-        // In a forked child the mutex may never come free.
-        let Some(Ok(mut kept)) = self.kept.as_ref().map(|kept| kept.try_lock()) else { return build() };
-        match &*kept {
-            Some(client) if client.sessions.check_open().is_ok() => Ok(client.clone()),
-            _ => Ok(kept.insert(build()?).clone()),
-        }
+        let builder = ClientBuilder::new(Ok(self.address.clone())).connect_timeout(PATIENCE);
+        if self.shares_a_client { builder.shared() } else { builder.build() }
     }
 }
 
@@ -72,43 +68,59 @@ impl Terms {
         self.timeout.map(|timeout| Moment(os::time_since_boot()) + timeout)
     }
 
-    /// Locks `file`, and returns false if the time ran out. `is_new` says that it can have no lock yet.
-    pub(super) async fn take(
-        &self,
-        file: BorrowedFd<'_>,
-        is_new: bool,
-        deadline: Option<Moment>,
-    ) -> Result<bool> {
-        let (kind, failed) = (self.kind, |error| cannot_lock(shown(file), error));
+    /// Locks `file` if that takes no wait. `None` means to [`wait`](Self::wait), and false to give up. `is_new`
+    /// says that it can have no lock yet.
+    pub(super) fn take_at_once(&self, file: BorrowedFd<'_>, is_new: bool) -> Result<Option<bool>> {
+        let kind = self.kind;
+        let failed = |error| cannot_lock(shown(file), error);
         let identity = linux::identity_of(file).map_err(failed)?;
-        let suffix = if kind.is_fcntl { "-fcntl" } else { "" };
-        let name = Name::parse(&format!("fairlock.flock/{}-{}{suffix}", identity.0, identity.1))?;
         // Those who queue wait for such a lock, so to wait behind them would be to wait for ever.
         let has_lock = || !is_new && procfs::held(file, kind) != Held::No;
         let is_nested = || kind.is_shared && procfs::is_under_shared_lock(identity, kind);
-        if !self.queues.address.has_tickets(&name) || has_lock() || is_nested() {
-            if file_lock::try_take(file, kind).map_err(failed)? {
-                return Ok(true);
-            } else if self.timeout == Some(Duration::ZERO) {
-                return Ok(false);
-            }
+        if self.queues.address.has_tickets(&queue_name(identity, kind)?) && !has_lock() && !is_nested() {
+            return Ok(None);
         }
-        let queues = Some(self.queues.clone()).filter(|_| !(kind.is_fcntl && has_lock()));
+        let is_taken = file_lock::try_take(file, kind).map_err(failed)?;
+        Ok((is_taken || self.timeout == Some(Duration::ZERO)).then_some(is_taken))
+    }
+
+    /// Waits for the lock on `file`, and returns false if the time ran out. With `late`, that gets the lock, and
+    /// `file` only stands in for it.
+    pub(super) async fn wait(
+        &self,
+        file: BorrowedFd<'_>,
+        late: Option<&LateFile<'_>>,
+        deadline: Option<Moment>,
+    ) -> Result<bool> {
+        let kind = self.kind;
+        let failed = |error| cannot_lock(shown(file), error);
+        let name = queue_name(linux::identity_of(file).map_err(failed)?, kind)?;
+        let keeps_its_lock = kind.is_fcntl && procfs::held(file, kind) != Held::No;
+        let queues = Some(self.queues.clone()).filter(|_| !keeps_its_lock);
         match background() {
             Ok(runtime) => {
-                let waiter = Waiter { file, is_new, kind, name, deadline, runtime: runtime.clone() };
+                let waiter = Waiter { file, late, kind, name, deadline, runtime: runtime.clone() };
                 BorrowingWait::new(runtime, waiter.wait(queues)).await
             }
-            Err(_) if file_lock::try_take(file, kind).map_err(failed)? => Ok(true),
+            Err(_) if file_lock::try_take(to_lock(file, late)?, kind).map_err(failed)? => Ok(true),
             Err(_) if self.timeout == Some(Duration::ZERO) => Ok(false),
             Err(error) => Err(error),
         }
     }
 }
 
+fn queue_name((device, inode): (u64, u64), kind: Kind) -> Result<Name> {
+    let suffix = if kind.is_fcntl { "-fcntl" } else { "" };
+    Name::parse(&format!("fairlock.flock/{device}-{inode}{suffix}"))
+}
+
+fn to_lock<'a>(file: BorrowedFd<'a>, late: Option<&'a LateFile<'_>>) -> Result<BorrowedFd<'a>> {
+    late.map_or(Ok(file), LateFile::open)
+}
+
 struct Waiter<'a> {
     file: BorrowedFd<'a>,
-    is_new: bool,
+    late: Option<&'a LateFile<'a>>,
     kind: Kind,
     name: Name,
     deadline: Option<Moment>,
@@ -121,7 +133,7 @@ impl Waiter<'_> {
         let queued = async {
             let client = queues.client()?;
             let taken = self.queue(&client).await;
-            if queues.kept.is_none() {
+            if !queues.shares_a_client {
                 let _ = client.close().await;
             }
             taken
@@ -196,14 +208,14 @@ impl Waiter<'_> {
             return Ok(false);
         }
         let time_is_up = self.runtime.within(self.deadline, std::future::pending::<()>());
-        kernel_wait::take(self.file, self.kind, time_is_up)
+        kernel_wait::take(to_lock(self.file, self.late)?, self.kind, time_is_up)
             .await?
             .map_err(|error| cannot_lock(shown(self.file), error))
     }
 
     /// What another process has taken for the same open file while we waited.
     fn held(&self) -> Held {
-        if self.is_new { Held::No } else { procfs::held(self.file, self.kind) }
+        if self.late.is_some() { Held::No } else { procfs::held(self.file, self.kind) }
     }
 
     fn has_lock(&self) -> bool {
@@ -215,7 +227,8 @@ impl Waiter<'_> {
         if !self.kind.is_shared && !self.kind.is_fcntl && self.held() == Held::Shared {
             return Ok(false);
         }
-        file_lock::try_take(self.file, self.kind).map_err(|error| cannot_lock(shown(self.file), error))
+        file_lock::try_take(to_lock(self.file, self.late)?, self.kind)
+            .map_err(|error| cannot_lock(shown(self.file), error))
     }
 
     fn time_left(&self) -> Option<Duration> {

@@ -37,7 +37,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
 use crate::model::ticket::{Entry, Plea, Until};
 use crate::runtime::watched::lock;
-use crate::runtime::{Runtime, lending};
+use crate::runtime::{Runtime, Threads};
 use crate::store::lease::Lease;
 use crate::store::{Backend, Join, Joined, Session, StoredRecord, StoredTicket, Version, Wake};
 
@@ -46,9 +46,13 @@ const EMPTY_POLL: Duration = Duration::from_millis(50);
 /// A file that is removed as we join it is made again, but not for ever.
 const JOIN_TRIES: usize = 1000;
 
-pub(super) fn backend(directory: Option<PathBuf>) -> Result<(Arc<dyn Runtime>, Arc<dyn Backend>)> {
+pub(super) fn backend(
+    directory: Option<PathBuf>,
+    threads: Threads,
+) -> Result<(Arc<dyn Runtime>, Arc<dyn Backend>)> {
     let root = Arc::new(Root::resolve(directory)?);
-    let (address, runtime) = (root.path.to_string_lossy().into_owned(), lending::for_directory(&root.path)?);
+    let address = root.path.to_string_lossy().into_owned();
+    let runtime = threads.for_directory(&root.path)?;
     Ok((runtime.clone(), Arc::new(Local { address, root, runtime, sessions: Mutex::default() })))
 }
 

@@ -1,0 +1,80 @@
+"""The holds that cannot end while their own thread or job waits for the same lock."""
+
+from __future__ import annotations
+
+import os
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ._errors import Deadlock
+from ._held import Held, by_thread, open_holds
+from ._native import latest_entry
+from ._queues import Ticket
+
+
+def thread_has_the_lock(asking: Held[Any]) -> bool:
+    """A quick look. Without such a hold, there is none in the way."""
+    return latest_entry(by_thread(asking._subject, asking._caller)) is not None
+
+
+def holds_in_the_way(asking: Held[Any], only_blocks: bool = True) -> list[Any]:
+    """Those that a blocking wait would keep from ending.
+
+    A hold from `acquire` may have been handed to another thread, and a block in a
+    paused generator may go on in one, as FastAPI's dependencies do. But an event loop
+    that is blocked ends nothing.
+    """
+    caller = asking._caller
+
+    def is_stuck(hold: Held[Any]) -> bool:
+        if hold._subject != asking._subject or hold._guard.loss():
+            return False
+        if caller.is_in_a_loop():
+            return True
+        is_own = caller.is_same_as(hold._caller) or hold._encloses(caller)
+        return is_own and (hold._is_block or not only_blocks)
+
+    return list(filter(is_stuck, open_holds(by_thread(asking._subject, caller))))
+
+
+def waits_for_itself(lock: object, advice: str) -> Deadlock:
+    return Deadlock(
+        f"Deadlock: this thread holds {lock!r}, and would wait for itself; {advice}"
+    )
+
+
+def is_under_the_command() -> bool:
+    """Whether `fairlock run` or `fairlock acquire` holds any lock for this process."""
+    return "FAIRLOCK_HELD" in os.environ
+
+
+def held_by_the_command(queue: list[Ticket]) -> list[Ticket]:
+    """The tickets of the runs that enclose this process.
+
+    FAIRLOCK_HELD lists a `1.UID.PID.NONCE` for each run's supervisor, whose parent its
+    tickets name. After one of `acquire` comes `kept.ADDRESS.NAME.TICKET`.
+    """
+    held = os.environ.get("FAIRLOCK_HELD", "")
+    items = [item.split(".", 3) for item in held.split(",")]
+    items = [item for item in items if len(item) == 4]
+    kept = {item[3] for item in items if item[0] == "kept"}
+    runs = {_parent_of(item[2]) for item in items if item[0] == "1"} - {None}
+    # This one is known in a container too, where the processes cannot be seen.
+    innermost = os.environ.get("FAIRLOCK_TICKET"), os.environ.get("FAIRLOCK_FENCE")
+
+    def encloses(ticket: Ticket) -> bool:
+        if (ticket.id, str(ticket.fence)) == innermost:
+            return True
+        is_here = ticket.host == socket.gethostname()
+        return is_here and (ticket.id in kept or ticket.pid in runs)
+
+    return [ticket for ticket in queue if ticket.holding and encloses(ticket)]
+
+
+def _parent_of(pid: str) -> int | None:
+    with suppress(OSError, ValueError):
+        after_name = Path(f"/proc/{int(pid)}/stat").read_bytes().rpartition(b")")[2]
+        return int(after_name.split()[1])
+    return None

@@ -1,0 +1,164 @@
+"""What every hold has: its owner, the ways to find it, and its end."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+import threading
+from collections.abc import Coroutine, Iterator
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+
+from ._callers import Caller
+from ._errors import Error
+from ._native import Call, Entry, finish_at_exit, latest_entry, open_entries
+from ._waiting import Steps, answer, run, run_async
+
+Given = TypeVar("Given")
+Key = tuple[int, int]
+
+
+def by_object(lock: object) -> Key:
+    """Finds the holds that were taken through one lock object."""
+    return 0, id(lock)
+
+
+def by_caller(lock: object, caller: Caller) -> Key:
+    """Finds those of them that were taken in one context."""
+    return id(caller.context), id(lock)
+
+
+def by_thread(subject: str, caller: Caller) -> Key:
+    """Finds one thread's holds of a lock, through any object. Hashes can collide."""
+    return id(caller.thread), hash(subject)
+
+
+def open_holds(key: Key) -> Iterator[Held[Any]]:
+    """This process's holds with that key, from the newest."""
+    hold: Any = latest_entry(key)
+    while hold:
+        yield hold
+        hold = latest_entry(key, hold._number)
+
+
+def holds_of(lock: object, caller: Caller) -> Iterator[Held[Any]]:
+    """Those that the caller has taken through this object, from the newest."""
+    for hold in open_holds(by_caller(lock, caller)):
+        if caller.is_same_as(hold._caller):
+            yield hold
+
+
+class Held(Entry, Generic[Given]):
+    """One acquisition. As a context manager, it is released on leaving.
+
+    It is made when the lock is asked for, and opened when that is granted.
+    """
+
+    # What `as` gets, or None for the hold itself.
+    _given: Given | None = None
+    # The frame whose `with` statement is sure to end it.
+    _frame: FrameType | None = None
+    # Whether `lock.release()` has ended it inside its block.
+    _is_vacated = False
+
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> Given: ...
+
+    def __init__(self, lock: object, subject: str, caller: Caller) -> None:
+        self._lock: Any = lock
+        self._subject = subject
+        self._caller = caller
+        self._keys = [
+            by_object(lock),
+            by_caller(lock, caller),
+            by_thread(subject, caller),
+        ]
+
+    async def __aenter__(self) -> Given:
+        return self.__enter__()
+
+    def release(self) -> None:
+        """Release this hold, from any thread or task. Doing it again does nothing."""
+        run(self._release(sys.exc_info()[1]))
+
+    def release_async(self) -> Coroutine[Any, Any, None]:
+        """The same as `release`. If it is cancelled, the release still goes on."""
+        return run_async(self._release(sys.exc_info()[1]))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a hold stays in its process; pass on the lock or the fence")
+
+    def _encloses(self, caller: Caller) -> bool:
+        """Whether its block has called the caller, as through `Context.run`."""
+        frame = self._frame
+        return frame is not None and caller.is_called_from(frame, self._caller)
+
+    def _release(self, error: BaseException | None) -> Steps[None]:
+        # A release in `finally` must not say that the work was done.
+        if error is self._caller.error:
+            error = None
+        yield from self._confirm(self._close(error), error)
+
+    def _after_block(
+        self, ending: Call[object] | None, error: BaseException | None
+    ) -> None:
+        """`__exit__` has begun the release, and calls this."""
+        run(self._finish_block(ending, error))
+
+    async def _after_block_async(
+        self, ending: Call[object] | None, error: BaseException | None
+    ) -> None:
+        steps = self._finish_block(ending, error)
+        if isinstance(error, GeneratorExit):
+            # A coroutine that is being closed may not wait.
+            next(steps, None)
+            steps.close()
+        else:
+            await run_async(steps)
+
+    def _finish_block(
+        self, ending: Call[object] | None, error: BaseException | None
+    ) -> Steps[None]:
+        if self._is_vacated and (again := self._taken_again()):
+            ending = again._close(error)
+        return self._confirm(ending, error)
+
+    def _taken_again(self) -> Held[Given] | None:
+        """A block that calls `lock.release()` and `lock.acquire()` frees that hold."""
+        for hold in holds_of(self._lock, self._caller):
+            if hold._number > self._number and not hold._is_block:
+                return hold
+        return None
+
+    def _confirm(
+        self, ending: Call[object] | None, error: BaseException | None
+    ) -> Steps[None]:
+        self._frame = None
+        try:
+            self._check_process()
+            if ending:
+                yield from answer(ending)
+        except Error as failure:
+            self._settle(failure, error)
+
+    def _check_process(self) -> None:
+        """Raise if it matters that a forked child has no share in the hold."""
+
+    def _settle(self, failure: Error, error: BaseException | None) -> None:
+        """Deal with a release that has failed, after work that ended with `error`."""
+        raise failure
+
+    def _release_at_exit(self) -> None:
+        """Arrange what the end of the process does not do by itself."""
+
+
+@atexit.register
+def _release_at_exit() -> None:
+    """A daemon thread may be at work to the last, so its holds end with the process."""
+    finish_at_exit()
+    at_work = set(threading.enumerate()) - {threading.main_thread()}
+    hold: Any
+    for hold in set(open_entries()):
+        if hold._caller.thread not in at_work:
+            hold._release_at_exit()

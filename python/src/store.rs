@@ -1,0 +1,178 @@
+//! The locks at one address.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use fairlock::{Acquire, Client, ClientBuilder};
+use pyo3::prelude::*;
+
+use crate::call::Call;
+use crate::guard::Guard;
+use crate::info::{RecordedHold, Ticket};
+use crate::{duration, raise};
+
+/// It has nothing open. Each call asks for the process's shared client, which ends when nobody uses it.
+#[pyclass(frozen, module = "fairlock._native")]
+pub struct Store {
+    url: Option<String>,
+    builder: ClientBuilder,
+    /// For the address, and to check requests.
+    closed: Client,
+}
+
+/// `Request` in `_named.py`.
+#[derive(FromPyObject)]
+struct Request {
+    name: String,
+    shared: bool,
+    slots: Option<u32>,
+    members: Option<Vec<String>>,
+    take: u32,
+    label: Option<String>,
+    ttl: Option<f64>,
+    max_hold: Option<f64>,
+    supersede: bool,
+    record: bool,
+    once: Option<String>,
+}
+
+impl Request {
+    fn make(self, client: &Client) -> PyResult<Acquire> {
+        let mut acquire = self.start(client).map_err(raise)?;
+        if let Some(ttl) = duration("ttl", self.ttl)? {
+            acquire = acquire.ttl(ttl);
+        }
+        if let Some(limit) = duration("max_hold", self.max_hold)? {
+            acquire = acquire.max_hold(limit);
+        }
+        if let Some(label) = self.label {
+            acquire = acquire.label(label);
+        }
+        if let Some(key) = self.once {
+            acquire = acquire.once(key);
+        }
+        if self.supersede {
+            acquire = acquire.supersede();
+        }
+        if self.record {
+            acquire = acquire.record();
+        }
+        Ok(acquire)
+    }
+
+    fn start(&self, client: &Client) -> fairlock::Result<Acquire> {
+        Ok(match (self.slots, &self.members) {
+            (Some(slots), _) => client.semaphore(&self.name, slots)?.acquire_many(self.take),
+            (_, Some(members)) => client.pool(&self.name, members)?.acquire_many(self.take),
+            _ if self.shared => client.rwlock(&self.name)?.read(),
+            _ => client.mutex(&self.name)?.lock(),
+        })
+    }
+}
+
+impl Store {
+    fn client(&self) -> PyResult<Client> {
+        self.builder.shared().map_err(raise)
+    }
+
+    fn ask<T, F>(&self, question: impl FnOnce(Client) -> F) -> PyResult<Call>
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+        F: Future<Output = fairlock::Result<T>> + Send + 'static,
+    {
+        Ok(Call::new(question(self.client()?)))
+    }
+}
+
+#[pymethods]
+impl Store {
+    #[new]
+    fn new(url: Option<String>) -> PyResult<Self> {
+        let builder = url.as_deref().map_or_else(ClientBuilder::local, Client::builder);
+        let closed = builder.clone().build_closed().map_err(raise)?;
+        Ok(Self { url, builder, closed })
+    }
+
+    #[staticmethod]
+    fn address_of_directory(path: PathBuf) -> PyResult<String> {
+        Ok(ClientBuilder::directory(path).build_closed().map_err(raise)?.address().into())
+    }
+
+    fn __getnewargs__(&self) -> (Option<&str>,) {
+        (self.url.as_deref(),)
+    }
+
+    #[getter]
+    fn address(&self) -> &str {
+        self.closed.address()
+    }
+
+    /// Raises if the request is not valid, and returns the lock's name as the store has it.
+    fn check(&self, request: Request, timeout: Option<f64>) -> PyResult<String> {
+        let name = self.closed.mutex(&request.name).map_err(raise)?.name().into();
+        duration("timeout", timeout)?;
+        drop(request.make(&self.closed)?);
+        Ok(name)
+    }
+
+    fn acquire(&self, request: Request, timeout: Option<f64>) -> PyResult<Call> {
+        let mut acquire = request.make(&self.client()?)?;
+        if let Some(timeout) = duration("timeout", timeout)? {
+            acquire = acquire.timeout(timeout);
+        }
+        Ok(Call::new(async move { acquire.await.map(Guard::new) }))
+    }
+
+    fn queue(&self, name: String) -> PyResult<Call> {
+        self.ask(|client| async move { client.queue(&name).await.map(Ticket::all) })
+    }
+
+    fn queues(&self, top: Option<String>) -> PyResult<Call> {
+        self.ask(|client| async move {
+            let queues = client.queues(top.as_deref()).await?.into_iter();
+            Ok(BTreeMap::from_iter(queues.map(|(name, queue)| (name, Ticket::all(queue)))))
+        })
+    }
+
+    fn revoke(&self, name: String, ticket: Option<String>, force: bool) -> PyResult<Call> {
+        self.ask(|client| async move {
+            let id = ticket.as_deref();
+            if force { client.force_revoke(&name, id).await } else { client.revoke(&name, id).await }
+                .map(Ticket::all)
+        })
+    }
+
+    fn is_current(&self, name: String, fence: u64) -> PyResult<Call> {
+        self.ask(|client| async move { client.is_current(&name, fence).await })
+    }
+
+    fn history(&self, name: String) -> PyResult<Call> {
+        self.ask(|client| async move {
+            Ok(Vec::from_iter(client.history(&name).await?.iter().map(RecordedHold::of)))
+        })
+    }
+
+    fn clear_history(&self, name: String) -> PyResult<Call> {
+        self.ask(|client| async move { client.clear_history(&name).await })
+    }
+
+    fn observe(&self, name: &str) -> PyResult<Observer> {
+        Ok(Observer(Arc::new(self.client()?.election(name).map_err(raise)?.observe().into())))
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Observer(Arc<futures_util::lock::Mutex<fairlock::Observer>>);
+
+#[pymethods]
+impl Observer {
+    fn next(&self) -> Call {
+        let observer = self.0.clone();
+        Call::new(async move {
+            // The stream ends only with its client, and nothing here closes one.
+            let leader = observer.lock().await.next().await.transpose()?.flatten();
+            Ok(leader.as_ref().map(Ticket::of))
+        })
+    }
+}

@@ -1,0 +1,276 @@
+"""A release, or the end of a block, frees its own hold and no other."""
+
+import asyncio
+import contextlib
+import contextvars
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import fairlock
+import pytest
+from helpers import EXCLUSIVE, REENTRANT, is_free
+
+WAYS_TO_AWAIT = {
+    "wait_for": lambda request: asyncio.wait_for(request, 60),
+    "gather": asyncio.gather,
+    "task": asyncio.create_task,
+    "shield": asyncio.shield,
+}
+
+
+def in_a_job(function, *arguments):
+    """As `to_thread` does, but always on this thread."""
+    return contextvars.copy_context().run(function, *arguments)
+
+
+@pytest.mark.parametrize("kind", EXCLUSIVE)
+@pytest.mark.parametrize("through", WAYS_TO_AWAIT.values(), ids=WAYS_TO_AWAIT)
+def test_a_task_that_timed_out_frees_nothing(kind, through):
+    lock = kind("job")
+
+    async def loser():
+        try:
+            await asyncio.wait_for(lock.acquire_async(), 0.02)
+        finally:
+            with contextlib.suppress(fairlock.NotHeld):
+                lock.release()
+
+    async def winner():
+        await through(lock.acquire_async())
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.create_task(loser())
+        assert not is_free(kind)
+        await through(lock.release_async())
+
+    asyncio.run(winner())
+    kind("job").acquire(timeout=30).release()
+
+
+@pytest.mark.parametrize("kind", REENTRANT)
+@pytest.mark.parametrize("through", WAYS_TO_AWAIT.values(), ids=WAYS_TO_AWAIT)
+def test_a_task_reenters_however_it_awaits(kind, through):
+    lock = kind("job", timeout=0)
+
+    async def main():
+        async with lock:
+            await through(lock.acquire_async())
+        assert not is_free(kind)
+        lock.release()
+
+    asyncio.run(main())
+    assert is_free(kind)
+
+
+@pytest.mark.parametrize("kind", REENTRANT)
+def test_requests_that_one_task_hands_out_exclude_each_other(kind):
+    lock = kind("job", timeout=0)
+
+    async def main():
+        requests = [lock.acquire_async() for _ in range(3)]
+        return await asyncio.gather(*requests, return_exceptions=True)
+
+    first, *others = asyncio.run(main())
+    assert [type(other) for other in others] == [fairlock.Timeout] * 2
+    first.release()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="tasks take no context")
+@pytest.mark.parametrize("kind", REENTRANT)
+def test_tasks_that_overlap_in_one_context_are_two_callers(kind):
+    lock, context = kind("job"), contextvars.copy_context()
+
+    async def second():
+        return lock.try_acquire()
+
+    async def first():
+        async with lock:
+            return await asyncio.create_task(second(), context=context)
+
+    async def main():
+        return await asyncio.create_task(first(), context=context)
+
+    assert asyncio.run(main()) is None
+
+
+def test_exit_stacks_free_their_own_members():
+    pool = fairlock.Pool("gpu", [0, 1, 2])
+    stacks = [contextlib.ExitStack() for _ in range(3)]
+    holds = [stack.enter_context(pool) for stack in stacks]
+    stacks[0].close()
+    assert [hold.is_held for hold in holds] == [False, True, True]
+    with ThreadPoolExecutor(1) as other:
+        other.submit(stacks[1].close).result()
+    assert [hold.is_held for hold in holds] == [False, False, True]
+    stacks[2].pop_all()
+    assert holds[2].is_held
+    holds[2].release()
+
+
+def test_async_exit_stacks_free_their_own_members():
+    pool = fairlock.Pool("gpu", [0, 1])
+
+    async def main():
+        async with contextlib.AsyncExitStack() as second:
+            async with contextlib.AsyncExitStack() as first:
+                holds = [await one.enter_async_context(pool) for one in (first, second)]
+            return [hold.is_held for hold in holds]
+
+    assert asyncio.run(main()) == [False, True]
+
+
+def test_a_lock_that_is_pushed_on_a_stack_is_released_by_it():
+    pool = fairlock.Pool("gpu", [0, 1])
+    with contextlib.ExitStack() as outer:
+        with contextlib.ExitStack() as inner:
+            pushed = pool.acquire()
+            inner.push(pool)
+            entered = outer.enter_context(pool)
+        assert (pushed.is_held, entered.is_held) == (False, True)
+
+
+class Wrapper:
+    def __init__(self, lock):
+        self.lock = lock
+
+    def __enter__(self):
+        return self.lock.__enter__()
+
+    def __exit__(self, *ending):
+        self.lock.__exit__(*ending)
+
+
+def test_an_entry_whose_exit_would_be_unknown_is_refused():
+    pool = fairlock.Pool("gpu", [0, 1])
+    with Wrapper(pool) as hold:
+        with pytest.raises(fairlock.InvalidInput, match="which hold"), Wrapper(pool):
+            pass
+        assert [ticket.id for ticket in fairlock.queue("gpu")] == [hold.ticket]
+    assert fairlock.queue("gpu") == []
+
+
+def test_an_exit_that_is_unknown_frees_nothing():
+    pool = fairlock.Pool("gpu", [0, 1])
+    holds = [in_a_job(Wrapper(pool).__enter__) for _ in range(2)]
+    with pytest.raises(fairlock.NotHeld):
+        Wrapper(pool).__exit__(None, None, None)
+    assert all(hold.is_held for hold in holds)
+    for hold in holds:
+        hold.release()
+
+
+def test_a_block_whose_hold_was_released_frees_no_other():
+    pool = fairlock.Pool("gpu", [0, 1])
+    with pool as first:
+        first.release()
+        second = pool.acquire()
+    assert second.is_held
+    second.release()
+
+
+@pytest.mark.parametrize("kind", EXCLUSIVE)
+def test_a_pools_next_job_is_a_stranger(kind):
+    lock = kind("job", timeout=0.02)
+
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        hold = await asyncio.to_thread(lock.acquire)
+        with pytest.raises(fairlock.Timeout):
+            await asyncio.to_thread(lock.acquire)
+        with pytest.raises(fairlock.NotHeld):
+            await asyncio.to_thread(lock.release)
+        assert not is_free(kind)
+        hold.release()
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("kind", EXCLUSIVE)
+def test_a_dependency_that_one_job_began_keeps_the_next_out(kind):
+    lock = kind("job", timeout=0)
+
+    @contextlib.contextmanager
+    def dependency():
+        with lock:
+            yield
+
+    first = dependency()
+    in_a_job(first.__enter__)
+    with pytest.raises(fairlock.Timeout):
+        in_a_job(dependency().__enter__)
+    in_a_job(first.__exit__, None, None, None)
+    assert is_free(kind)
+
+
+@pytest.mark.parametrize("kind", REENTRANT)
+def test_code_that_a_block_calls_in_another_context_reenters(kind):
+    lock = kind("job")
+
+    async def as_a_task():
+        return lock.try_acquire()
+
+    with lock:
+        in_a_job(lock.try_acquire).release()
+        assert asyncio.run(as_a_task()) is None
+    assert is_free(kind)
+
+
+def test_a_reentry_beside_a_release_is_a_hold():
+    lock = fairlock.ReentrantLock("job", "mem://reentry")
+    both = threading.Barrier(2)
+
+    def release(hold):
+        both.wait()
+        hold.release()
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(1) as other:
+            for _ in range(1000):
+                released = other.submit(release, lock.acquire())
+                both.wait()
+                with lock.acquire() as inner:
+                    released.result()
+                    assert inner.is_held
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_a_reentry_whose_outer_hold_has_gone_takes_a_ticket():
+    lock = fairlock.ReentrantLock("job")
+    outer = lock.acquire()
+    request = lock.acquire_async()
+    outer.release()
+    with asyncio.run(request) as inner:
+        assert inner.is_held and inner.fence > outer.fence
+
+
+def test_a_lost_hold_is_not_reentered():
+    lock = fairlock.ReentrantLock("job", max_hold=0.01)
+    with pytest.raises(fairlock.LockLost), lock as hold:
+        hold.wait_lost()
+        with lock:
+            pytest.fail("it ran without the lock")
+
+
+def test_a_released_hold_begins_no_block():
+    hold = fairlock.Lock("job").acquire()
+    hold.release()
+    with pytest.raises(fairlock.NotHeld, match="released"), hold:
+        pytest.fail("it ran without the lock")
+
+
+def test_a_file_is_not_left_locked_in_silence():
+    lock = fairlock.AsyncFileLock("file")
+
+    async def release():
+        await lock.release()
+
+    async def main():
+        async with lock:
+            with pytest.raises(fairlock.NotHeld, match="another task"):
+                await asyncio.create_task(release())
+        await asyncio.create_task(release())
+
+    asyncio.run(main())
