@@ -149,23 +149,22 @@ class Game:
         self.story = []
 
     async def play(self, moves):
-        try:
-            for _ in range(MOVES):
-                waiting = [actor for actor, _ in self.model.waiters]
-                idle = [actor for actor in self.actors if actor not in waiting]
-                actor = self.choices.choice([*idle, Job(), Job()])
-                move = self.choices.choice(moves)
-                number = self.actors.index(actor) if actor in self.actors else ""
-                self.story.append(f"{type(actor).__name__}{number} {move}")
-                await getattr(self, move)(actor)
-                await self.serve_waiters()
-                await self.check_from_outside()
-        finally:
-            for entry in self.model.held:
-                if entry.hold:
-                    entry.hold.release()
-            for actor in self.actors:
-                actor.end()
+        for _ in range(MOVES):
+            waiting = [actor for actor, _ in self.model.waiters]
+            idle = [actor for actor in self.actors if actor not in waiting]
+            actor = self.choices.choice([*idle, Job(), Job()])
+            await self.move(actor, self.choices.choice(moves))
+        self.actors.append(tidier := Task())
+        while self.model.held:
+            await self.move(tidier, "leave_a_block")
+            await self.move(tidier, "release_a_hold")
+
+    async def move(self, actor, move):
+        number = self.actors.index(actor) if actor in self.actors else ""
+        self.story.append(f"{type(actor).__name__}{number} {move}")
+        await getattr(self, move)(actor)
+        await self.serve_waiters()
+        await self.check_from_outside()
 
     async def attempt(self, actor, function, leave=None):
         """`function` gets the lock if the model has room, and else times out."""
@@ -290,9 +289,12 @@ def play(kind, name, mix, seed):
         game = Game(kind, name, seed, outsider)
         try:
             await game.play(MIXES[mix])
-        except AssertionError:
+        except Exception:
             print(f"seed {seed}:", *game.story, sep="\n")
             raise
+        finally:
+            for actor in game.actors:
+                actor.end()
 
     with program(OUTSIDER, name) as outsider:
         asyncio.run(main(outsider))

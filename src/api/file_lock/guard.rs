@@ -1,23 +1,22 @@
 //! A file that has been opened to be locked.
 
-use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::Arc;
 use std::{fmt, io};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::FileLock;
+use super::late_file::LateFile;
 use super::turnstile::{Terms, cannot_lock};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::descriptor::Descriptor;
 use crate::runtime::os::{self, linux};
-use crate::runtime::watched::lock;
 use crate::runtime::{Moment, yield_now};
 
 /// How many files even a `try` goes through, if each is removed as it is locked.
@@ -28,23 +27,6 @@ const LEAST_ROUNDS: u64 = 8;
 pub struct FileGuard {
     file: Descriptor,
     path: Arc<Path>,
-}
-
-/// A waiter's own descriptor, which is opened only at the front of the queue. So a thousand waiters need few.
-pub(super) struct LateFile<'a> {
-    lock: &'a FileLock,
-    access: OFlags,
-    opened: OnceLock<FileGuard>,
-}
-
-impl LateFile<'_> {
-    pub(super) fn open(&self) -> Result<BorrowedFd<'_>> {
-        if let Some(guard) = self.opened.get() {
-            return Ok(guard.file.as_fd());
-        }
-        let guard = FileGuard::open(self.lock, self.access)?;
-        Ok(self.opened.get_or_init(|| guard).file.as_fd())
-    }
 }
 
 impl FileGuard {
@@ -80,10 +62,10 @@ impl FileGuard {
         if let Some(is_taken) = terms.take_at_once(guard.file.as_fd(), true)? {
             return Ok(is_taken.then_some(guard));
         }
-        let stand_in = guard.into_stand_in();
-        let late = LateFile { lock, access, opened: OnceLock::new() };
-        let is_taken = terms.wait(stand_in.file.as_fd(), Some(&late), deadline).await?;
-        Ok(late.opened.into_inner().filter(|_| is_taken))
+        let open = || Self::open(lock, access);
+        let late = LateFile::in_place_of(guard, &open);
+        let is_taken = terms.wait(late.stand_in(), Some(&late), deadline).await?;
+        Ok(late.into_opened().filter(|_| is_taken))
     }
 
     fn open(lock: &FileLock, access: OFlags) -> Result<Self> {
@@ -96,19 +78,8 @@ impl FileGuard {
         Ok(Self { file, path })
     }
 
-    /// The one descriptor, never locked, through which all of this process's waiters look at the file.
-    fn into_stand_in(self) -> Arc<Self> {
-        type Identity = (u64, u64);
-        static STAND_INS: os::PerProcess<Mutex<BTreeMap<Identity, Weak<FileGuard>>>> = os::PerProcess::new();
-        let Ok(identity) = linux::identity_of(&*self.file) else { return Arc::new(self) };
-        let mut all = lock(STAND_INS.get());
-        if let Some(stand_in) = all.get(&identity).and_then(Weak::upgrade) {
-            return stand_in;
-        }
-        let stand_in = Arc::new(self);
-        all.retain(|_, other| other.strong_count() > 0);
-        all.insert(identity, Arc::downgrade(&stand_in));
-        stand_in
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
     }
 
     fn is_at_path(&self) -> bool {

@@ -1,6 +1,7 @@
 //! flock(2), in order of arrival.
 
 mod guard;
+mod late_file;
 mod stuck;
 mod turnstile;
 

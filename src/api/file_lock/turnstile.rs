@@ -9,7 +9,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::guard::LateFile;
+use super::late_file::LateFile;
 use super::stuck;
 use crate::api::builder::ClientBuilder;
 use crate::api::client::Client;
@@ -190,7 +190,11 @@ impl Waiter<'_> {
             }
             // Reading a long queue costs far more, and nobody is stuck while a writer holds.
             if stuck::is_free(self.file, Kind { is_shared: true, ..self.kind }) {
-                let _ = self.pass_the_stuck(client).await;
+                let look = self.pass_the_stuck(client);
+                match self.late {
+                    Some(late) => late.look_for_all(look).await,
+                    None => drop(look.await),
+                }
             }
             pause = (pause * 4).clamp(FIRST_LOOK, RAREST_LOOK);
         }
