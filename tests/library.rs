@@ -108,3 +108,27 @@ fn events_have_fields_and_a_subscriber_that_blocks_holds_up_no_task() {
         }
     });
 }
+
+#[tokio::test]
+async fn a_client_that_is_built_closed_checks_and_makes_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("locks");
+    let client = fairlock::ClientBuilder::directory(&path).build_closed().unwrap();
+    assert_eq!(client.address(), path.to_str().unwrap());
+    assert_eq!(client.mutex("a//b").unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(client.mutex("a").unwrap().lock().await.unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(client.queue("a").await.unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(client.connection_state(), ConnectionState::Closed);
+    assert!(!path.exists());
+}
+
+#[tokio::test]
+async fn the_same_settings_share_a_client_until_it_is_closed() {
+    let builder = fairlock::Client::builder("mem://shared-client");
+    let guard = builder.shared().unwrap().mutex("a").unwrap().lock().await.unwrap();
+    builder.clone().ttl(Duration::from_secs(60)).shared().unwrap().close().await.unwrap();
+    assert!(!guard.is_lost());
+    builder.shared().unwrap().close().await.unwrap();
+    assert!(guard.is_lost());
+    builder.shared().unwrap().mutex("a").unwrap().lock().await.unwrap().release().await.unwrap();
+}

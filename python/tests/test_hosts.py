@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import textwrap
 
 import fairlock
@@ -135,6 +136,7 @@ def notebook():
         kernel.shutdown_kernel(now=True)
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="each cell has its own context")
 def test_a_notebooks_cells_are_one_caller():
     with notebook() as run:
         assert run("import fairlock") is None

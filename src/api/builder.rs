@@ -98,9 +98,7 @@ impl ClientBuilder {
     /// It checks these settings, resolves the [address](Client::address), and checks the names, slots and members
     /// of the locks that it is asked for. Its requests fail as [`Closed`](crate::ErrorKind::Closed).
     pub fn build_closed(self) -> Result<Client> {
-        let client = self.build_with(Threads::None)?;
-        client.sessions.close_unused();
-        Ok(client)
+        self.build_with(Threads::None)
     }
 
     /// This process's client with these settings, which is made if there is none. A forked child gets its own.

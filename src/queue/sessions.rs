@@ -86,11 +86,6 @@ impl Sessions {
         if self.closed.read(|closed| *closed) { Err(closed()) } else { Ok(()) }
     }
 
-    /// Closes a client that has had no session.
-    pub(crate) fn close_unused(&self) {
-        self.closed.set(true);
-    }
-
     pub(super) async fn closed(&self) -> Error {
         self.closed.when(|closed| *closed).await;
         closed()
@@ -195,7 +190,6 @@ impl Sessions {
         F: Future<Output = Result<T>> + Send,
         Q: Fn(Arc<dyn Session>) -> F + Send + 'static,
     {
-        self.check_open()?;
         let this = self.clone();
         let work = async move {
             let deadline = this.runtime.now() + this.settings.connect_timeout;

@@ -74,17 +74,18 @@ pub(crate) trait Runtime: Send + Sync {
 
     /// Whether this is a forked child, where the runtime's thread does not exist and its locks may be stuck.
     fn is_inherited(&self) -> bool;
-}
 
-impl dyn Runtime {
-    pub(crate) fn check_process(&self) -> Result<()> {
+    /// Fails if no task would run in this process.
+    fn check_process(&self) -> Result<()> {
         if self.is_inherited() {
             let message = "this handle was inherited across fork, and works only in the process that made it";
             return Err(Error::new(ErrorKind::Closed, message));
         }
         Ok(())
     }
+}
 
+impl dyn Runtime {
     /// [`Runtime::lend_thread`], for a caller that holds no lock and is about to wait for those tasks anyway.
     pub(crate) fn assist<T>(&self, wake: impl FnOnce() -> T) -> T {
         let (mut wake, mut result) = (Some(wake), None);

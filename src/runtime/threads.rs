@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::{Moment, Runtime, background, os};
-use crate::model::error::Result;
+use crate::model::error::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Threads {
@@ -42,5 +42,9 @@ impl Runtime for Inert {
 
     fn is_inherited(&self) -> bool {
         false
+    }
+
+    fn check_process(&self) -> Result<()> {
+        Err(Error::new(ErrorKind::Closed, "the client was built closed"))
     }
 }

@@ -155,3 +155,17 @@ fn a_forked_child_has_no_share_in_a_hold_and_can_wait_for_its_own() {
         assert_eq!(ended.unwrap().unwrap().1.exit_status(), Some(0));
     });
 }
+
+#[tokio::test]
+async fn a_waiter_that_cannot_open_the_file_at_its_turn_fails_and_leaves() {
+    let site = Site::new();
+    let held = site.lock().lock().wait().unwrap();
+    let is_first = AtomicBool::new(true);
+    let open_once = move |path: &std::path::Path| match is_first.swap(false, Ordering::Relaxed) {
+        true => File::open(path),
+        false => Err(std::io::ErrorKind::PermissionDenied.into()),
+    };
+    let lock = fairlock::FileLock::new(held.path()).queue_at(&site.url).open_with(open_once);
+    assert_eq!(lock.lock().await.unwrap_err().kind(), ErrorKind::Denied);
+    site.wait_for_waiters(0);
+}
