@@ -24,7 +24,6 @@ from ._errors import (
     Unreachable,
 )
 from ._fence import FenceGate
-from ._file_base import BaseFileLock
 from ._file_holds import FileHold
 from ._files import AsyncFileLock, FileLock
 from ._hold import Hold
@@ -45,12 +44,19 @@ __version__: str = _native.VERSION
 
 # What filelock calls them.
 AcquireReturnProxy = FileHold
+AsyncAcquireReturnProxy = FileHold
+BaseFileLock = FileLock
 UnixFileLock = FileLock
+BaseAsyncFileLock = AsyncFileLock
+AsyncUnixFileLock = AsyncFileLock
 
 __all__ = [
     "AcquireReturnProxy",
     "AlreadyDone",
+    "AsyncAcquireReturnProxy",
     "AsyncFileLock",
+    "AsyncUnixFileLock",
+    "BaseAsyncFileLock",
     "BaseFileLock",
     "Conflict",
     "Deadlock",

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from ._blocks import Enterable, Given, H
 from ._callers import Caller
-from ._deadlocks import thread_has_the_lock
+from ._deadlocks import WaitingRequest, thread_has_asked
 from ._decorating import guarded
 from ._errors import InvalidInput, Timeout
 from ._held import Held, by_object, holds_of, open_holds
@@ -57,7 +57,10 @@ class Acquirable(Enterable[H, Given]):
         """The lock is busy. Raise if that is for a hold which waits for the caller."""
 
     def _may_deadlock(self, hold: H, is_blocking: bool) -> bool:
-        return is_blocking and thread_has_the_lock(hold)
+        return is_blocking and thread_has_asked(hold)
+
+    def _after_grant(self, hold: H) -> None:
+        """For a hold that is no re-entry. If this raises, the hold is released."""
 
     def __call__(self, function: F) -> F:
         """As a decorator: hold the lock while the function or coroutine runs."""
@@ -72,6 +75,20 @@ class Acquirable(Enterable[H, Given]):
                 return hold
         return None
 
+    def _to_release(self, caller: Caller) -> Held[Any] | None:
+        """The same, but a block that goes on elsewhere keeps its hold if it can."""
+        for hold in holds_of(self, caller):
+            if not hold._is_paused_for(caller):
+                return hold
+        return self._own(caller)
+
+    def _in_place_of(self, vacated: Held[Any]) -> Held[Any] | None:
+        """A block that calls `lock.release()` and `lock.acquire()` frees that hold."""
+        for hold in holds_of(self, vacated._caller):
+            if hold._number > vacated._number and not hold._is_block:
+                return hold
+        return None
+
     def _take_for_block(self, hold: H, is_blocking: bool) -> Steps[None]:
         return self._take(hold, self._patience(), is_blocking)
 
@@ -83,7 +100,10 @@ class Acquirable(Enterable[H, Given]):
     def _steps_to_take(
         self, hold: H, outer: Held[Any] | None, patience: Patience, is_blocking: bool
     ) -> Steps[None]:
-        if outer and hold._join(hold._keys, outer):
+        # Another thread may have released it since.
+        while outer and not hold._join(hold._keys, outer):
+            outer = self._own(hold._caller)
+        if outer:
             if loss := hold._guard.loss():
                 yield loss, None
                 loss.result()
@@ -103,7 +123,9 @@ class Acquirable(Enterable[H, Given]):
 
     def _queue_for(self, hold: H, patience: Patience) -> Steps[None]:
         call = self._request(patience.seconds)
+        waiting = WaitingRequest(hold, call)
         try:
+            waiting.note()
             yield call, patience.interval
             while patience.meanwhile and call.is_pending():
                 patience.meanwhile(hold)
@@ -114,6 +136,8 @@ class Acquirable(Enterable[H, Given]):
             hold._open(hold._keys, call.result())
         finally:
             call.cancel()
+            waiting.forget()
+        self._after_grant(hold)
 
     def _acquire_now(self, patience: Patience) -> H:
         hold = self._new_hold()
@@ -147,9 +171,16 @@ class Acquirable(Enterable[H, Given]):
 
         return try_acquire()
 
-    def _give_back(self, hold: Held[Any], caller: Caller) -> Steps[None]:
-        hold._is_vacated = True
-        return hold._release(caller.error)
+    def _give_back(self, caller: Caller) -> Steps[bool]:
+        """Release one hold of the caller's, and return whether there was one."""
+        while hold := self._to_release(caller):
+            error = hold._new(caller.error)
+            hold._is_vacated = True
+            # It is False if another thread has closed it since.
+            if (ending := hold._close(error)) is not False:
+                yield from hold._confirm(ending, error)
+                return True
+        return False
 
 
 async def _opened(hold: H, steps: Steps[None]) -> H:

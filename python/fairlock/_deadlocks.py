@@ -1,4 +1,4 @@
-"""The holds that cannot end while their own thread or job waits for the same lock."""
+"""The holds and requests that cannot end while their own thread or job waits."""
 
 from __future__ import annotations
 
@@ -10,13 +10,50 @@ from typing import Any
 
 from ._errors import Deadlock
 from ._held import Held, by_thread, open_holds
-from ._native import latest_entry
+from ._hosts import blocked_by_a_wait
+from ._native import Call, latest_entry
 from ._queues import Ticket
 
+# By process, thread or greenlet, and lock: the calls, each with its lock object.
+_waiting: dict[tuple[int, int, str], dict[Call[Any], Any]] = {}
 
-def thread_has_the_lock(asking: Held[Any]) -> bool:
-    """A quick look. Without such a hold, there is none in the way."""
+
+def _place(asking: Held[Any]) -> tuple[int, int, str]:
+    return os.getpid(), id(blocked_by_a_wait()), asking._subject
+
+
+class WaitingRequest:
+    """One that has no answer yet. It takes its turn only while its thread goes on."""
+
+    __slots__ = ("_call", "_lock", "_place")
+
+    def __init__(self, asking: Held[Any], call: Call[Any]) -> None:
+        self._place = _place(asking)
+        self._lock = asking._lock
+        self._call = call
+
+    def note(self) -> None:
+        _waiting.setdefault(self._place, {})[self._call] = self._lock
+
+    def forget(self) -> None:
+        calls = _waiting.get(self._place, {})
+        calls.pop(self._call, None)
+        if not calls:
+            _waiting.pop(self._place, None)
+
+
+def thread_has_asked(asking: Held[Any]) -> bool:
+    """A quick look. If it has no hold and no request, nothing is in the way."""
+    if _waiting and _place(asking) in _waiting:
+        return True
     return latest_entry(by_thread(asking._subject, asking._caller)) is not None
+
+
+def requests_in_the_way(asking: Held[Any]) -> list[Any]:
+    """The lock objects of this loop's waiting tasks, or of the code under a signal."""
+    calls = _waiting.get(_place(asking), {}).copy()
+    # A signal's exception can keep one from being forgotten.
+    return [lock for call, lock in calls.items() if not call.is_over()]
 
 
 def holds_in_the_way(asking: Held[Any], only_blocks: bool = True) -> list[Any]:
@@ -39,9 +76,11 @@ def holds_in_the_way(asking: Held[Any], only_blocks: bool = True) -> list[Any]:
     return list(filter(is_stuck, open_holds(by_thread(asking._subject, caller))))
 
 
-def waits_for_itself(lock: object, advice: str) -> Deadlock:
+def waits_for_itself(lock: object) -> Deadlock:
+    # filelock has no class for this, so programs look for the word.
     return Deadlock(
-        f"Deadlock: this thread holds {lock!r}, and would wait for itself; {advice}"
+        f"Deadlock on {lock!r}: this thread holds it or waits for it, and would wait "
+        "for itself; release it first, or in a coroutine use `async with`"
     )
 
 

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Generator
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import wraps
 from typing import Any
 
 from ._blocks import Enterable
+
+_GENERATOR_TESTS = inspect.isgeneratorfunction, inspect.isasyncgenfunction
+_RUNS_LATER = (
+    Iterator,
+    AsyncIterator,
+    AbstractContextManager,
+    AbstractAsyncContextManager,
+)
 
 
 def guarded(
@@ -28,14 +37,19 @@ def guarded(
             result = function(*arguments, **options)
         if inspect.iscoroutine(result):
             result.close()
-            raise TypeError(
-                f"{function!r} returns a coroutine, which would run without the lock; "
-                "put the lock directly on the `async def`"
-            )
-        return result
+        elif not (wraps_a_generator and isinstance(result, _RUNS_LATER)):
+            return result
+        raise TypeError(
+            f"the body of {function!r} would run later, without the lock; "
+            "put the lock below the other decorators, or take it in the body"
+        )
 
-    if not callable(function) or inspect.isasyncgenfunction(function):
+    if not callable(function):
+        raise TypeError(f"a lock decorates a function, and {function!r} is none")
+    if inspect.isasyncgenfunction(function):
         raise TypeError(f"a lock cannot decorate {function!r}; use `async with` in it")
+    innermost = inspect.unwrap(function)
+    wraps_a_generator = any(is_one(innermost) for is_one in _GENERATOR_TESTS)
     if inspect.iscoroutinefunction(function):
         return wraps(function)(coroutine)
     if inspect.isgeneratorfunction(function):

@@ -19,8 +19,11 @@ class Timeout(Error, TimeoutError):
     """The path, if the lock is a `FileLock`."""
 
     def __init__(self, lock_file: str | None = None) -> None:
-        super().__init__(lock_file or "the lock is busy")
+        super().__init__(f"the lock on {lock_file!r} is busy")
         self.lock_file = lock_file
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return busy, (str(self),), self.__dict__
 
 
 class Deadlock(Error, RuntimeError):
@@ -65,8 +68,8 @@ class NotHeld(Error, RuntimeError):
 
 def busy(message: str) -> Timeout:
     """The `Timeout` with this message."""
-    error = Timeout(message)
-    error.lock_file = None
+    error = Timeout()
+    error.args = (message,)
     return error
 
 

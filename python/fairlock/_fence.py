@@ -47,7 +47,7 @@ class Admission(Enterable[Held[object], object]):
 
     def _take_for_block(self, hold: Held[object], is_blocking: bool) -> Steps[None]:
         if is_blocking and holds_in_the_way(hold):
-            raise waits_for_itself(self, "leave the first block before the next")
+            raise waits_for_itself(self)
         call = _native.admit(self._path, self._fence)
         try:
             yield call, None

@@ -16,9 +16,9 @@ from weakref import WeakValueDictionary
 from . import _native
 from ._acquiring import Acquirable, Patience, limit
 from ._callers import Caller
-from ._deadlocks import holds_in_the_way, waits_for_itself
+from ._deadlocks import holds_in_the_way, requests_in_the_way, waits_for_itself
 from ._errors import InvalidInput, NotHeld, Timeout, busy, file_error
-from ._file_holds import FileHold, RelayedHold
+from ._file_holds import FileHold, RelayedHold, relayed_hold
 from ._held import Held, by_object, open_holds
 from ._waiting import Steps, wait
 
@@ -26,8 +26,8 @@ T = TypeVar("T")
 
 UNSET_MODE = -1
 
-# The ids of the context, and of the lock that it asked for last.
-_asked: ContextVar[tuple[int, int]] = ContextVar("fairlock file", default=(0, 0))
+# The ids of the context and of the lock that it asked for last, unless it got that.
+_refused: ContextVar[list[int]] = ContextVar("fairlock request")
 
 
 def _canonical(path: str) -> str:
@@ -60,7 +60,7 @@ class _Singletons(ABCMeta):
         return made
 
 
-class BaseFileLock(Acquirable[FileHold[Any], Any], metaclass=_Singletons):
+class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=_Singletons):
     """flock(2) on a file, in order of arrival, with the arguments of filelock's.
 
     It excludes every program that locks the file. Its holder can take it again. The
@@ -83,6 +83,14 @@ class BaseFileLock(Acquirable[FileHold[Any], Any], metaclass=_Singletons):
 
     _is_reentrant = True
     _first_asked: dict[str, Any]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if hasattr(cls, "_acquire") or hasattr(cls, "_release"):
+            raise TypeError(
+                f"{cls.__name__} has filelock's private _acquire or _release, which "
+                "would never be called; override acquire and release instead"
+            )
 
     def __init__(
         self,
@@ -160,7 +168,11 @@ class BaseFileLock(Acquirable[FileHold[Any], Any], metaclass=_Singletons):
     @property
     def lock_counter(self) -> int:
         """How many times the caller has the lock."""
-        return hold._depth if (hold := self._own(Caller())) else 0
+        while hold := self._own(Caller()):
+            # It is 0 if another thread has released that one since.
+            if depth := hold._depth:
+                return depth
+        return 0
 
     @property
     def is_locked(self) -> bool:
@@ -196,7 +208,7 @@ class BaseFileLock(Acquirable[FileHold[Any], Any], metaclass=_Singletons):
             )
 
     def _defaults(self) -> dict[str, Any]:
-        by_name = BaseFileLock.__init__.__kwdefaults__ or {}
+        by_name = FileLockCore.__init__.__kwdefaults__ or {}
         return {"timeout": -1, "mode": UNSET_MODE, "thread_local": True, **by_name}
 
     def _is_shared_by_threads(self) -> bool:
@@ -210,14 +222,25 @@ class BaseFileLock(Acquirable[FileHold[Any], Any], metaclass=_Singletons):
         return None
 
     def _new_hold(self) -> FileHold[Any]:
+        relayed = relayed_hold(self)
+        if relayed and not relayed._number:
+            return relayed
         caller = Caller()
-        _asked.set((id(caller.context), id(self)))
-        return (self._relay() or FileHold)(self, self._subject, caller)
+        hold: FileHold[Any] = (self._relay() or FileHold)(self, self._subject, caller)
+        hold._request = [id(caller.context), id(self)]
+        _refused.set(hold._request)
+        return hold
 
     def _own(self, caller: Caller) -> Held[Any] | None:
+        return self._any() if self._is_shared_by_threads() else super()._own(caller)
+
+    def _in_place_of(self, vacated: Held[Any]) -> Held[Any] | None:
         if self._is_shared_by_threads():
-            return next(open_holds(by_object(self)), None)
-        return super()._own(caller)
+            return self._any()
+        return super()._in_place_of(vacated)
+
+    def _any(self) -> Held[Any] | None:
+        return next(open_holds(by_object(self)), None)
 
     def _patience(
         self,
@@ -238,7 +261,7 @@ class BaseFileLock(Acquirable[FileHold[Any], Any], metaclass=_Singletons):
             return Patience(seconds)
 
         def meanwhile(hold: FileHold[Any]) -> None:
-            outer = self._own(hold._caller) if self._is_shared_by_threads() else None
+            outer = self._any() if self._is_shared_by_threads() else None
             if outer and hold._join(hold._keys, outer):
                 return
             if cancel_check and cancel_check():
@@ -260,43 +283,57 @@ class BaseFileLock(Acquirable[FileHold[Any], Any], metaclass=_Singletons):
             self._file = _native.FileLock(self._path, mode)
         return self._file.acquire(seconds)
 
+    def _steps_to_take(
+        self,
+        hold: FileHold[Any],
+        outer: Held[Any] | None,
+        patience: Patience,
+        is_blocking: bool,
+    ) -> Steps[None]:
+        yield from super()._steps_to_take(hold, outer, patience, is_blocking)
+        hold._request.clear()
+
     def _queue_for(self, hold: FileHold[Any], patience: Patience) -> Steps[None]:
         try:
             yield from super()._queue_for(hold, patience)
         except Timeout as timeout:
             timeout.lock_file = self._given_path
             raise
-        if self.on_acquired and hold._depth == 1:
+
+    def _after_grant(self, hold: FileHold[Any]) -> None:
+        if self.on_acquired:
             self.on_acquired(hold._guard.descriptor)
 
     def _refuse_deadlock(self, hold: FileHold[Any], is_blocking: bool) -> Steps[None]:
         # filelock counts a hold from `acquire` too.
-        if holds_in_the_way(hold, only_blocks=False):
-            raise waits_for_itself(self, "use one object in one thread or task")
+        if holds_in_the_way(hold, only_blocks=False) or requests_in_the_way(hold):
+            raise waits_for_itself(self)
         yield from ()
 
     def _release_own(self, force: bool) -> Steps[None]:
         """It notes the caller now, and takes its steps later."""
         caller = Caller()
-        has_asked = _asked.get() == (id(caller.context), id(self))
-        return self._steps_to_release(caller, has_asked, force)
+        block = relayed_hold(self)
+        if block and block._number and not force:
+            return block._end_block()
+        was_refused = _refused.get(None) == [id(caller.context), id(self)]
+        return self._steps_to_release(caller, was_refused, force)
 
     def _steps_to_release(
-        self, caller: Caller, has_asked: bool, force: bool
+        self, caller: Caller, was_refused: bool, force: bool
     ) -> Steps[None]:
-        hold = self._own(caller)
+        if (yield from self._give_back(caller)):
+            while force and (yield from self._give_back(caller)):
+                pass
+            return
         # A release after a failed acquire does nothing. Any other that filelock would
         # carry out must not leave the file locked in silence.
-        if not hold and not has_asked:
-            other = next(open_holds(by_object(self)), None)
-            if other and self._would_filelock_free(other, caller):
-                raise NotHeld(
-                    f"another task or job holds {self!r}; "
-                    "call release() on what its acquire() returned"
-                )
-        while hold:
-            yield from self._give_back(hold, caller)
-            hold = self._own(caller) if force else None
+        other = self._any()
+        if other and not was_refused and self._would_filelock_free(other, caller):
+            raise NotHeld(
+                f"another task or job holds {self!r}; "
+                "call release() on what its acquire() returned"
+            )
 
 
 def _check_mode(mode: int) -> None:

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from ._callers import Caller
 from ._held import Held
+from ._waiting import Steps
 
 L = TypeVar("L")
+
+_relayed: ContextVar[list[RelayedHold]] = ContextVar("fairlock relay")
 
 
 class FileHold(Held[L]):
     """What `FileLock.acquire` returns, for `with lock.acquire(timeout=5):`."""
+
+    # What its caller remembers of the request, until that succeeds.
+    _request: list[int]
 
     @property
     def lock(self) -> L:
@@ -22,39 +29,52 @@ class FileHold(Held[L]):
 
     _given = lock
 
+    def _refuse_block(self) -> None:
+        # Another thread's release may have ended this one in place of its own.
+        if not (self._lock._is_shared_by_threads() and self._lock.is_locked):
+            super()._refuse_block()
+
 
 class RelayedHold(FileHold[Any]):
     """For a subclass that has its own `acquire` or `release`, which blocks must call.
 
-    Those know only their caller, so the hold is passed to whoever calls them.
+    When those call ours, the context tells which block's hold is meant.
     """
 
-    def __enter__(self) -> Any:
-        # The subclass may have chosen not to lock.
-        return super().__enter__() if self._depth else self._lock
+    def _refuse_block(self) -> None:
+        """The subclass may have chosen not to lock."""
 
-    def _take_over(self) -> None:
-        """After the lock's `acquire`."""
-        if taken := self._lock._own(Caller()):
-            self._join(self._keys, taken)
-            taken._abandon()
+    def _end_block(self) -> Steps[None]:
+        yield from self._finish_block(self._close(None), None)
 
-    def _hand_over(self) -> None:
-        """Before the lock's `release`."""
-        heir = self._lock._new_hold()
-        heir._join(heir._keys, self)
-        self._abandon()
-        self._frame = None
+    @contextmanager
+    def _relaying(self) -> Iterator[None]:
+        _relayed.set(meant := [self])
+        try:
+            yield
+        finally:
+            meant.clear()
+
+
+def relayed_hold(lock: object) -> RelayedHold | None:
+    """The hold that this call of the lock's `acquire` or `release` is for, if any."""
+    meant = _relayed.get(None)
+    return meant.pop() if meant and meant[0]._lock is lock else None
 
 
 class SyncRelayedHold(RelayedHold):
-    def __exit__(self, *_: object) -> None:
-        self._hand_over()
-        self._lock.release()
+    __exit__ = RelayedHold._exit_by_relay
+
+    def _relay_release(self) -> None:
+        with self._relaying():
+            self._lock.release()
 
 
 class AsyncRelayedHold(RelayedHold):
-    def __aexit__(self, *_: object) -> Coroutine[Any, Any, None]:
-        self._hand_over()
-        release: Coroutine[Any, Any, None] = self._lock.release()
-        return release
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            with self._relaying():
+                await self._lock.release()
+        except BaseException:
+            self._abandon()
+            raise

@@ -7,10 +7,12 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ._callers import Caller
-from ._file_base import UNSET_MODE, BaseFileLock
+from ._deadlocks import thread_has_asked, waits_for_itself
+from ._file_base import UNSET_MODE, FileLockCore
 from ._file_holds import AsyncRelayedHold, FileHold, RelayedHold, SyncRelayedHold
-from ._held import Held
-from ._waiting import run, run_async
+from ._held import Held, by_thread, open_holds
+from ._hosts import running_task
+from ._waiting import Insistent, Steps, run
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -21,8 +23,8 @@ def _is_overridden(lock: Any, own_methods: tuple[object, object]) -> bool:
     return tuple(getattr(method, "__func__", None) for method in methods) != own_methods
 
 
-class FileLock(BaseFileLock):
-    """In place of `filelock.FileLock`. `BaseFileLock` explains the arguments.
+class FileLock(FileLockCore):
+    """In place of `filelock.FileLock`. Its base class explains the arguments.
 
     Threads, tasks and greenlets that share one exclude each other.
     """
@@ -63,7 +65,7 @@ class FileLock(BaseFileLock):
 
     def release_async(self, force: bool = False) -> Coroutine[Any, Any, None]:
         """The same as `release`."""
-        return run_async(self._release_own(force))
+        return Insistent(self._release_own(force))
 
     def _is_shared_by_threads(self) -> bool:
         return not self._is_thread_local
@@ -73,13 +75,13 @@ class FileLock(BaseFileLock):
 
     def _enter(self, hold: FileHold[Any]) -> None:
         if isinstance(hold, RelayedHold):
-            self.acquire()
-            hold._take_over()
+            with hold._relaying():
+                self.acquire()
         else:
             super()._enter(hold)
 
 
-class AsyncFileLock(BaseFileLock):
+class AsyncFileLock(FileLock):
     """In place of `filelock.AsyncFileLock`. Tasks that share one exclude each other.
 
     It needs no thread of Python's, so `loop`, `run_in_executor`, `executor` and
@@ -110,7 +112,7 @@ class AsyncFileLock(BaseFileLock):
 
         async def __aenter__(self) -> Self: ...
 
-    def acquire(
+    def acquire(  # type: ignore[override]
         self,
         timeout: float | None = None,
         poll_interval: float | None = None,
@@ -122,17 +124,30 @@ class AsyncFileLock(BaseFileLock):
         patience = self._patience(timeout, poll_interval, blocking, cancel_check)
         return self._acquire_later(patience)
 
-    def try_acquire(self) -> Coroutine[Any, Any, FileHold[Self] | None]:
+    def try_acquire(self) -> Coroutine[Any, Any, FileHold[Self] | None]:  # type: ignore[override]
         """The hold if there is no wait for it, and otherwise None."""
         return self._try_later()
 
-    def release(self, force: bool = False) -> Coroutine[Any, Any, None]:
+    def release(self, force: bool = False) -> Coroutine[Any, Any, None]:  # type: ignore[override]
         """Undo one acquire of the caller's, or with `force` all of them."""
-        return run_async(self._release_own(force))
+        return Insistent(self._release_own(force))
 
     def _defaults(self) -> dict[str, Any]:
         by_name = AsyncFileLock.__init__.__kwdefaults__ or {}
         return {**super()._defaults(), "thread_local": False, **by_name}
+
+    def _is_shared_by_threads(self) -> bool:
+        return False
+
+    def _may_deadlock(self, hold: FileHold[Any], is_blocking: bool) -> bool:
+        return thread_has_asked(hold)
+
+    def _refuse_deadlock(self, hold: FileHold[Any], is_blocking: bool) -> Steps[None]:
+        """As in filelock, a task may not wait for its own hold of another object."""
+        for other in open_holds(by_thread(self._subject, hold._caller)):
+            if other._subject == self._subject and other._caller.task is running_task():
+                raise waits_for_itself(self)
+        yield from ()
 
     def _would_filelock_free(self, hold: Held[Any], caller: Caller) -> bool:
         return True
@@ -142,8 +157,8 @@ class AsyncFileLock(BaseFileLock):
 
     async def _enter_async(self, hold: FileHold[Any]) -> None:
         if isinstance(hold, RelayedHold):
-            await self.acquire()
-            hold._take_over()
+            with hold._relaying():
+                await self.acquire()
         else:
             await super()._enter_async(hold)
 

@@ -7,15 +7,17 @@ import sys
 import threading
 from collections.abc import Coroutine, Iterator
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeAlias, TypeVar
 
 from ._callers import Caller
-from ._errors import Error
+from ._errors import Error, NotHeld
 from ._native import Call, Entry, finish_at_exit, latest_entry, open_entries
-from ._waiting import Steps, answer, run, run_async
+from ._waiting import Insistent, Steps, answer, begin, run, run_async
 
 Given = TypeVar("Given")
 Key = tuple[int, int]
+# What `Entry._close` gives.
+Ending: TypeAlias = "Call[object] | Literal[False] | None"
 
 
 def by_object(lock: object) -> Key:
@@ -58,7 +60,7 @@ class Held(Entry, Generic[Given]):
     _given: Given | None = None
     # The frame whose `with` statement is sure to end it.
     _frame: FrameType | None = None
-    # Whether `lock.release()` has ended it inside its block.
+    # Whether `lock.release()` has ended it, so that its block has another to free.
     _is_vacated = False
 
     if TYPE_CHECKING:
@@ -84,7 +86,7 @@ class Held(Entry, Generic[Given]):
 
     def release_async(self) -> Coroutine[Any, Any, None]:
         """The same as `release`. If it is cancelled, the release still goes on."""
-        return run_async(self._release(sys.exc_info()[1]))
+        return Insistent(self._release(sys.exc_info()[1]))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a hold stays in its process; pass on the lock or the fence")
@@ -94,46 +96,41 @@ class Held(Entry, Generic[Given]):
         frame = self._frame
         return frame is not None and caller.is_called_from(frame, self._caller)
 
+    def _is_paused_for(self, caller: Caller) -> bool:
+        """Whether it has a block that the caller is not in, as in a generator."""
+        return self._frame is not None and not self._encloses(caller)
+
     def _release(self, error: BaseException | None) -> Steps[None]:
-        # A release in `finally` must not say that the work was done.
-        if error is self._caller.error:
-            error = None
+        error = self._new(error)
         yield from self._confirm(self._close(error), error)
 
-    def _after_block(
-        self, ending: Call[object] | None, error: BaseException | None
-    ) -> None:
+    def _new(self, error: BaseException | None) -> BaseException | None:
+        """A release in `finally` must not say that the work was done."""
+        return None if error is self._caller.error else error
+
+    def _after_block(self, ending: Ending, error: BaseException | None) -> None:
         """`__exit__` has begun the release, and calls this."""
         run(self._finish_block(ending, error))
 
     async def _after_block_async(
-        self, ending: Call[object] | None, error: BaseException | None
+        self, ending: Ending, error: BaseException | None
     ) -> None:
         steps = self._finish_block(ending, error)
         if isinstance(error, GeneratorExit):
             # A coroutine that is being closed may not wait.
-            next(steps, None)
-            steps.close()
+            begin(steps)
         else:
             await run_async(steps)
 
-    def _finish_block(
-        self, ending: Call[object] | None, error: BaseException | None
-    ) -> Steps[None]:
-        if self._is_vacated and (again := self._taken_again()):
-            ending = again._close(error)
+    def _finish_block(self, ending: Ending, error: BaseException | None) -> Steps[None]:
+        while ending is False and self._is_vacated:
+            if not (other := self._lock._in_place_of(self)):
+                break
+            other._is_vacated = True
+            ending = other._close(error)
         return self._confirm(ending, error)
 
-    def _taken_again(self) -> Held[Given] | None:
-        """A block that calls `lock.release()` and `lock.acquire()` frees that hold."""
-        for hold in holds_of(self._lock, self._caller):
-            if hold._number > self._number and not hold._is_block:
-                return hold
-        return None
-
-    def _confirm(
-        self, ending: Call[object] | None, error: BaseException | None
-    ) -> Steps[None]:
+    def _confirm(self, ending: Ending, error: BaseException | None) -> Steps[None]:
         self._frame = None
         try:
             self._check_process()
@@ -141,6 +138,10 @@ class Held(Entry, Generic[Given]):
                 yield from answer(ending)
         except Error as failure:
             self._settle(failure, error)
+
+    def _refuse_block(self) -> None:
+        """`__enter__` calls this if the hold is not open."""
+        raise NotHeld("this hold has been released, or is another process's")
 
     def _check_process(self) -> None:
         """Raise if it matters that a forked child has no share in the hold."""

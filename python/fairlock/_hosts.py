@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from importlib import import_module
@@ -139,7 +140,7 @@ def task_host() -> TaskHost:
     return Asyncio() if task is None or asyncio.isfuture(task) else Trio()
 
 
-def green_host() -> Host | None:
+def green_host() -> type[Host] | None:
     """The hub whose greenlets go on while a plain function waits, if there is one.
 
     Its events have `wait(timeout)`.
@@ -148,16 +149,23 @@ def green_host() -> Host | None:
         return None
     current = sys.modules["greenlet"].getcurrent()
     if _is_a(current, "gevent", "Greenlet"):
-        return Gevent()
+        return Gevent
     if _is_a(current, "eventlet.greenthread", "GreenThread"):
-        return Eventlet()
+        return Eventlet
     gevent = sys.modules.get("gevent.monkey")
     if gevent and gevent.is_anything_patched():
-        return Gevent()
+        return Gevent
     eventlet = sys.modules.get("eventlet.patcher")
     if eventlet and eventlet.already_patched:
-        return Eventlet()
+        return Eventlet
     return None
+
+
+def blocked_by_a_wait() -> object:
+    """What stands still while a plain function waits: its greenlet, or its thread."""
+    if green_host():
+        return sys.modules["greenlet"].getcurrent()
+    return threading.current_thread()
 
 
 def _is_a(thing: object, module: str, kind: str) -> bool:

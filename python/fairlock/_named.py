@@ -12,6 +12,7 @@ from ._deadlocks import (
     held_by_the_command,
     holds_in_the_way,
     is_under_the_command,
+    requests_in_the_way,
     waits_for_itself,
 )
 from ._errors import Deadlock, NotHeld
@@ -19,7 +20,7 @@ from ._hold import Hold
 from ._native import Call, Guard
 from ._queues import Ticket
 from ._stores import Url, store
-from ._waiting import Steps, answer, run, run_async, wait
+from ._waiting import Insistent, Steps, answer, run, wait
 
 
 class Options(TypedDict, total=False):
@@ -110,7 +111,7 @@ class NamedLock(Acquirable[Hold, Hold]):
 
     def release_async(self) -> Coroutine[Any, Any, None]:
         """The same as `release`. If it is cancelled, the release still goes on."""
-        return run_async(self._release_own(Caller()))
+        return Insistent(self._release_own(Caller()))
 
     def locked(self) -> bool:
         """Ask the store whether its holders, in any process, leave no room."""
@@ -138,27 +139,27 @@ class NamedLock(Acquirable[Hold, Hold]):
         return self._store.acquire(self._asked, seconds)
 
     def _release_own(self, caller: Caller) -> Steps[None]:
-        if not (hold := self._own(caller)):
+        if not (yield from self._give_back(caller)):
             raise NotHeld(
                 f"this thread or task does not hold {self!r}; "
                 "to release from another, call release() on what acquire() returned"
             )
-        yield from self._give_back(hold, caller)
 
     def _may_deadlock(self, hold: Hold, is_blocking: bool) -> bool:
         return super()._may_deadlock(hold, is_blocking) or self._may_be_enclosed
 
     def _refuse_deadlock(self, hold: Hold, is_blocking: bool) -> Steps[None]:
         own = holds_in_the_way(hold) if is_blocking else []
-        if self._is_shut_out_by(own):
-            raise waits_for_itself(self, "release it first, or use a ReentrantLock")
+        ahead = requests_in_the_way(hold) if is_blocking else []
+        if self._is_shut_out_by(own) or self._is_shut_out_after(ahead, own):
+            raise waits_for_itself(self)
         if not self._may_be_enclosed:
             return
         queue = yield from answer(self._store.queue(self.name))
         enclosing = held_by_the_command([Ticket(**fields) for fields in queue])
         if self._is_shut_out_by([*own, *enclosing]):
             raise Deadlock(
-                f"Deadlock: the fairlock command holds {self!r} for this program, and "
+                f"the fairlock command holds {self!r} for this program, and "
                 "waits for it to end; take no lock here, and read FAIRLOCK_FENCE"
             )
         self._may_be_enclosed = bool(enclosing)
@@ -166,6 +167,25 @@ class NamedLock(Acquirable[Hold, Hold]):
     def _is_shut_out_by(self, holders: Iterable[Hold | Ticket]) -> bool:
         """Of a busy lock. A reader is kept out by a writer that waits for readers."""
         taken = [holder.members for holder in holders]
-        members = self._asked.members or map(str, range(self._asked.slots or 0))
-        free = set(members).difference(*taken)
-        return bool(taken) and (not all(taken) or len(free) < self._asked.take)
+        is_full = len(self._members().difference(*taken)) < self._asked.take
+        return bool(taken) and (is_full or not all(taken))
+
+    def _is_shut_out_after(self, ahead: list[NamedLock], own: list[Hold]) -> bool:
+        """Whether requests that are served first, and never end, leave no room."""
+        free = self._members().difference(*(hold.members for hold in own))
+        room = len(free)
+        for lock in ahead:
+            if lock._asked.shared and self._asked.shared:
+                continue
+            theirs = lock._members()
+            if not free or not theirs:
+                return True
+            # They may get members that are no use to this one.
+            room -= max(0, lock._asked.take - len(theirs - free))
+            if room < self._asked.take:
+                return True
+        return False
+
+    def _members(self) -> set[str]:
+        """None, unless it is a pool or a semaphore."""
+        return set(self._asked.members or map(str, range(self._asked.slots or 0)))

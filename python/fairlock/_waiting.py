@@ -6,16 +6,18 @@ for how long to wait on it. `run` and `run_async` do the waiting.
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import math
 import os
 import threading
 import time
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Coroutine, Generator
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from ._errors import Error
 from ._hosts import Host, green_host, task_host
 from ._native import Bell, Call
 
@@ -53,6 +55,35 @@ async def run_async(steps: Steps[None]) -> None:
         steps.close()
 
 
+class Insistent(Coroutine[Any, Any, None]):
+    """`run_async`, but the first step is taken even if a cancellation comes before it."""
+
+    def __init__(self, steps: Steps[None]) -> None:
+        self._steps = steps
+        self._running = run_async(steps)
+
+    def __await__(self) -> Generator[Any, Any, None]:
+        return self._running.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._running.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        if inspect.getgeneratorstate(self._steps) == inspect.GEN_CREATED:
+            with suppress(Error):
+                begin(self._steps)
+        return self._running.throw(*error)
+
+    def close(self) -> None:
+        self._running.close()
+
+
+def begin(steps: Steps[None]) -> None:
+    """Take the steps up to the first wait."""
+    with closing(steps):
+        next(steps, None)
+
+
 def wait(call: Call[T], timeout: float | None = None) -> T:
     """The result of one call, or None after `timeout`."""
     try:
@@ -73,7 +104,7 @@ async def wait_async(call: Call[T]) -> T:
 
 def _block(call: Call[Any], timeout: float | None) -> None:
     if host := green_host():
-        with closing(_sleeps(host, call, timeout)) as sleeps:
+        with closing(_sleeps(host(), call, timeout)) as sleeps:
             for event, seconds in sleeps:
                 event.wait(seconds)
     elif threading.current_thread() is threading.main_thread():

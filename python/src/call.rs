@@ -106,6 +106,11 @@ impl Call {
         matches!(*lock(&self.0.state), State::Pending(_))
     }
 
+    /// Whether its result has been taken, or it has been cancelled.
+    fn is_over(&self) -> bool {
+        matches!(*lock(&self.0.state), State::Over)
+    }
+
     fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         let state = std::mem::replace(&mut *lock(&self.0.state), State::Over);
         if let State::Done(answer) = state { answer(py) } else { Ok(py.None()) }

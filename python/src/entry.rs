@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use pyo3::exceptions::PyException;
-use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::{IntoPyObjectExt, intern};
 
-use crate::{exception, lock};
+use crate::lock;
 
 /// What an open entry can be found by. `_held.py` gives the numbers their meaning.
 type Key = (i64, i64);
@@ -72,17 +72,18 @@ impl Entry {
         lock(&self.open).as_ref().filter(|open| open.is_ours()).map(|open| open.share.clone())
     }
 
-    fn close_as(&self, py: Python<'_>, outcome: &str) -> PyResult<Option<Py<PyAny>>> {
-        let Some(open) = lock(&self.open).take_if(|open| open.is_ours()) else { return Ok(None) };
+    fn close_as<'py>(&self, py: Python<'py>, outcome: &str) -> PyResult<Bound<'py, PyAny>> {
+        let Some(open) = lock(&self.open).take_if(|open| open.is_ours()) else {
+            return false.into_bound_py_any(py);
+        };
         let number = self._number();
         // The caller has a reference to this entry, so none of these is the last.
         with_index(|index| open.keys.iter().for_each(|&key| drop(index.remove(&(key, number)))));
         let guard = self.guard.get().expect("an open entry has a guard").bind(py);
-        let ending = match Arc::into_inner(open.share) {
-            Some(()) => guard.call_method1(intern!(py, "release"), (outcome,))?,
-            None => guard.call_method0(intern!(py, "loss"))?,
-        };
-        Ok(Some(ending.unbind()))
+        match Arc::into_inner(open.share) {
+            Some(()) => guard.call_method1(intern!(py, "release"), (outcome,)),
+            None => guard.call_method0(intern!(py, "loss")),
+        }
     }
 }
 
@@ -112,8 +113,8 @@ impl Entry {
     }
 
     /// Closes it after work that ended with `error`. The release has begun when this returns; the result is a call
-    /// that tells how it went, if there is anything to tell.
-    fn _close(&self, error: &Bound<'_, PyAny>) -> PyResult<Option<Py<PyAny>>> {
+    /// that tells how it went, None if there is nothing to tell, or False if it was not open.
+    fn _close<'py>(&self, error: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let outcome = if self.has_failed.load(Ordering::Relaxed) || error.is_instance_of::<PyException>() {
             "failed"
         } else if error.is_none() {
@@ -164,8 +165,7 @@ impl Entry {
 
     fn __enter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         if this.get()._depth() == 0 {
-            let message = "this hold has been released, or is another process's; acquire the lock again";
-            return Err(exception("NotHeld", message.into()));
+            this.call_method0(intern!(this.py(), "_refuse_block"))?;
         }
         this.get().is_block.store(true, Ordering::Relaxed);
         let given = this.getattr(intern!(this.py(), "_given"))?;
@@ -181,6 +181,21 @@ impl Entry {
     ) -> PyResult<()> {
         let ending = this.get()._close(error)?;
         this.call_method1(intern!(this.py(), "_after_block"), (ending, error)).map(drop)
+    }
+
+    /// The `__exit__` of a hold that Python code is to close. If that fails, it is closed here.
+    #[pyo3(signature = (_kind, _error, _traceback, /))]
+    fn _exit_by_relay(
+        this: &Bound<'_, Self>,
+        _kind: &Bound<'_, PyAny>,
+        _error: &Bound<'_, PyAny>,
+        _traceback: &Bound<'_, PyAny>,
+    ) -> PyResult<()> {
+        let relayed = this.call_method0(intern!(this.py(), "_relay_release"));
+        if relayed.is_err() {
+            this.get()._abandon(this.py())?;
+        }
+        relayed.map(drop)
     }
 
     #[pyo3(signature = (_kind, error, _traceback, /))]

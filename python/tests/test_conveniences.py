@@ -1,6 +1,7 @@
 """Decorators, `locked()` and `try_acquire()`."""
 
 import asyncio
+import contextlib
 import inspect
 
 import fairlock
@@ -41,6 +42,9 @@ def test_a_decorated_function_that_raises_is_recorded_as_failed():
 def test_what_would_run_unlocked_is_not_decorated():
     lock = fairlock.Lock("job")
 
+    def lines():
+        yield
+
     async def rows():
         yield
 
@@ -48,6 +52,11 @@ def test_what_would_run_unlocked_is_not_decorated():
         lock(rows)
     with pytest.raises(TypeError, match="without the lock"):
         lock(lambda: asyncio.sleep(0))()
+    for above in contextlib.contextmanager(lines), contextlib.asynccontextmanager(rows):
+        with pytest.raises(TypeError, match="without the lock"):
+            lock(above)()
+    with contextlib.contextmanager(lock(lines))():
+        assert lock.locked()
 
 
 @pytest.mark.parametrize("kind", EXCLUSIVE)

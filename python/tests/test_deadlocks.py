@@ -9,7 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import fairlock
 import pytest
-from helpers import EXCLUSIVE, finish, queue_reaches, running
+from helpers import (
+    EXCLUSIVE,
+    eventually,
+    finish,
+    program,
+    queue_reaches,
+    running,
+    waiters_of_files,
+)
 
 
 @pytest.mark.parametrize("kind", EXCLUSIVE)
@@ -104,6 +112,46 @@ def test_a_loop_cannot_be_blocked_for_its_own_task(kind):
         return await waiter
 
     assert asyncio.run(main()) == "served"
+
+
+@pytest.mark.parametrize(
+    "make", [*EXCLUSIVE, lambda name: fairlock.Semaphore(name, 2, take=2)]
+)
+def test_a_loop_cannot_be_blocked_behind_its_own_waiter(make):
+    lock = make("job")
+
+    async def waits():
+        async with lock:
+            return "served"
+
+    async def main(hold):
+        waiter = asyncio.create_task(waits())
+        await asyncio.sleep(0)
+        with pytest.raises(fairlock.Deadlock):
+            lock.acquire()
+        hold.release()
+        return await waiter
+
+    with ThreadPoolExecutor(1) as other:
+        assert asyncio.run(main(other.submit(lock.acquire).result())) == "served"
+
+
+@pytest.mark.parametrize("kind", EXCLUSIVE)
+def test_a_signals_handler_cannot_wait_behind_the_code_that_it_stops(kind):
+    script = f"""
+        lock = fairlock.{kind.__name__}(name)
+        def save_state(*_):
+            try:
+                lock.acquire()
+            except fairlock.Deadlock:
+                sys.exit("refused")
+        signal.signal(signal.SIGTERM, save_state)
+        lock.acquire()
+    """
+    with kind("job"), program(script) as waiter:
+        eventually(lambda: waiters_of_files() or len(fairlock.queue("job")) == 2)
+        waiter.terminate()
+        assert finish(waiter) == (1, "", "refused\n")
 
 
 ACQUIRE = 'export $(fairlock acquire "$name" --pid $$)'

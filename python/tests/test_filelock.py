@@ -68,7 +68,7 @@ def attributes(module):
         given = kind("file", 3, 0o660, False, blocking=False, poll_interval=1)
         for lock in plain, given:
             yield [getattr(lock, name) for name in names], lock.is_thread_local()
-        yield isinstance(plain, module.BaseFileLock), os.listdir()
+        yield isinstance(plain, module.FileLock), os.listdir()
 
 
 @program
@@ -271,6 +271,10 @@ def a_lock_for_all_threads(module):
     yield on_another_thread(lambda: (lock.acquire(0), lock.lock_counter)[1])
     on_another_thread(lock.release, True)
     yield lock.is_locked, is_locked()
+    on_another_thread(lock.acquire)
+    with lock:
+        on_another_thread(lock.release)
+    yield is_locked()
     both = threading.Barrier(2)
 
     def meet():
@@ -311,6 +315,8 @@ def the_async_class(module):
         async with lock as given, await lock.acquire(timeout=1) as again:
             seen.append((given is again is lock, lock.lock_counter, is_locked()))
             other = module.AsyncFileLock("file", poll_interval=0.001)
+            with pytest.raises(RuntimeError, match="Deadlock"):
+                await other.acquire()
             for options in {"timeout": 0.01}, {"timeout": 9, "cancel_check": object}:
                 with pytest.raises(module.Timeout) as busy:
                     await other.acquire(**options)

@@ -130,7 +130,13 @@ def notebook():
     client.start_channels()
     try:
         client.wait_for_ready()
-        yield lambda cell: client.execute(cell, reply=True)["content"].get("ename")
+
+        def run(cell):
+            # Otherwise the kernel skips the cells that follow an error closely.
+            reply = client.execute(cell, stop_on_error=False, reply=True)
+            return reply["content"].get("ename")
+
+        yield run
     finally:
         client.stop_channels()
         kernel.shutdown_kernel(now=True)

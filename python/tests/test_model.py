@@ -207,8 +207,10 @@ class Game:
         except fairlock.NotHeld:
             assert not own, "it could not release its own hold"
         if own:
-            own[-1].is_vacated = True
-            self.model.free(own[-1])
+            # No block encloses the release, so one loses its hold only as a last resort.
+            entry = ([one for one in own if not one.leave] or own)[-1]
+            entry.is_vacated = True
+            self.model.free(entry)
 
     async def release_a_hold(self, actor):
         if entries := [entry for entry in self.model.entries if entry.hold]:

@@ -19,6 +19,16 @@ WAYS_TO_AWAIT = {
 }
 
 
+@contextlib.contextmanager
+def switching_often():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+
+
 def in_a_job(function, *arguments):
     """As `to_thread` does, but always on this thread."""
     return contextvars.copy_context().run(function, *arguments)
@@ -223,18 +233,13 @@ def test_a_reentry_beside_a_release_is_a_hold():
         both.wait()
         hold.release()
 
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    try:
-        with ThreadPoolExecutor(1) as other:
-            for _ in range(1000):
-                released = other.submit(release, lock.acquire())
-                both.wait()
-                with lock.acquire() as inner:
-                    released.result()
-                    assert inner.is_held
-    finally:
-        sys.setswitchinterval(interval)
+    with switching_often(), ThreadPoolExecutor(1) as other:
+        for _ in range(1000):
+            released = other.submit(release, lock.acquire())
+            both.wait()
+            with lock.acquire() as inner:
+                released.result()
+                assert inner.is_held
 
 
 def test_a_reentry_whose_outer_hold_has_gone_takes_a_ticket():
@@ -264,13 +269,89 @@ def test_a_released_hold_begins_no_block():
 def test_a_file_is_not_left_locked_in_silence():
     lock = fairlock.AsyncFileLock("file")
 
-    async def release():
-        await lock.release()
+    async def acquire():
+        return await lock.acquire()
 
     async def main():
         async with lock:
-            with pytest.raises(fairlock.NotHeld, match="another task"):
-                await asyncio.create_task(release())
-        await asyncio.create_task(release())
+            pass
+        hold = await asyncio.create_task(acquire())
+        with pytest.raises(fairlock.NotHeld, match="another task"):
+            await lock.release()
+        assert await lock.try_acquire() is None
+        await lock.release()
+        assert lock.locked()
+        hold.release()
+        await lock.release()
 
     asyncio.run(main())
+
+
+def test_a_release_leaves_a_paused_block_its_hold():
+    pool = fairlock.Pool("gpu", [0, 1])
+
+    def rows():
+        with pool as hold:
+            yield hold
+
+    own, paused = pool.acquire(), rows()
+    theirs = next(paused)
+    pool.release()
+    assert (own.is_held, theirs.is_held) == (False, True)
+    paused.close()
+    assert not theirs.is_held
+
+
+@pytest.mark.parametrize("kind", EXCLUSIVE)
+def test_a_release_that_is_cancelled_before_it_begins_goes_on(kind):
+    lock = kind("job")
+
+    async def main():
+        for release in (
+            lambda hold: hold.release_async(),
+            lambda _: lock.release_async(),
+        ):
+            releasing = asyncio.ensure_future(release(await lock.acquire_async()))
+            assert not is_free(kind)
+            releasing.cancel()
+            await asyncio.wait([releasing])
+            assert releasing.cancelled()
+            kind("job").acquire(timeout=30).release()
+
+    asyncio.run(main())
+
+
+class Overriding(fairlock.FileLock):
+    def release(self, force=False):
+        super().release(force)
+
+
+@pytest.mark.parametrize("kind", [fairlock.FileLock, Overriding])
+def test_a_release_inside_a_block_leaves_the_outer_one_its_hold(kind):
+    lock = kind("job")
+    with lock:
+        with lock:
+            lock.release()
+        assert not is_free(kind)
+    assert is_free(kind)
+
+
+@pytest.mark.parametrize("kind", [fairlock.FileLock, Overriding])
+def test_threads_that_share_a_hold_leave_none(kind):
+    lock = kind("job", thread_local=False, poll_interval=0)
+
+    def work(_):
+        for _ in range(300):
+            lock.acquire()
+            with lock, lock.acquire():
+                assert lock.is_locked
+            lock.release()
+
+    with switching_often(), ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert is_free(kind)
+
+
+def test_a_subclass_whose_own_locking_would_be_skipped_is_refused():
+    with pytest.raises(TypeError, match="never be called"):
+        type("Own", (fairlock.FileLock,), {"_acquire": print})

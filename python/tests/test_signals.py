@@ -9,6 +9,8 @@ import random
 class TimeLimit(Exception): pass
 def time_is_up(*_): raise TimeLimit
 signal.signal(signal.SIGALRM, time_is_up)
+class Subclass(fairlock.FileLock):
+    def acquire(self, *timeout): return super().acquire(*timeout)
 lock, outsider, kept = {kind}(name), {kind}(name), []
 decorated = lock(lambda: None)
 def work():
@@ -21,7 +23,7 @@ for _ in range(400):
         work()
     except TimeLimit as limit:
         kept.append(limit)
-    outsider.acquire(timeout=20).release()
+    outsider.acquire(20).release()
 print(len(kept))
 """
 
@@ -36,6 +38,10 @@ def test_a_block_is_never_left_open(kind, work):
 def test_nor_is_a_nested_one(kind):
     script = TRIALS.format(kind=f"fairlock.{kind}", work="with lock, lock: pass")
     assert output_of(script) == "400\n"
+
+
+def test_nor_that_of_a_subclass():
+    assert output_of(TRIALS.format(kind="Subclass", work="with lock: pass")) == "400\n"
 
 
 def test_nor_one_on_a_service(on_services, name):
