@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import math
 import os
-import threading
 import warnings
-from abc import ABCMeta
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
-from weakref import WeakValueDictionary
+from typing import Any, Literal
 
 from . import _native
 from ._acquiring import Acquirable, Patience, limit
@@ -20,9 +17,8 @@ from ._deadlocks import holds_in_the_way, requests_in_the_way, waits_for_itself
 from ._errors import InvalidInput, NotHeld, Timeout, busy, file_error
 from ._file_holds import FileHold, RelayedHold, relayed_hold
 from ._held import Held, by_object, open_holds
+from ._singletons import Singletons, canonical
 from ._waiting import Steps, wait
-
-T = TypeVar("T")
 
 UNSET_MODE = -1
 
@@ -30,37 +26,7 @@ UNSET_MODE = -1
 _refused: ContextVar[list[int]] = ContextVar("fairlock request")
 
 
-def _canonical(path: str) -> str:
-    """One name for the file. Its last part is no link, or it cannot be locked."""
-    directory, name = os.path.split(path)
-    return os.path.join(os.path.realpath(directory or os.curdir), name)
-
-
-class _Singletons(ABCMeta):
-    """With `is_singleton=True`, a class has one object for each file."""
-
-    _made: ClassVar[WeakValueDictionary[tuple[type, str], Any]] = WeakValueDictionary()
-    # By process, since a child may inherit one that is locked.
-    _making: ClassVar[dict[int, threading.RLock]] = {}
-
-    def __call__(cls: type[T], *arguments: Any, **options: Any) -> T:
-        make: Callable[..., T] = super().__call__  # type: ignore[misc]
-        if not options.get("is_singleton"):
-            return make(*arguments, **options)
-        names = ("lock_file", "timeout", "mode", "thread_local")
-        asked = {**dict(zip(names, arguments, strict=False)), **options}
-        key = (cls, _canonical(os.fsdecode(asked.pop("lock_file"))))
-        with _Singletons._making.setdefault(os.getpid(), threading.RLock()):
-            lock: Any = _Singletons._made.get(key)
-            if lock is None:
-                lock = _Singletons._made[key] = make(*arguments, **options)
-                lock._first_asked = asked
-        lock._check_singleton(asked)
-        made: T = lock
-        return made
-
-
-class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=_Singletons):
+class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=Singletons):
     """flock(2) on a file, in order of arrival, with the arguments of filelock's.
 
     It excludes every program that locks the file. Its holder can take it again. The
@@ -82,7 +48,6 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=_Singletons):
     """
 
     _is_reentrant = True
-    _first_asked: dict[str, Any]
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -117,7 +82,7 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=_Singletons):
         self._path = self._given_path
         if self._path and not os.path.isabs(self._path):
             self._path = os.path.join(os.getcwd(), self._path)
-        self._subject = _canonical(self._path)
+        self._subject = canonical(self._path)
         self._file: _native.FileLock | None = None
         self._mode = mode
         self._is_thread_local = thread_local
@@ -195,19 +160,8 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=_Singletons):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._given_path!r}>"
 
-    def _check_singleton(self, asked: dict[str, Any]) -> None:
-        defaults = self._defaults()
-        first = {**defaults, **self._first_asked}
-        second = {**defaults, **asked}
-        differing = [
-            name for name in first | second if first.get(name) != second.get(name)
-        ]
-        if differing:
-            raise InvalidInput(
-                f"the singleton {self!r} was made with another {', '.join(differing)}"
-            )
-
     def _defaults(self) -> dict[str, Any]:
+        """What an option that a singleton was not given counts as."""
         by_name = FileLockCore.__init__.__kwdefaults__ or {}
         return {"timeout": -1, "mode": UNSET_MODE, "thread_local": True, **by_name}
 
@@ -273,7 +227,7 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=_Singletons):
         if not os.path.isdir(os.path.dirname(self._path)):
             try:
                 # The first is what a dangling link on the way leads to.
-                for path in _canonical(self._path), self._path:
+                for path in canonical(self._path), self._path:
                     Path(path).parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 cause = f"cannot make the lock file's directory: {error.strerror}"
