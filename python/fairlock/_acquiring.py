@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from ._blocks import Enterable, Given, H
 from ._callers import Caller
-from ._deadlocks import WaitingRequest, thread_has_asked
+from ._deadlocks import noted_as_waiting
 from ._decorating import guarded
 from ._errors import InvalidInput, Timeout
 from ._held import Held, by_object, holds_of, open_holds
 from ._native import Call
-from ._waiting import Steps, run, run_async
+from ._waiting import Steps, answer, run, run_async
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -46,18 +46,15 @@ class Acquirable(Enterable[H, Given]):
     """A lock object. Its subclasses give these steps their public names."""
 
     @abstractmethod
-    def _patience(self) -> Patience:
-        """That of a block."""
-
-    @abstractmethod
     def _request(self, seconds: float | None) -> Call[Any]: ...
 
     @abstractmethod
     def _refuse_deadlock(self, hold: H, is_blocking: bool) -> Steps[None]:
         """The lock is busy. Raise if that is for a hold which waits for the caller."""
 
+    @abstractmethod
     def _may_deadlock(self, hold: H, is_blocking: bool) -> bool:
-        return is_blocking and thread_has_asked(hold)
+        """A quick look, which spares most requests a try and `_refuse_deadlock`."""
 
     def _after_grant(self, hold: H) -> None:
         """For a hold that is no re-entry. If this raises, the hold is released."""
@@ -89,30 +86,29 @@ class Acquirable(Enterable[H, Given]):
                 return hold
         return None
 
-    def _take_for_block(self, hold: H, is_blocking: bool) -> Steps[None]:
-        return self._take(hold, self._patience(), is_blocking)
-
     def _take(self, hold: H, patience: Patience, is_blocking: bool) -> Steps[None]:
         """Whether this re-enters is settled at the call, before the first step."""
-        outer = self._own(hold._caller) if self._is_reentrant else None
-        return self._steps_to_take(hold, outer, patience, is_blocking)
-
-    def _steps_to_take(
-        self, hold: H, outer: Held[Any] | None, patience: Patience, is_blocking: bool
-    ) -> Steps[None]:
-        # Another thread may have released it since.
-        while outer and not hold._join(hold._keys, outer):
-            outer = self._own(hold._caller)
-        if outer:
-            if loss := hold._guard.loss():
-                yield loss, None
-                loss.result()
-            return
+        if self._is_reentrant and (outer := self._own(hold._caller)):
+            return self._reenter(hold, outer, patience, is_blocking)
         if patience.seconds is None and self._may_deadlock(hold, is_blocking):
-            if (yield from self._try(hold)):
-                return
+            return self._queue_unless_deadlocked(hold, patience, is_blocking)
+        return self._queue_for(hold, patience)
+
+    def _reenter(
+        self, hold: H, outer: Held[Any], patience: Patience, is_blocking: bool
+    ) -> Steps[None]:
+        if not hold._join(hold._keys, outer):
+            # Another thread has released it since.
+            yield from self._take(hold, patience, is_blocking)
+        elif loss := hold._guard.loss():
+            yield from answer(loss)
+
+    def _queue_unless_deadlocked(
+        self, hold: H, patience: Patience, is_blocking: bool
+    ) -> Steps[None]:
+        if not (yield from self._try(hold)):
             yield from self._refuse_deadlock(hold, is_blocking)
-        yield from self._queue_for(hold, patience)
+            yield from self._queue_for(hold, patience)
 
     def _try(self, hold: H) -> Steps[bool]:
         try:
@@ -123,21 +119,16 @@ class Acquirable(Enterable[H, Given]):
 
     def _queue_for(self, hold: H, patience: Patience) -> Steps[None]:
         call = self._request(patience.seconds)
-        waiting = WaitingRequest(hold, call)
         try:
-            waiting.note()
-            yield call, patience.interval
-            while patience.meanwhile and call.is_pending():
-                patience.meanwhile(hold)
-                if hold._depth:
-                    return
-                yield call, patience.interval
-            # The guard is in no variable, where a signal's traceback could keep it.
-            hold._open(hold._keys, call.result())
+            # A task pauses even for a free lock, or a loop of them would starve others.
+            if hold._caller.task or not call.is_done_at_once():
+                yield from _wait_turn(hold, call, patience)
+            if not hold._number:
+                # The guard is in no variable, where a signal's traceback could keep it.
+                hold._open(hold._keys, call.result())
+                self._after_grant(hold)
         finally:
             call.cancel()
-            waiting.forget()
-        self._after_grant(hold)
 
     def _acquire_now(self, patience: Patience) -> H:
         hold = self._new_hold()
@@ -181,6 +172,17 @@ class Acquirable(Enterable[H, Given]):
                 yield from hold._confirm(ending, error)
                 return True
         return False
+
+
+def _wait_turn(hold: Held[Any], call: Call[Any], patience: Patience) -> Steps[None]:
+    """Until the call is done, or `meanwhile` has opened the hold."""
+    with noted_as_waiting(hold, call):
+        yield call, patience.interval
+        while patience.meanwhile and call.is_pending():
+            patience.meanwhile(hold)
+            if hold._number:
+                return
+            yield call, patience.interval
 
 
 async def _opened(hold: H, steps: Steps[None]) -> H:

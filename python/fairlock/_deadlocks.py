@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import socket
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ._errors import Deadlock
-from ._held import Held, by_thread, open_holds
+from ._held import Held, open_holds
 from ._hosts import blocked_by_a_wait
 from ._native import Call, latest_entry
 from ._queues import Ticket
@@ -22,31 +23,25 @@ def _place(asking: Held[Any]) -> tuple[int, int, str]:
     return os.getpid(), id(blocked_by_a_wait()), asking._subject
 
 
-class WaitingRequest:
-    """One that has no answer yet. It takes its turn only while its thread goes on."""
-
-    __slots__ = ("_call", "_lock", "_place")
-
-    def __init__(self, asking: Held[Any], call: Call[Any]) -> None:
-        self._place = _place(asking)
-        self._lock = asking._lock
-        self._call = call
-
-    def note(self) -> None:
-        _waiting.setdefault(self._place, {})[self._call] = self._lock
-
-    def forget(self) -> None:
-        calls = _waiting.get(self._place, {})
-        calls.pop(self._call, None)
+@contextmanager
+def noted_as_waiting(asking: Held[Any], call: Call[Any]) -> Iterator[None]:
+    """A request takes its turn only while its thread goes on."""
+    place = _place(asking)
+    calls = _waiting.setdefault(place, {})
+    calls[call] = asking._lock
+    try:
+        yield
+    finally:
+        del calls[call]
         if not calls:
-            _waiting.pop(self._place, None)
+            _waiting.pop(place, None)
 
 
 def thread_has_asked(asking: Held[Any]) -> bool:
     """A quick look. If it has no hold and no request, nothing is in the way."""
     if _waiting and _place(asking) in _waiting:
         return True
-    return latest_entry(by_thread(asking._subject, asking._caller)) is not None
+    return latest_entry(asking._by_thread) is not None
 
 
 def requests_in_the_way(asking: Held[Any]) -> list[Any]:
@@ -73,7 +68,7 @@ def holds_in_the_way(asking: Held[Any], only_blocks: bool = True) -> list[Any]:
         is_own = caller.is_same_as(hold._caller) or hold._encloses(caller)
         return is_own and (hold._is_block or not only_blocks)
 
-    return list(filter(is_stuck, open_holds(by_thread(asking._subject, caller))))
+    return list(filter(is_stuck, open_holds(asking._by_thread)))
 
 
 def waits_for_itself(lock: object) -> Deadlock:

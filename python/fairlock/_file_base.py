@@ -13,7 +13,12 @@ from typing import Any, Literal
 from . import _native
 from ._acquiring import Acquirable, Patience, limit
 from ._callers import Caller
-from ._deadlocks import holds_in_the_way, requests_in_the_way, waits_for_itself
+from ._deadlocks import (
+    holds_in_the_way,
+    requests_in_the_way,
+    thread_has_asked,
+    waits_for_itself,
+)
 from ._errors import InvalidInput, NotHeld, Timeout, busy, file_error
 from ._file_holds import FileHold, RelayedHold, relayed_hold
 from ._held import Held, by_object, open_holds
@@ -196,6 +201,9 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=Singletons):
     def _any(self) -> Held[Any] | None:
         return next(open_holds(by_object(self)), None)
 
+    def _take_for_block(self, hold: FileHold[Any], is_blocking: bool) -> Steps[None]:
+        return self._take(hold, self._patience(), is_blocking)
+
     def _patience(
         self,
         timeout: float | None = None,
@@ -237,14 +245,14 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=Singletons):
             self._file = _native.FileLock(self._path, mode)
         return self._file.acquire(seconds)
 
-    def _steps_to_take(
+    def _reenter(
         self,
         hold: FileHold[Any],
-        outer: Held[Any] | None,
+        outer: Held[Any],
         patience: Patience,
         is_blocking: bool,
     ) -> Steps[None]:
-        yield from super()._steps_to_take(hold, outer, patience, is_blocking)
+        yield from super()._reenter(hold, outer, patience, is_blocking)
         hold._request.clear()
 
     def _queue_for(self, hold: FileHold[Any], patience: Patience) -> Steps[None]:
@@ -255,8 +263,12 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=Singletons):
             raise
 
     def _after_grant(self, hold: FileHold[Any]) -> None:
+        hold._request.clear()
         if self.on_acquired:
             self.on_acquired(hold._guard.descriptor)
+
+    def _may_deadlock(self, hold: FileHold[Any], is_blocking: bool) -> bool:
+        return is_blocking and thread_has_asked(hold)
 
     def _refuse_deadlock(self, hold: FileHold[Any], is_blocking: bool) -> Steps[None]:
         # filelock counts a hold from `acquire` too.

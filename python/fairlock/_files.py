@@ -10,7 +10,7 @@ from ._callers import Caller
 from ._deadlocks import thread_has_asked, waits_for_itself
 from ._file_base import UNSET_MODE, FileLockCore
 from ._file_holds import AsyncRelayedHold, FileHold, RelayedHold, SyncRelayedHold
-from ._held import Held, by_thread, open_holds
+from ._held import Held, open_holds
 from ._hosts import running_task
 from ._waiting import Insistent, Steps, run
 
@@ -144,7 +144,7 @@ class AsyncFileLock(FileLock):
 
     def _refuse_deadlock(self, hold: FileHold[Any], is_blocking: bool) -> Steps[None]:
         """As in filelock, a task may not wait for its own hold of another object."""
-        for other in open_holds(by_thread(self._subject, hold._caller)):
+        for other in open_holds(hold._by_thread):
             if other._subject == self._subject and other._caller.task is running_task():
                 raise waits_for_itself(self)
         yield from ()

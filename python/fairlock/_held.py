@@ -25,16 +25,6 @@ def by_object(lock: object) -> Key:
     return 0, id(lock)
 
 
-def by_caller(lock: object, caller: Caller) -> Key:
-    """Finds those of them that were taken in one context."""
-    return id(caller.context), id(lock)
-
-
-def by_thread(subject: str, caller: Caller) -> Key:
-    """Finds one thread's holds of a lock, through any object. Hashes can collide."""
-    return id(caller.thread), hash(subject)
-
-
 def open_holds(key: Key) -> Iterator[Held[Any]]:
     """This process's holds with that key, from the newest."""
     hold: Any = latest_entry(key)
@@ -45,7 +35,7 @@ def open_holds(key: Key) -> Iterator[Held[Any]]:
 
 def holds_of(lock: object, caller: Caller) -> Iterator[Held[Any]]:
     """Those that the caller has taken through this object, from the newest."""
-    for hold in open_holds(by_caller(lock, caller)):
+    for hold in open_holds((id(caller.context), id(lock))):
         if caller.is_same_as(hold._caller):
             yield hold
 
@@ -71,11 +61,10 @@ class Held(Entry, Generic[Given]):
         self._lock: Any = lock
         self._subject = subject
         self._caller = caller
-        self._keys = [
-            by_object(lock),
-            by_caller(lock, caller),
-            by_thread(subject, caller),
-        ]
+        # Finds its thread's holds of the lock, through any object. Hashes can collide.
+        self._by_thread = id(caller.thread), hash(subject)
+        # With those of `by_object` and `holds_of`.
+        self._keys = [self._by_thread, (0, id(lock)), (id(caller.context), id(lock))]
 
     async def __aenter__(self) -> Given:
         return self.__enter__()
@@ -109,7 +98,7 @@ class Held(Entry, Generic[Given]):
         return None if error is self._caller.error else error
 
     def _after_block(self, ending: Ending, error: BaseException | None) -> None:
-        """`__exit__` has begun the release, and calls this."""
+        """`__exit__` has begun the release, and calls this if there is more to do."""
         run(self._finish_block(ending, error))
 
     async def _after_block_async(

@@ -39,6 +39,10 @@ class TaskHost(Host):
     @abstractmethod
     async def sleep(self, event: Any, timeout: float | None) -> None: ...
 
+    @abstractmethod
+    async def checkpoint(self) -> None:
+        """Let the other tasks run, and a cancellation in."""
+
 
 class Asyncio(TaskHost):
     def __init__(self) -> None:
@@ -60,6 +64,9 @@ class Asyncio(TaskHost):
             await event.wait()
         finally:
             timer.cancel()
+
+    async def checkpoint(self) -> None:
+        await asyncio.sleep(0)
 
 
 class Trio(TaskHost):
@@ -85,6 +92,9 @@ class Trio(TaskHost):
     async def sleep(self, event: Any, timeout: float | None) -> None:
         with self._trio.move_on_after(float("inf") if timeout is None else timeout):
             await event.wait()
+
+    async def checkpoint(self) -> None:
+        await self._trio.lowlevel.checkpoint()
 
 
 class Gevent(Host):

@@ -13,6 +13,7 @@ from ._deadlocks import (
     holds_in_the_way,
     is_under_the_command,
     requests_in_the_way,
+    thread_has_asked,
     waits_for_itself,
 )
 from ._errors import Deadlock, NotHeld
@@ -64,7 +65,8 @@ class NamedLock(Acquirable[Hold, Hold]):
             )
         self._store = store(url)
         self._asked = replace(asked, **options)
-        name = self._store.check(self._asked, self._patience().seconds)
+        self._own_patience = self._patience()
+        name = self._store.check(self._asked, self._own_patience.seconds)
         self._subject = f"{self._store.address}\0{name}"
         self._may_be_enclosed = is_under_the_command()
 
@@ -129,6 +131,9 @@ class NamedLock(Acquirable[Hold, Hold]):
     def _new_hold(self) -> Hold:
         return Hold(self, self._subject, Caller())
 
+    def _take_for_block(self, hold: Hold, is_blocking: bool) -> Steps[None]:
+        return self._take(hold, self._own_patience, is_blocking)
+
     def _patience(
         self, timeout: float | None = None, blocking: bool | None = None
     ) -> Patience:
@@ -146,7 +151,7 @@ class NamedLock(Acquirable[Hold, Hold]):
             )
 
     def _may_deadlock(self, hold: Hold, is_blocking: bool) -> bool:
-        return super()._may_deadlock(hold, is_blocking) or self._may_be_enclosed
+        return self._may_be_enclosed or (is_blocking and thread_has_asked(hold))
 
     def _refuse_deadlock(self, hold: Hold, is_blocking: bool) -> Steps[None]:
         own = holds_in_the_way(hold) if is_blocking else []

@@ -104,6 +104,8 @@ async def wait_async(call: Call[T]) -> T:
 
 def _block(call: Call[Any], timeout: float | None) -> None:
     if host := green_host():
+        if call.is_done_at_once():
+            return
         with closing(_sleeps(host(), call, timeout)) as sleeps:
             for event, seconds in sleeps:
                 event.wait(seconds)
@@ -120,6 +122,9 @@ def _block(call: Call[Any], timeout: float | None) -> None:
 
 async def _suspend(call: Call[Any], timeout: float | None) -> None:
     host = task_host()
+    if call.is_done_at_once():
+        await host.checkpoint()
+        return
     with closing(_sleeps(host, call, timeout)) as sleeps:
         for event, seconds in sleeps:
             await host.sleep(event, seconds)
@@ -150,8 +155,6 @@ def _sleeps(
     host: Host, call: Call[Any], timeout: float | None
 ) -> Generator[tuple[Any, float | None], None, None]:
     """Each event to sleep on and for how long, until the call is done or time is up."""
-    if call.wait(0):
-        return
     end = None if timeout is None else time.monotonic() + timeout
     pid = os.getpid()
     key = (pid, id(host.loop))

@@ -8,7 +8,7 @@ use std::task::{Wake, Waker};
 
 use pyo3::prelude::*;
 
-use crate::lock;
+use crate::{lock, process};
 
 #[pyclass(frozen)]
 pub struct Bell(Arc<Shared>);
@@ -25,7 +25,7 @@ struct Ring(Arc<Shared>, u64);
 
 impl Wake for Ring {
     fn wake(self: Arc<Self>) {
-        if self.0.pid != std::process::id() {
+        if self.0.pid != process::pid() {
             return;
         }
         let mut rung = lock(&self.0.rung);
@@ -49,7 +49,7 @@ impl Bell {
     fn new() -> std::io::Result<Self> {
         let (ear, clapper) = UnixStream::pair()?;
         ear.set_nonblocking(true)?;
-        Ok(Self(Arc::new(Shared { pid: std::process::id(), ear, clapper, rung: Mutex::default() })))
+        Ok(Self(Arc::new(Shared { pid: process::pid(), ear, clapper, rung: Mutex::default() })))
     }
 
     fn fileno(&self) -> RawFd {
@@ -57,7 +57,7 @@ impl Bell {
     }
 
     fn rung(&self) -> Vec<u64> {
-        if self.0.pid != std::process::id() {
+        if self.0.pid != process::pid() {
             return Vec::new();
         }
         let mut rung = lock(&self.0.rung);

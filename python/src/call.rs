@@ -62,11 +62,6 @@ impl Call {
         Self(Arc::new(Work { state: State::Pending(future).into(), waker: AtomicWaker::new() }))
     }
 
-    /// Takes the first step now, so that the work goes on whatever becomes of the caller.
-    pub fn begin(&self, py: Python<'_>) {
-        py.detach(|| self.advance(Waker::noop()));
-    }
-
     fn advance(&self, waker: &Waker) -> bool {
         self.0.waker.register(waker);
         let mut state = lock(&self.0.state);
@@ -82,6 +77,11 @@ impl Call {
 
 #[pymethods]
 impl Call {
+    /// Polls without the GIL, and returns whether it is done. A free lock yields once, so it takes a second poll.
+    fn is_done_at_once(&self, py: Python<'_>) -> bool {
+        py.detach(|| self.advance(Waker::noop()) || self.advance(Waker::noop()))
+    }
+
     /// Blocks without the GIL, and returns whether it is done.
     fn wait(&self, py: Python<'_>, seconds: Option<f64>) -> PyResult<bool> {
         let deadline = duration("timeout", seconds)?.map(|time| Instant::now() + time);

@@ -11,7 +11,7 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::{IntoPyObjectExt, intern};
 
-use crate::lock;
+use crate::{lock, process};
 
 /// What an open entry can be found by. `_held.py` gives the numbers their meaning.
 type Key = (i64, i64);
@@ -27,7 +27,7 @@ static INDEX: Mutex<Index> = Mutex::new(Index { pid: 0, entries: BTreeMap::new()
 
 /// Only attached threads come here, and they stay attached, so no fork finds the index locked.
 fn with_index<T>(work: impl FnOnce(&mut BTreeMap<(Key, u64), Py<Entry>>) -> T) -> T {
-    let pid = std::process::id();
+    let pid = process::pid();
     let mut index = lock(&INDEX);
     if index.pid != pid {
         index.pid = pid;
@@ -64,7 +64,7 @@ impl Entry {
         entry.guard.get_or_init(|| guard);
         let mut open = lock(&entry.open);
         with_index(|index| index.extend(keys.iter().map(|&key| ((key, number), this.clone().unbind()))));
-        *open = Some(Open { pid: std::process::id(), keys, share });
+        *open = Some(Open { pid: process::pid(), keys, share });
     }
 
     /// In a forked child, nothing of the parent's is open.
@@ -89,7 +89,7 @@ impl Entry {
 
 impl Open {
     fn is_ours(&self) -> bool {
-        self.pid == std::process::id()
+        self.pid == process::pid()
     }
 }
 
@@ -180,6 +180,9 @@ impl Entry {
         _traceback: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
         let ending = this.get()._close(error)?;
+        if ending.is_none() {
+            return this.setattr(intern!(this.py(), "_frame"), ending);
+        }
         this.call_method1(intern!(this.py(), "_after_block"), (ending, error)).map(drop)
     }
 

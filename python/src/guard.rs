@@ -109,7 +109,8 @@ impl Guard {
         Some(Call::new(async { Err::<(), _>(cause) }))
     }
 
-    /// Begins the release, and returns the call that confirms it.
+    /// Begins the release, which then goes on whatever becomes of the caller. Unless it is over and went well, the
+    /// result is the call that confirms it.
     fn release(&self, py: Python<'_>, outcome: &str) -> Option<Call> {
         let guard = take(&self.held)?;
         match outcome {
@@ -117,9 +118,12 @@ impl Guard {
             "interrupted" => guard.set_outcome(Outcome::Interrupted),
             _ => {}
         }
-        let release = Call::new(guard.release());
-        release.begin(py);
-        Some(release)
+        let mut release = Box::pin(guard.release());
+        match py.detach(|| release.as_mut().now_or_never()) {
+            Some(Ok(())) => None,
+            Some(failed) => Some(Call::new(async { failed })),
+            None => Some(Call::new(release)),
+        }
     }
 
     fn release_at_exit(&self) {

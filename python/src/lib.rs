@@ -8,6 +8,7 @@ mod entry;
 mod files;
 mod guard;
 mod info;
+mod process;
 mod store;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -29,14 +29,14 @@ def test_a_thread_cannot_wait_for_its_own_block(kind):
         with pytest.raises(fairlock.Deadlock):
             contextvars.copy_context().run(kind("job").acquire)
         with pytest.raises(fairlock.Timeout):
-            kind("job").acquire(timeout=0.02)
+            kind("job").acquire(timeout=1)
 
 
 def test_it_is_refused_on_every_store(everywhere, name):
     lock = fairlock.Lock(name)
     with lock.acquire(), pytest.raises(fairlock.Deadlock), lock:
         pass
-    assert fairlock.queue(name) == []
+    queue_reaches(name, 0)
 
 
 def test_a_gate_cannot_wait_for_itself():
@@ -189,8 +189,13 @@ def test_under_a_wrapper_of_another_lock_a_busy_one_is_waited_for():
     argv = ["fairlock", "run", "other", sys.executable, "-c", INSIDE, "job"]
     hold = fairlock.Lock("job").acquire()
     with running(*argv) as job:
-        # The first request is a try, and leaves again.
-        while len(fairlock.queue("job")) < 2 or hold.wait_lost(0.2):
-            assert job.poll() is None
+        # Its first ticket is that of a try.
+        def waits():
+            first = fairlock.queue("job")[1:]
+            return (
+                first and not hold.wait_lost(0.1) and fairlock.queue("job")[1:] == first
+            )
+
+        eventually(waits)
         hold.release()
         assert finish(job) == (0, "served\nserved\n", "")

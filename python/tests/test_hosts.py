@@ -106,6 +106,23 @@ def test_tasks_of_anyio_take_turns(backend, kind):
     assert fairlock.queue("job") == [] and not waiters_of_files()
 
 
+@pytest.mark.parametrize("kind", EXCLUSIVE)
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_loop_of_blocks_on_a_free_lock_lets_other_tasks_run(backend, kind):
+    anyio = pytest.importorskip("anyio")
+    lock = kind("job")
+
+    async def main():
+        with anyio.move_on_after(0.02) as scope:
+            while True:
+                async with lock:
+                    pass
+        return scope.cancelled_caught
+
+    assert anyio.run(main, backend=backend)
+    kind("job").acquire(timeout=30).release()
+
+
 def test_a_cancelled_block_of_trio_releases(everywhere, name):
     trio = pytest.importorskip("trio")
 

@@ -115,11 +115,11 @@ class Model:
     def own(self, owner):
         return [entry for entry in self.held if entry.owner is owner]
 
-    def member_for(self, owner):
-        if self.is_reentrant and self.own(owner):
-            return self.members[0]
-        free = set(self.members) - {entry.member for entry in self.held}
-        return min(free, default=None)
+    def free_members(self):
+        return set(self.members) - {entry.member for entry in self.held}
+
+    def has_room_for(self, owner):
+        return bool(self.free_members() or (self.is_reentrant and self.own(owner)))
 
     def add(self, entry):
         self.entries.append(entry)
@@ -168,26 +168,30 @@ class Game:
 
     async def attempt(self, actor, function, leave=None):
         """`function` gets the lock if the model has room, and else times out."""
-        member = self.model.member_for(actor)
-        try:
-            given = await actor.call(function)
-        except (TimeoutError, asyncio.TimeoutError):
-            assert member is None, "it was refused a lock that is free"
-            return
-        assert member is not None, "it was let in beside a holder"
-        self.granted(Entry(actor, member, given, leave))
+        has_room = self.model.has_room_for(actor)
+        end = time.monotonic() + PATIENCE
+        while True:
+            try:
+                given = await actor.call(function)
+                break
+            except (TimeoutError, asyncio.TimeoutError, fairlock.Unreachable):
+                if not has_room:
+                    return
+                # A request that has given up may not have left the queue yet.
+                assert time.monotonic() < end, "it was refused a lock that is free"
+        self.granted(actor, given, leave)
 
-    def granted(self, entry):
-        if entry.hold is self.lock:
-            entry.hold = None
-        if self.kind == "Pool":
-            assert entry.hold.members == [entry.member]
-        self.model.add(entry)
+    def granted(self, actor, given, leave=None):
+        assert self.model.has_room_for(actor), "it was let in beside a holder"
+        member = given.members[0] if self.kind == "Pool" else "it"
+        assert self.kind != "Pool" or member in self.model.free_members()
+        hold = None if given is self.lock else given
+        self.model.add(Entry(actor, member, hold, leave))
 
     async def acquire(self, actor):
         if not isinstance(actor, Task):
             return await self.attempt(actor, self.lock.acquire)
-        timeout = PATIENCE if self.model.member_for(actor) else 0.005
+        timeout = PATIENCE if self.model.has_room_for(actor) else 0.005
 
         async def gathered():
             return (await asyncio.gather(self.lock.acquire_async()))[0]
@@ -232,8 +236,13 @@ class Game:
             with self.lock as given:
                 yield given
 
-        block = dependency()
-        await self.attempt(actor, block.__next__, lambda: next(block, None))
+        blocks = []
+
+        def enter():
+            blocks.append(dependency())
+            return next(blocks[-1])
+
+        await self.attempt(actor, enter, lambda: next(blocks[-1], None))
 
     async def leave_a_block(self, actor):
         blocks = [entry for entry in self.model.entries if entry.leave]
@@ -245,12 +254,13 @@ class Game:
             self.model.end_block(entry)
 
     async def wait(self, actor):
-        if isinstance(actor, Job) or self.model.member_for(actor):
+        if isinstance(actor, Job) or self.model.has_room_for(actor):
             return
         acquire = (
             self.lock.acquire_async if isinstance(actor, Task) else self.lock.acquire
         )
         self.model.waiters.append((actor, actor.call(lambda: acquire(PATIENCE))))
+        await asyncio.sleep(0)
 
     async def cancel(self, _):
         if tasks := [one for one in self.model.waiters if isinstance(one[0], Task)]:
@@ -260,9 +270,9 @@ class Game:
             self.model.waiters.remove(waiter)
 
     async def serve_waiters(self):
-        while self.model.waiters and (member := self.model.member_for(None)):
+        while self.model.waiters and self.model.free_members():
             actor, answer = self.model.waiters.pop(0)
-            self.granted(Entry(actor, member, await answer))
+            self.granted(actor, await answer)
 
     async def check_from_outside(self):
         held = {entry.member for entry in self.model.held}

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import fairlock
 import pytest
-from helpers import EXCLUSIVE, REENTRANT, is_free
+from helpers import EXCLUSIVE, REENTRANT, is_free, queue_reaches
 
 WAYS_TO_AWAIT = {
     "wait_for": lambda request: asyncio.wait_for(request, 60),
@@ -155,7 +155,8 @@ def test_an_entry_whose_exit_would_be_unknown_is_refused():
     with Wrapper(pool) as hold:
         with pytest.raises(fairlock.InvalidInput, match="which hold"), Wrapper(pool):
             pass
-        assert [ticket.id for ticket in fairlock.queue("gpu")] == [hold.ticket]
+        queue_reaches("gpu", 1)
+        assert hold.is_held
     assert fairlock.queue("gpu") == []
 
 
@@ -180,7 +181,7 @@ def test_a_block_whose_hold_was_released_frees_no_other():
 
 @pytest.mark.parametrize("kind", EXCLUSIVE)
 def test_a_pools_next_job_is_a_stranger(kind):
-    lock = kind("job", timeout=0.02)
+    lock = kind("job", timeout=0)
 
     async def main():
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))

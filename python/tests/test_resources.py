@@ -62,20 +62,18 @@ def test_the_queues_of_files_in_400_directories_are_closed():
 
 def test_a_connection_lasts_through_a_hold_and_no_longer(on_services, name):
     script = """
+        import contextlib
         def sockets():
-            with os.scandir("/proc/self/fd") as found:
-                inodes = {os.readlink(entry.path)[8:-1] for entry in found}
+            inodes = set()
+            for number in os.listdir("/proc/self/fd"):
+                with contextlib.suppress(FileNotFoundError):
+                    inodes.add(os.readlink(f"/proc/self/fd/{number}")[8:-1])
             with open("/proc/net/tcp") as table:
                 return sum(line.split()[9] in inodes for line in table)
         lock = fairlock.Lock(name)
         with lock as hold:
             print(hold.wait_lost(5), sockets() > 0)
-        while True:
-            try:
-                if not sockets():
-                    break
-            except FileNotFoundError:
-                continue
+        while sockets():
             time.sleep(0.05)
         with lock as again:
             print(again.fence > hold.fence)
@@ -121,14 +119,15 @@ def test_a_fork_that_runs_none_of_pythons_hooks_gets_its_own_client(everywhere, 
     script = """
         import ctypes
         lock = fairlock.ReentrantLock(name)
+        has_tried, tell = os.pipe()
         with lock as parents:
             if not (child := ctypes.PyDLL(None).fork()):
                 print(parents.is_held, lock.try_acquire())
+                os.write(tell, b".")
                 with lock as hold:
                     print(hold.fence > parents.fence)
                 os._exit(0)
-            while len(fairlock.queue(name)) < 2 or parents.wait_lost(0.2):
-                pass
+            os.read(has_tried, 1)
         os.waitpid(child, 0)
     """
     assert counted(script, name) == "False None\nTrue\n"
