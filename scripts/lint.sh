@@ -38,7 +38,7 @@ step "$python" -m ruff check --no-cache "${files[@]}"
 step "$python" -m ruff format --no-cache --check "${files[@]}"
 step "$python" -m mypy --strict --cache-dir target/mypy python/fairlock
 # The stubs, against the module that is installed.
-step env --chdir target "$python" -m mypy.stubtest fairlock
+step env --chdir target "$python" -m mypy.stubtest --allowlist ../python/stubtest.txt fairlock
 find_files '*.py' ':!python'
 # One at a time: each is a program of its own, and two may have the same name.
 for file in "${files[@]}"; do

@@ -10,7 +10,6 @@ from typing import Any
 
 from ._blocks import Enterable
 
-_GENERATOR_TESTS = inspect.isgeneratorfunction, inspect.isasyncgenfunction
 _RUNS_LATER = (
     Iterator,
     AsyncIterator,
@@ -49,7 +48,8 @@ def guarded(
     if inspect.isasyncgenfunction(function):
         raise TypeError(f"a lock cannot decorate {function!r}; use `async with` in it")
     innermost = inspect.unwrap(function)
-    wraps_a_generator = any(is_one(innermost) for is_one in _GENERATOR_TESTS)
+    generator_tests = inspect.isgeneratorfunction, inspect.isasyncgenfunction
+    wraps_a_generator = any(is_one(innermost) for is_one in generator_tests)
     if inspect.iscoroutinefunction(function):
         return wraps(function)(coroutine)
     if inspect.isgeneratorfunction(function):

@@ -1,7 +1,6 @@
 """The exceptions. The extension module finds them, and the functions here, by name."""
 
 import os
-from functools import cache
 
 
 class Error(Exception):
@@ -75,14 +74,15 @@ def busy(message: str) -> Timeout:
 
 def file_error(code: int, path: str, cause: str | None = None) -> OSError:
     """The `OSError` for this code, such as a `PermissionError`, and ours too."""
-    return _also_ours(code)(code, cause or os.strerror(code), path)
-
-
-@cache
-def _also_ours(code: int) -> type[OSError]:
-    def pickled(error: OSError) -> tuple[object, ...]:
-        return file_error, (error.errno, error.filename, error.strerror)
-
     kind = type(OSError(code, ""))
-    ours = Denied if kind is PermissionError else Error
-    return type(kind.__name__, (ours, kind), {"__reduce__": pickled})
+    if kind not in _also_ours:
+        ours = Denied if kind is PermissionError else Error
+        _also_ours[kind] = type(kind.__name__, (ours, kind), {"__reduce__": _pickled})
+    return _also_ours[kind](code, cause or os.strerror(code), path)
+
+
+def _pickled(error: OSError) -> tuple[object, ...]:
+    return file_error, (error.errno, error.filename, error.strerror)
+
+
+_also_ours: dict[type[OSError], type[OSError]] = {}

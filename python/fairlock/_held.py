@@ -16,8 +16,9 @@ from ._waiting import Insistent, Steps, answer, begin, run, run_async
 
 Given = TypeVar("Given")
 Key = tuple[int, int]
-# What `Entry._close` gives.
-Ending: TypeAlias = "Call[object] | Literal[False] | None"
+if TYPE_CHECKING:
+    # What `Entry._close` gives.
+    Ending: TypeAlias = Call[object] | Literal[False] | None
 
 
 def by_object(lock: object) -> Key:
