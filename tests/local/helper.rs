@@ -1,5 +1,6 @@
 //! Another process that uses the library: this binary again, taking orders on its standard input.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -8,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use fairlock::blocking::{Client, Guard};
+use fairlock::blocking::{Client, Guard, Ticket};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 
@@ -98,7 +99,8 @@ impl Helper {
     /// Returns once every thread has stopped.
     pub fn stop(&self) {
         signal(&self.child, Signal::STOP);
-        let status = rustix::process::waitpid(Some(Pid::from_child(&self.child)), WaitOptions::UNTRACED);
+        let options = WaitOptions::UNTRACED | WaitOptions::NOHANG;
+        let status = rustix::process::waitpid(Some(Pid::from_child(&self.child)), options);
         assert!(status.unwrap().unwrap().1.stopped(), "the helper ended by itself");
     }
 
@@ -125,6 +127,7 @@ impl Drop for Helper {
 struct Servant {
     client: Option<Client>,
     guards: Vec<Guard>,
+    tickets: VecDeque<Ticket>,
 }
 
 impl Servant {
@@ -181,12 +184,31 @@ impl Servant {
                     Rlimit { current: most.parse().ok(), ..rustix::process::getrlimit(Resource::Nofile) };
                 rustix::process::setrlimit(Resource::Nofile, limit).unwrap();
             }
-            ["crowd", name, count] => {
-                return crate::local::scale::crowd(self.client(), name, count.parse().unwrap());
-            }
+            ["join", name, count] => return self.join(name, count.parse().unwrap()),
+            ["serve", count] => return self.serve_tickets(count.parse().unwrap()),
             _ => panic!("unknown order {order:?}"),
         }
         Ok(0)
+    }
+
+    /// Gives the length of the queue.
+    fn join(&mut self, name: &str, count: usize) -> fairlock::Result<u64> {
+        let mutex = self.client().mutex(name)?;
+        for _ in 0..count {
+            self.tickets.push_back(mutex.enqueue()?);
+        }
+        Ok(self.client().queue(name)?.len() as u64)
+    }
+
+    /// Hands the lock on from the latest guard to the oldest tickets. Gives the number that still wait.
+    fn serve_tickets(&mut self, count: usize) -> fairlock::Result<u64> {
+        for ticket in self.tickets.drain(..count) {
+            let fence = self.guards.pop().unwrap().fence();
+            let guard = ticket.wait()?;
+            assert!(guard.fence() > fence);
+            self.guards.push(guard);
+        }
+        Ok(self.tickets.len() as u64)
     }
 
     /// The child drops its guards and client, and lives until the test hangs up. It has done that on return.

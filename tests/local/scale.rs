@@ -1,31 +1,21 @@
 //! Long queues, long names and long labels.
 
-use fairlock::blocking::Client;
-
 use super::site::{Site, lock, try_lock};
 use crate::support::LIMIT;
-
-/// Queues `count` tickets behind a holder, then serves them all. Runs in a helper.
-pub fn crowd(client: &Client, name: &str, count: usize) -> fairlock::Result<u64> {
-    let (mutex, holder) = (client.mutex(name)?, lock(client, name));
-    let tickets = (0..count).map(|_| mutex.enqueue()).collect::<Result<Vec<_>, _>>()?;
-    assert_eq!(client.queue(name)?.len(), count + 1);
-    let (mut fence, mut served) = (holder.fence(), 0);
-    drop(holder);
-    for ticket in tickets {
-        let guard = ticket.wait()?;
-        assert!(guard.fence() > fence);
-        (fence, served) = (guard.fence(), served + 1);
-    }
-    Ok(served)
-}
 
 #[test]
 fn ten_thousand_waiters_need_no_descriptors() {
     let site = Site::new();
     let mut helper = site.helper();
     helper.order("descriptors 32");
-    assert_eq!(helper.order("crowd a 10000"), 10_000);
+    helper.order("lock a");
+    // In parts, since the limit on a reply is for one step and not for the whole work.
+    for part in 1..=10 {
+        assert_eq!(helper.order("join a 1000"), 1 + part * 1000);
+    }
+    for parts_left in (0..10).rev() {
+        assert_eq!(helper.order("serve 1000"), parts_left * 1000);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fairlock::ErrorKind::{Busy, Unreachable};
 use fairlock::Guard;
 
-use super::site::{Site, client_with, enqueue, expect, fairlock, lock, ok, soon, waits};
+use super::site::{LONGEST_TTL, Site, client_with, enqueue, expect, fairlock, lock, ok, soon, waits};
 use crate::support::{Cluster, LIMIT, Service, eventually};
 
 const TTL: Duration = Duration::from_secs(3);
@@ -44,11 +44,11 @@ fn fail_over(cluster: &Cluster) {
 async fn a_prompt_failover_keeps_holders_and_waiters_and_newcomers_wait() {
     let cluster = pair();
     cluster.member(0).set("synchronous_standby_names", "m1");
-    let site = prepare(&cluster, LIMIT);
+    let site = prepare(&cluster, LONGEST_TTL);
     let standby = cluster.member(1).url(&site.root);
     expect(&mut fairlock(&standby, &["run", "--connect-timeout=2", "job", "true"]), 69, "it is a standby");
     let reversed = Service::Postgres.url([1, 0].map(|index| cluster.member(index).address()), &site.root);
-    let holder = lock(&client_with(&reversed, LIMIT), "job").await;
+    let holder = lock(&client_with(&reversed, LONGEST_TTL), "job").await;
     let mut next = enqueue(&site.client(), "job").await;
     let id = next.id();
     fail_over(&cluster);
@@ -91,7 +91,7 @@ async fn a_holder_that_the_standby_never_heard_of_is_waited_out() {
 #[ignore = "needs PostgreSQL"]
 async fn a_session_whose_end_the_standby_missed_does_not_come_back() {
     let cluster = pair();
-    let site = prepare(&cluster, LIMIT);
+    let site = prepare(&cluster, LONGEST_TTL);
     let proxies = [0, 1].map(|index| cluster.member(index).proxy());
     let url = Service::Postgres.url(proxies.iter().map(|proxy| proxy.address()), &site.root);
     let old = lock(&client_with(&url, TTL), "job").await;

@@ -59,17 +59,21 @@ fn shared() -> &'static Cluster {
     Cluster::shared_with(Service::Postgres, true)
 }
 
+/// The most that a new store grants.
+pub const LONGEST_TTL: Duration = Duration::from_secs(60);
+
 /// No test waits for its sessions to expire.
 pub fn client(url: &str) -> Client {
-    client_with(url, LIMIT)
+    client_with(url, LONGEST_TTL)
 }
 
 pub fn client_with(url: &str, ttl: Duration) -> Client {
     Client::builder(url).ttl(ttl).connect_timeout(LIMIT).build().unwrap()
 }
 
+/// It gives up before an expiry could end the wait.
 pub async fn soon<F: IntoFuture>(work: F) -> F::Output {
-    timeout(LIMIT / 2, work).await.expect("still waiting")
+    timeout(LONGEST_TTL * 3 / 4, work).await.expect("still waiting")
 }
 
 pub async fn ok<T>(work: impl IntoFuture<Output = Result<T>>) -> T {

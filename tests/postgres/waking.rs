@@ -2,36 +2,32 @@
 
 use std::io::Read;
 use std::process::Stdio;
-use std::time::{Duration, Instant};
 
 use super::site::{Site, client, enqueue, fairlock, lock, ok, soon, waits};
-use crate::expect::with_short_holds;
 use crate::support::{Port, Protocol, Proxy, eventually, spawn_bound};
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_release_notifies_one_waiter() {
-    assert_eq!(with_short_holds(notifications_of_a_release).await, 1);
-}
-
-async fn notifications_of_a_release() -> (Duration, u64) {
     let site = Site::shared();
     let proxy = Proxy::start(site.server.direct_address(), Protocol::Postgres);
     let holder = lock(&client(&site.direct_url()), "job").await;
+    let is_noted = || site.sql("SELECT count(*) FROM tickets WHERE position('held_ms' IN data) > 0") == "1";
+    eventually("the hold's start to be noted", is_noted);
     let mut tickets = Vec::new();
     for _ in 0..8 {
         tickets.push(enqueue(&client(&proxy.url(&site.root)), "job").await);
     }
-    // That is a write to its ticket, of which the first waiter hears too.
-    let noted = "SELECT count(*) FROM tickets WHERE position('held_ms' IN data) > 0";
-    eventually("the hold's start to be noted", || site.sql(noted) == "1");
-    waits(&mut tickets[0]).await;
-    let before = proxy.counters().notifications;
-    let start = Instant::now();
+    let watched = "SELECT count(*) FROM tickets WHERE cardinality(watchers) > 0";
+    eventually("every waiter to watch the ticket ahead", || site.sql(watched) == "8");
+
     ok(holder.release()).await;
     let _next = ok(tickets.remove(0)).await;
-    let notifications = proxy.counters().notifications - before;
-    (start.elapsed(), notifications)
+    // The note of the next hold is a write to its ticket, of which one more waiter hears.
+    eventually("the next hold's start to be noted", is_noted);
+    eventually("the news of that", || proxy.counters().notifications >= 2);
+    waits(&mut tickets[0]).await;
+    assert_eq!(proxy.counters().notifications, 2);
 }
 
 #[tokio::test]

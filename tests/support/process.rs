@@ -9,6 +9,8 @@ use std::sync::{LazyLock, mpsc};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, waitid};
 use tempfile::TempDir;
 
+use super::wait_for;
+
 type Order = (Command, mpsc::Sender<io::Result<Child>>);
 
 /// The parent-death signal follows the thread that forked, so one that never ends does the forking.
@@ -71,9 +73,10 @@ pub fn signal(child: &Child, signal: Signal) {
     rustix::process::kill_process(Pid::from_child(child), signal).expect("signal a child");
     if signal == Signal::STOP {
         // The other threads go on until the one that takes the signal has had its turn.
-        let stopped = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        rustix::io::retry_on_intr(|| waitid(WaitId::Pid(Pid::from_child(child)), stopped))
-            .expect("wait for a child to stop");
+        let peek = WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let stopped = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | peek;
+        let look = || waitid(WaitId::Pid(Pid::from_child(child)), stopped).expect("look at a child");
+        wait_for("a child to stop", look);
     }
 }
 

@@ -3,8 +3,9 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// The outer limit of a wait: long enough that a loaded machine does not reach it.
-pub const LIMIT: Duration = Duration::from_secs(60);
+/// The outer limit of a wait, which is there to end a hang. Beside the other tests a thread may get a thirtieth of a
+/// core. It stays below the TTL of 300 s that tests take so that no expiry tidies up for them.
+pub const LIMIT: Duration = Duration::from_secs(180);
 
 /// Waits until `check` is true.
 #[track_caller]

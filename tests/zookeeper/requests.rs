@@ -38,13 +38,17 @@ async fn six_hand_offs_read() -> (Duration, bool) {
 
     let reads = [opcode::GET_CHILDREN, opcode::GET_DATA, opcode::REMOVE_WATCHES];
     let read = proxy.arm(Pick::next().opcodes(&reads), Action::LoseRequest);
-    let start = Instant::now();
+    let mut longest_hold = Duration::ZERO;
+    let mut held_since = Instant::now();
     for ticket in tickets {
+        let hand_off = Instant::now();
         ok(guard.release()).await;
+        longest_hold = longest_hold.max(held_since.elapsed());
+        held_since = hand_off;
         guard = ok(ticket).await;
     }
     let has_read = read.fired();
-    (start.elapsed(), has_read)
+    (longest_hold.max(held_since.elapsed()), has_read)
 }
 
 #[tokio::test]
