@@ -8,7 +8,12 @@ from pathlib import Path
 from . import _native
 from ._blocks import Enterable
 from ._callers import Caller
-from ._deadlocks import holds_in_the_way, waits_for_itself
+from ._deadlocks import (
+    holds_in_the_way,
+    noted_as_waiting,
+    requests_in_the_way,
+    waits_for_itself,
+)
 from ._held import Held
 from ._waiting import Steps, wait
 
@@ -46,11 +51,12 @@ class Admission(Enterable[Held[object], object]):
         return Held(self, f"gate\0{self._path}", Caller())
 
     def _take_for_block(self, hold: Held[object], is_blocking: bool) -> Steps[None]:
-        if is_blocking and holds_in_the_way(hold):
+        if is_blocking and (holds_in_the_way(hold) or requests_in_the_way(hold)):
             raise waits_for_itself(self)
         call = _native.admit(self._path, self._fence)
         try:
-            yield call, None
+            with noted_as_waiting(hold, call):
+                yield call, None
             hold._open(hold._keys, call.result())
         finally:
             call.cancel()

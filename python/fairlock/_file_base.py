@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import warnings
+from abc import abstractmethod
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
@@ -170,15 +171,15 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=Singletons):
         by_name = FileLockCore.__init__.__kwdefaults__ or {}
         return {"timeout": -1, "mode": UNSET_MODE, "thread_local": True, **by_name}
 
-    def _is_shared_by_threads(self) -> bool:
-        return False
+    @abstractmethod
+    def _is_shared_by_threads(self) -> bool: ...
 
     def _would_filelock_free(self, hold: Held[Any], caller: Caller) -> bool:
         return hold._caller.thread is caller.thread
 
+    @abstractmethod
     def _relay(self) -> type[RelayedHold] | None:
         """The kind of hold to use if a subclass has its own `acquire` or `release`."""
-        return None
 
     def _new_hold(self) -> FileHold[Any]:
         relayed = relayed_hold(self)

@@ -45,6 +45,26 @@ def test_a_gate_cannot_wait_for_itself():
         pass
 
 
+def test_a_gate_cannot_block_the_loop_of_a_task_that_waits_for_it():
+    gate = fairlock.FenceGate("gate")
+
+    async def write():
+        async with gate.admit(1):
+            pass
+
+    async def main():
+        waiter = asyncio.create_task(write())
+        await asyncio.sleep(0)
+        with pytest.raises(fairlock.Deadlock), gate.admit(1):
+            pass
+        holder.kill()
+        await waiter
+
+    with program("with fairlock.FenceGate('gate').admit(1): print(); input()") as holder:
+        holder.stdout.readline()
+        asyncio.run(main())
+
+
 def test_only_what_own_blocks_leave_no_room_for_is_refused():
     pool = fairlock.Pool("gpu", ["a", "b"])
     with ThreadPoolExecutor(1) as other, pool:
