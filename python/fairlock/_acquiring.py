@@ -120,13 +120,15 @@ class Acquirable(Enterable[H, Given]):
     def _queue_for(self, hold: H, patience: Patience) -> Steps[None]:
         call = self._request(patience.seconds)
         try:
-            # A task pauses even for a free lock, or a loop of them would starve others.
-            if hold._caller.task or not call.is_done_at_once():
-                yield from _wait_turn(hold, call, patience)
-            if not hold._number:
+            with noted_as_waiting(hold, call):
+                # A task pauses even for a free lock, or its loop would starve others.
+                if hold._caller.task or not call.is_done_at_once():
+                    yield from _wait_turn(hold, call, patience)
+                if hold._number:
+                    return
                 # The guard is in no variable, where a signal's traceback could keep it.
                 hold._open(hold._keys, call.result())
-                self._after_grant(hold)
+            self._after_grant(hold)
         finally:
             call.cancel()
 
@@ -176,13 +178,12 @@ class Acquirable(Enterable[H, Given]):
 
 def _wait_turn(hold: Held[Any], call: Call[Any], patience: Patience) -> Steps[None]:
     """Until the call is done, or `meanwhile` has opened the hold."""
-    with noted_as_waiting(hold, call):
+    yield call, patience.interval
+    while patience.meanwhile and call.is_pending():
+        patience.meanwhile(hold)
+        if hold._number:
+            return
         yield call, patience.interval
-        while patience.meanwhile and call.is_pending():
-            patience.meanwhile(hold)
-            if hold._number:
-                return
-            yield call, patience.interval
 
 
 async def _opened(hold: H, steps: Steps[None]) -> H:

@@ -25,7 +25,11 @@ def _place(asking: Held[Any]) -> tuple[int, int, str]:
 
 @contextmanager
 def noted_as_waiting(asking: Held[Any], call: Call[Any]) -> Iterator[None]:
-    """A request takes its turn only while its thread goes on."""
+    """A request takes its turn only while its thread goes on.
+
+    A signal's handler can run at any step, so the note must last from before the
+    call's first poll until the hold is open.
+    """
     place = _place(asking)
     calls = _waiting.setdefault(place, {})
     calls[call] = asking._lock
@@ -48,7 +52,7 @@ def requests_in_the_way(asking: Held[Any]) -> list[Any]:
     """The lock objects of this loop's waiting tasks, or of the code under a signal."""
     calls = _waiting.get(_place(asking), {}).copy()
     # A signal's exception can keep one from being forgotten.
-    return [lock for call, lock in calls.items() if not call.is_over()]
+    return [lock for call, lock in calls.items() if not call.is_cancelled()]
 
 
 def holds_in_the_way(asking: Held[Any], only_blocks: bool = True) -> list[Any]:
@@ -66,7 +70,9 @@ def holds_in_the_way(asking: Held[Any], only_blocks: bool = True) -> list[Any]:
         if caller.is_in_a_loop():
             return True
         is_own = caller.is_same_as(hold._caller) or hold._encloses(caller)
-        return is_own and (hold._is_block or not only_blocks)
+        # A block has its frame before it has begun.
+        is_for_a_block = hold._is_block or hold._frame is not None
+        return is_own and (is_for_a_block or not only_blocks)
 
     return list(filter(is_stuck, open_holds(asking._by_thread)))
 

@@ -57,6 +57,6 @@ class Admission(Enterable[Held[object], object]):
         try:
             with noted_as_waiting(hold, call):
                 yield call, None
-            hold._open(hold._keys, call.result())
+                hold._open(hold._keys, call.result())
         finally:
             call.cancel()

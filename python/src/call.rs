@@ -19,7 +19,8 @@ type Answer = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 enum State {
     Pending(BoxFuture<'static, Answer>),
     Done(Answer),
-    Over,
+    Taken,
+    Cancelled,
 }
 
 #[pyclass(frozen)]
@@ -106,18 +107,17 @@ impl Call {
         matches!(*lock(&self.0.state), State::Pending(_))
     }
 
-    /// Whether its result has been taken, or it has been cancelled.
-    fn is_over(&self) -> bool {
-        matches!(*lock(&self.0.state), State::Over)
+    fn is_cancelled(&self) -> bool {
+        matches!(*lock(&self.0.state), State::Cancelled)
     }
 
     fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        let state = std::mem::replace(&mut *lock(&self.0.state), State::Over);
+        let state = std::mem::replace(&mut *lock(&self.0.state), State::Taken);
         if let State::Done(answer) = state { answer(py) } else { Ok(py.None()) }
     }
 
     pub fn cancel(&self) {
-        *lock(&self.0.state) = State::Over;
+        *lock(&self.0.state) = State::Cancelled;
         self.0.waker.wake();
     }
 }

@@ -13,6 +13,7 @@ from helpers import (
     EXCLUSIVE,
     eventually,
     finish,
+    output_of,
     program,
     queue_reaches,
     running,
@@ -172,6 +173,43 @@ def test_a_signals_handler_cannot_wait_behind_the_code_that_it_stops(kind):
         eventually(lambda: waiters_of_files() or len(fairlock.queue("job")) == 2)
         waiter.terminate()
         assert finish(waiter) == (1, "", "refused\n")
+
+
+GATE = "FenceGate(name).admit(1)"
+
+
+@pytest.mark.parametrize("made", [f"{k.__name__}(name)" for k in EXCLUSIVE] + [GATE])
+def test_a_signals_handler_is_served_or_refused_at_each_step_of_a_block(made):
+    script = f"""
+        import itertools
+        lock = fairlock.{made}
+        outcomes = set()
+
+        def save_state(*_):
+            try:
+                with lock:
+                    outcomes.add("served")
+            except fairlock.Deadlock:
+                outcomes.add("refused")
+
+        # Python runs a handler as a function begins, and after a native call.
+        def count_down(frame, event, argument):
+            global steps_left
+            if event in ("call", "c_return"):
+                steps_left -= 1
+                if steps_left == 0:
+                    save_state()
+
+        for steps_left in itertools.count(1):
+            sys.setprofile(count_down)
+            with lock:
+                pass
+            sys.setprofile(None)
+            if steps_left > 0:
+                break
+        print(*sorted(outcomes))
+    """
+    assert output_of(script) == "refused served\n"
 
 
 ACQUIRE = 'export $(fairlock acquire "$name" --pid $$)'
