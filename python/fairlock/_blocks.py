@@ -9,7 +9,6 @@ The block may then end on any thread or task, and in any order.
 from __future__ import annotations
 
 import sys
-import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
@@ -35,16 +34,14 @@ class Block:
     def __init__(self, method: str, source: object, frame: FrameType) -> None:
         self.method = method
         self.source = source
+        # So that no other frame gets its id.
         self.frame: FrameType | None = frame
         self.hold: Held[Any] | None = None
 
 
-class _Latest(threading.local):
-    # Weak, since a look-up whose result is dropped ends nothing.
-    block: weakref.ref[Block] | None = None
-
-
-_latest = _Latest()
+# Each frame's latest look-up, by the frame's id. A signal's handler has frames of its
+# own, so its blocks disturb no other. A look-up whose result is dropped ends nothing.
+_looked_up: dict[int, weakref.ref[Block]] = {}
 
 
 class _BlockEnd:
@@ -53,8 +50,11 @@ class _BlockEnd:
 
     def __get__(self, lock: object, owner: type | None = None) -> partial[Any]:
         source = owner if lock is None else lock
-        block = Block(self._method, source, sys._getframe(1))
-        _latest.block = weakref.ref(block)
+        frame = sys._getframe(1)
+        block = Block(self._method, source, frame)
+        # Native, since Python drops a signal's exception that a callback raises.
+        forget = partial(_looked_up.pop, id(frame))
+        _looked_up[id(frame)] = weakref.ref(block, forget)
         # Both are native, so no signal's handler runs before the hold is closed.
         if lock is None:
             return partial(end_block, block)
@@ -67,8 +67,9 @@ class Enterable(ABC, Generic[H, Given]):
     _is_reentrant: ClassVar[bool] = False
 
     def __init__(self) -> None:
-        # The blocks that were begun by a call of `__enter__`, as a wrapper makes.
-        self._untied: dict[Held[Any], None] = {}
+        # The blocks that were begun by a call of `__enter__`, as a wrapper makes, and
+        # the frames that called.
+        self._untied: dict[Held[Any], FrameType] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_untied": {}}
@@ -89,12 +90,13 @@ class Enterable(ABC, Generic[H, Given]):
 
     def __enter__(self) -> Given:
         hold = self._new_hold()
-        is_tied = self._tie(hold, sys._getframe(1))
+        frame = sys._getframe(1)
+        self._tie(hold, frame)
         # Python runs a signal's handler only as a function begins, after a call and in
         # a loop. So it runs inside this `try`, or else inside the caller's block.
         try:
             self._enter(hold)
-            return self._begin(hold, is_tied)
+            return self._begin(hold, frame)
         except BaseException:
             hold._abandon()
             self._forget(hold)
@@ -102,12 +104,14 @@ class Enterable(ABC, Generic[H, Given]):
 
     def __aenter__(self) -> Coroutine[Any, Any, Given]:
         hold = self._new_hold()
-        return self._aenter(hold, self._tie(hold, sys._getframe(1)))
+        frame = sys._getframe(1)
+        self._tie(hold, frame)
+        return self._aenter(hold, frame)
 
-    async def _aenter(self, hold: H, is_tied: bool) -> Given:
+    async def _aenter(self, hold: H, frame: FrameType) -> Given:
         try:
             await self._enter_async(hold)
-            return self._begin(hold, is_tied)
+            return self._begin(hold, frame)
         except BaseException:
             hold._abandon()
             self._forget(hold)
@@ -124,28 +128,39 @@ class Enterable(ABC, Generic[H, Given]):
         __exit__ = _BlockEnd()
         __aexit__ = _BlockEnd()
 
-    def _tie(self, hold: H, frame: FrameType) -> bool:
-        block = _latest.block() if _latest.block else None
-        _latest.block = None
-        if not block or block.frame is not frame:
-            return False
+    def _tie(self, hold: H, frame: FrameType) -> None:
+        latest = _looked_up.pop(id(frame), None)
+        block = latest() if latest else None
+        if not block:
+            return
         if block.source is not self and block.source is not type(self):
-            return False
+            return
+        for earlier, its_frame in self._untied.copy().items():
+            # The look-up may be meant to end that one.
+            if its_frame is frame and earlier._depth:
+                return
         block.frame = None
         block.hold = hold
         hold._frame = frame
-        return True
 
-    def _begin(self, hold: H, is_tied: bool) -> Given:
-        if not is_tied:
-            if not self._is_reentrant and self._untied_of(hold._caller):
-                raise InvalidInput(
-                    f"__enter__ of {self!r} was called twice, so __exit__ could not "
-                    "tell which hold to free; keep what acquire() returns instead"
-                )
-            self._untied[hold] = None
+    def _begin(self, hold: H, frame: FrameType) -> Given:
+        if not hold._frame:
+            self._begin_untied(hold, frame)
         given: Given = hold.__enter__()
         return given
+
+    def _begin_untied(self, hold: H, frame: FrameType) -> None:
+        for earlier in list(self._untied):
+            # A subclass's `__exit__` may call `release`, and never ours.
+            if earlier._is_vacated:
+                self._untied.pop(earlier, None)
+        outer = self._untied_of(hold._caller)
+        if outer and outer._depth and not self._is_reentrant:
+            raise InvalidInput(
+                f"__enter__ of {self!r} was called twice, so __exit__ could not "
+                "tell which hold to free; keep what acquire() returns instead"
+            )
+        self._untied[hold] = frame
 
     def _forget(self, hold: H) -> None:
         self._untied.pop(hold, None)
@@ -162,16 +177,15 @@ class Enterable(ABC, Generic[H, Given]):
         """The hold that an `__exit__` means, if no entry was tied to it."""
         caller = Caller()
         hold = self._untied_of(caller) or self._acquired_by(caller)
-        # Each exit has its entry, so the only one must be meant, whoever made it.
-        if not hold and len(blocks := list(self._untied)) == 1:
-            hold = blocks[0]
-        if not hold:
-            raise NotHeld(
-                f"__exit__ of {self!r} was called by a thread or task that has not "
-                "entered it; keep what acquire() returns, and release that"
-            )
+        hold = hold or self._for_a_strangers_exit(caller)
         self._untied.pop(hold, None)
         return hold
+
+    def _for_a_strangers_exit(self, caller: Caller) -> Held[Any]:
+        raise NotHeld(
+            f"__exit__ of {self!r} was called by a thread or task that has not "
+            "entered it; keep what acquire() returns, and release that"
+        )
 
     def _acquired_by(self, caller: Caller) -> Held[Any] | None:
         """For `lock.acquire()` and then `stack.push(lock)`."""

@@ -31,8 +31,10 @@ def noted_as_waiting(asking: Held[Any], call: Call[Any]) -> Iterator[None]:
     call's first poll until the hold is open.
     """
     place = _place(asking)
-    calls = _waiting.setdefault(place, {})
+    calls = _waiting.get(place, {})
     calls[call] = asking._lock
+    # Only now, since a handler's own request would remove one that is empty.
+    _waiting[place] = calls
     try:
         yield
     finally:
@@ -80,8 +82,9 @@ def holds_in_the_way(asking: Held[Any], only_blocks: bool = True) -> list[Any]:
 def waits_for_itself(lock: object) -> Deadlock:
     # filelock has no class for this, so programs look for the word.
     return Deadlock(
-        f"Deadlock on {lock!r}: this thread holds it or waits for it, and would wait "
-        "for itself; release it first, or in a coroutine use `async with`"
+        f"Deadlock on {lock!r}: this thread would wait for itself, since it has a hold "
+        "or a request in the way, through this object or another; release that first. "
+        "Only if another task is to end it, wait with `async with`"
     )
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from ._blocks import Enterable
@@ -13,6 +13,7 @@ from ._blocks import Enterable
 _RUNS_LATER = (
     Iterator,
     AsyncIterator,
+    Awaitable,
     AbstractContextManager,
     AbstractAsyncContextManager,
 )
@@ -34,12 +35,13 @@ def guarded(
     def plain(*arguments: Any, **options: Any) -> Any:
         with lock:
             result = function(*arguments, **options)
+        is_wrapped_body = wraps_a_late_body and isinstance(result, _RUNS_LATER)
+        if not is_wrapped_body and not _is_a_late_body(result):
+            return result
         if inspect.iscoroutine(result):
             result.close()
-        elif not (wraps_a_generator and isinstance(result, _RUNS_LATER)):
-            return result
         raise TypeError(
-            f"the body of {function!r} would run later, without the lock; "
+            f"what {function!r} returns would run later, without the lock; "
             "put the lock below the other decorators, or take it in the body"
         )
 
@@ -47,11 +49,27 @@ def guarded(
         raise TypeError(f"a lock decorates a function, and {function!r} is none")
     if inspect.isasyncgenfunction(function):
         raise TypeError(f"a lock cannot decorate {function!r}; use `async with` in it")
-    innermost = inspect.unwrap(function)
-    generator_tests = inspect.isgeneratorfunction, inspect.isasyncgenfunction
-    wraps_a_generator = any(is_one(innermost) for is_one in generator_tests)
+    wraps_a_late_body = _wraps_a_late_body(function)
     if inspect.iscoroutinefunction(function):
         return wraps(function)(coroutine)
     if inspect.isgeneratorfunction(function):
         return wraps(function)(generator)
     return wraps(function)(plain)
+
+
+def _wraps_a_late_body(function: Callable[..., Any]) -> bool:
+    innermost = inspect.unwrap(function)
+    if isinstance(innermost, partial):
+        return _wraps_a_late_body(innermost.func)
+    return (
+        inspect.isgeneratorfunction(innermost)
+        or inspect.isasyncgenfunction(innermost)
+        or inspect.iscoroutinefunction(innermost)
+    )
+
+
+def _is_a_late_body(result: object) -> bool:
+    """A generator expression is no function's body, and mostly runs over a copy."""
+    if inspect.isgenerator(result):
+        return result.gi_code.co_name != "<genexpr>"
+    return inspect.iscoroutine(result) or inspect.isasyncgen(result)

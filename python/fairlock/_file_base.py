@@ -21,7 +21,7 @@ from ._deadlocks import (
     waits_for_itself,
 )
 from ._errors import InvalidInput, NotHeld, Timeout, busy, file_error
-from ._file_holds import FileHold, RelayedHold, relayed_hold
+from ._file_holds import FileHold, RelayedHold, hold_to_close, hold_to_open
 from ._held import Held, by_object, open_holds
 from ._singletons import Singletons, canonical
 from ._waiting import Steps, wait
@@ -182,8 +182,7 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=Singletons):
         """The kind of hold to use if a subclass has its own `acquire` or `release`."""
 
     def _new_hold(self) -> FileHold[Any]:
-        relayed = relayed_hold(self)
-        if relayed and not relayed._number:
+        if relayed := hold_to_open(self):
             return relayed
         caller = Caller()
         hold: FileHold[Any] = (self._relay() or FileHold)(self, self._subject, caller)
@@ -280,11 +279,22 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=Singletons):
     def _release_own(self, force: bool) -> Steps[None]:
         """It notes the caller now, and takes its steps later."""
         caller = Caller()
-        block = relayed_hold(self)
-        if block and block._number and not force:
+        block = hold_to_close(self)
+        if block and not force:
             return block._end_block()
-        was_refused = _refused.get(None) == [id(caller.context), id(self)]
-        return self._steps_to_release(caller, was_refused, force)
+        return self._steps_to_release(caller, self._has_refused(caller), force)
+
+    def _has_refused(self, caller: Caller) -> bool:
+        return _refused.get(None) == [id(caller.context), id(self)]
+
+    def _for_a_strangers_exit(self, caller: Caller) -> Held[Any]:
+        """As `release`, unless that might leave another's block open in silence."""
+        if self._is_shared_by_threads() and (shared := self._any()):
+            return shared
+        if self._untied and not self._has_refused(caller):
+            return super()._for_a_strangers_exit(caller)
+        # It was never opened, so its end does nothing.
+        return Held(self, self._subject, caller)
 
     def _steps_to_release(
         self, caller: Caller, was_refused: bool, force: bool

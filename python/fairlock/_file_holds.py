@@ -12,7 +12,9 @@ from ._waiting import Steps
 
 L = TypeVar("L")
 
-_relayed: ContextVar[list[RelayedHold]] = ContextVar("fairlock relay")
+# The block for which a subclass's `acquire` or `release` is running.
+entering: ContextVar[list[RelayedHold]] = ContextVar("fairlock entry")
+_leaving: ContextVar[list[RelayedHold]] = ContextVar("fairlock exit")
 
 
 class FileHold(Held[L]):
@@ -48,32 +50,42 @@ class RelayedHold(FileHold[Any]):
         yield from self._finish_block(self._close(None), None)
 
     @contextmanager
-    def _relaying(self) -> Iterator[None]:
-        _relayed.set(meant := [self])
+    def _relaying(self, step: ContextVar[list[RelayedHold]]) -> Iterator[None]:
+        step.set(meant := [self])
         try:
             yield
         finally:
             meant.clear()
 
 
-def relayed_hold(lock: object) -> RelayedHold | None:
-    """The hold that this call of the lock's `acquire` or `release` is for, if any."""
-    meant = _relayed.get(None)
-    return meant.pop() if meant and meant[0]._lock is lock else None
+def hold_to_open(lock: object) -> RelayedHold | None:
+    """The block's hold that this `acquire` is for. A subclass may try many times."""
+    meant = entering.get(None)
+    if meant and meant[0]._lock is lock and not meant[0]._number:
+        return meant[0]
+    return None
+
+
+def hold_to_close(lock: object) -> RelayedHold | None:
+    """The block's hold that this `release` is for."""
+    meant = _leaving.get(None)
+    if meant and meant[0]._lock is lock and meant[0]._number:
+        return meant.pop()
+    return None
 
 
 class SyncRelayedHold(RelayedHold):
     __exit__ = RelayedHold._exit_by_relay
 
     def _relay_release(self) -> None:
-        with self._relaying():
+        with self._relaying(_leaving):
             self._lock.release()
 
 
 class AsyncRelayedHold(RelayedHold):
     async def __aexit__(self, *_: object) -> None:
         try:
-            with self._relaying():
+            with self._relaying(_leaving):
                 await self._lock.release()
         except BaseException:
             self._abandon()

@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ._callers import Caller
 from ._deadlocks import thread_has_asked, waits_for_itself
 from ._file_base import UNSET_MODE, FileLockCore
-from ._file_holds import AsyncRelayedHold, FileHold, RelayedHold, SyncRelayedHold
+from ._file_holds import (
+    AsyncRelayedHold,
+    FileHold,
+    RelayedHold,
+    SyncRelayedHold,
+    entering,
+)
 from ._held import Held, open_holds
 from ._hosts import running_task
 from ._waiting import Insistent, Steps, run
@@ -75,7 +81,7 @@ class FileLock(FileLockCore):
 
     def _enter(self, hold: FileHold[Any]) -> None:
         if isinstance(hold, RelayedHold):
-            with hold._relaying():
+            with hold._relaying(entering):
                 self.acquire()
         else:
             super()._enter(hold)
@@ -124,10 +130,6 @@ class AsyncFileLock(FileLock):
         patience = self._patience(timeout, poll_interval, blocking, cancel_check)
         return self._acquire_later(patience)
 
-    def try_acquire(self) -> Coroutine[Any, Any, FileHold[Self] | None]:  # type: ignore[override]
-        """The hold if there is no wait for it, and otherwise None."""
-        return self._try_later()
-
     def release(self, force: bool = False) -> Coroutine[Any, Any, None]:  # type: ignore[override]
         """Undo one acquire of the caller's, or with `force` all of them."""
         return Insistent(self._release_own(force))
@@ -157,7 +159,7 @@ class AsyncFileLock(FileLock):
 
     async def _enter_async(self, hold: FileHold[Any]) -> None:
         if isinstance(hold, RelayedHold):
-            with hold._relaying():
+            with hold._relaying(entering):
                 await self.acquire()
         else:
             await super()._enter_async(hold)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import inspect
 
 import fairlock
@@ -50,13 +51,32 @@ def test_what_would_run_unlocked_is_not_decorated():
 
     with pytest.raises(TypeError, match="async with"):
         lock(rows)
-    with pytest.raises(TypeError, match="without the lock"):
-        lock(lambda: asyncio.sleep(0))()
-    for above in contextlib.contextmanager(lines), contextlib.asynccontextmanager(rows):
+    for above in (
+        lambda: asyncio.sleep(0),
+        lambda: lines(),
+        lambda: rows(),
+        contextlib.contextmanager(lines),
+        contextlib.asynccontextmanager(rows),
+        functools.partial(contextlib.contextmanager(lines)),
+    ):
         with pytest.raises(TypeError, match="without the lock"):
             lock(above)()
+    assert list(lock(lambda: (row for row in "ab"))()) == ["a", "b"]
     with contextlib.contextmanager(lock(lines))():
         assert lock.locked()
+
+
+def test_a_coroutine_that_a_decorator_starts_as_a_task_is_refused():
+    @fairlock.Lock("job")
+    @functools.wraps(asyncio.sleep)
+    def start():
+        return asyncio.create_task(asyncio.sleep(0))
+
+    async def main():
+        with pytest.raises(TypeError, match="without the lock"):
+            start()
+
+    asyncio.run(main())
 
 
 @pytest.mark.parametrize("kind", EXCLUSIVE)
@@ -72,6 +92,14 @@ def test_another_process_is_seen(kind):
     assert not lock.locked()
     with lock.try_acquire():
         assert lock.locked()
+
+
+def test_a_try_that_is_not_awaited_tells_the_truth_on_an_async_file_lock():
+    lock = fairlock.AsyncFileLock("job")
+    with fairlock.FileLock("job"):
+        assert lock.try_acquire() is None
+    with lock.try_acquire():
+        assert not is_free(fairlock.FileLock)
 
 
 def test_locked_is_whether_the_holders_leave_no_room(everywhere, name):

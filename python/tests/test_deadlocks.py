@@ -61,7 +61,8 @@ def test_a_gate_cannot_block_the_loop_of_a_task_that_waits_for_it():
         holder.kill()
         await waiter
 
-    with program("with fairlock.FenceGate('gate').admit(1): print(); input()") as holder:
+    script = "with fairlock.FenceGate('gate').admit(1): print(); input()"
+    with program(script) as holder:
         holder.stdout.readline()
         asyncio.run(main())
 
@@ -193,19 +194,17 @@ def test_a_signals_handler_is_served_or_refused_at_each_step_of_a_block(made):
                 outcomes.add("refused")
 
         # Python runs a handler as a function begins, and after a native call.
-        def count_down(frame, event, argument):
-            global steps_left
-            if event in ("call", "c_return"):
-                steps_left -= 1
-                if steps_left == 0:
-                    save_state()
+        def interrupt(frame, event, argument):
+            if event in ("call", "c_return") and next(steps) >= first_step:
+                save_state()
 
-        for steps_left in itertools.count(1):
-            sys.setprofile(count_down)
+        for first_step in itertools.count():
+            steps = itertools.count()
+            sys.setprofile(interrupt)
             with lock:
                 pass
             sys.setprofile(None)
-            if steps_left > 0:
+            if next(steps) <= first_step:
                 break
         print(*sorted(outcomes))
     """

@@ -265,6 +265,22 @@ def a_subclass_with_its_own_methods(module):
 
 
 @program
+def a_subclass_that_skips_a_busy_lock(module):
+    class SkipIfBusy(module.FileLock):
+        def __enter__(self):
+            return outcome(super().__enter__) is None
+
+    def skip():
+        with lock as has_it:
+            return has_it
+
+    lock = SkipIfBusy("file", timeout=0)
+    with lock as has_it:
+        yield has_it, on_another_thread(skip), is_locked()
+    yield is_locked()
+
+
+@program
 def a_lock_for_all_threads(module):
     lock = module.FileLock("file", thread_local=False)
     lock.acquire()

@@ -62,8 +62,9 @@ def test_a_thread_cannot_release_anothers_hold_by_mistake():
             hold.release()
             assert next_hold.is_held
         # As a framework's dependencies do.
-        lock.__enter__()
-        other.submit(lock.__exit__, None, None, None).result()
+        stack = contextlib.ExitStack()
+        stack.enter_context(lock)
+        other.submit(stack.close).result()
     assert fairlock.queue("job") == []
 
 

@@ -160,6 +160,76 @@ def test_an_entry_whose_exit_would_be_unknown_is_refused():
     assert fairlock.queue("gpu") == []
 
 
+def test_an_exit_that_is_looked_up_after_its_entry_is_not_tied_to_the_next():
+    pool = fairlock.Pool("gpu", [0, 1])
+    with contextlib.ExitStack() as stack:
+        hold = pool.__enter__()
+        stack.callback(pool.__exit__, None, None, None)
+        with pytest.raises(fairlock.InvalidInput, match="which hold"):
+            pool.__enter__()
+        assert hold.is_held
+    assert fairlock.queue("gpu") == []
+
+
+@pytest.mark.parametrize("kind", EXCLUSIVE)
+def test_the_exit_of_a_block_that_was_skipped_frees_nothing(kind):
+    class SkipIfBusy(kind):
+        def __enter__(self):
+            with contextlib.suppress(fairlock.Timeout):
+                super().__enter__()
+
+    def skip():
+        with contextlib.suppress(fairlock.NotHeld), lock:
+            pass
+
+    lock = SkipIfBusy("job", timeout=0)
+    with ThreadPoolExecutor(1) as other, lock:
+        other.submit(skip).result()
+        assert not is_free(kind)
+    assert is_free(kind)
+
+
+@pytest.mark.parametrize("kind", EXCLUSIVE)
+def test_a_subclass_may_end_its_blocks_with_release(kind):
+    class Releasing(kind):
+        def __exit__(self, *_):
+            self.release()
+
+    lock = Releasing("job")
+    for _ in range(3):
+        with lock:
+            assert not is_free(kind)
+        assert is_free(kind)
+    assert len(lock._untied) == 1
+
+
+def test_a_block_of_a_subclass_that_tries_twice_ends_in_another_job():
+    class Persistent(fairlock.FileLock):
+        def acquire(self):
+            try:
+                return super().acquire(timeout=0)
+            except fairlock.Timeout:
+                rival.release()
+                return super().acquire()
+
+    rival = fairlock.FileLock("job").acquire()
+    stack = contextlib.ExitStack()
+    in_a_job(stack.enter_context, Persistent("job"))
+    assert not is_free(fairlock.FileLock)
+    in_a_job(stack.close)
+    assert is_free(fairlock.FileLock)
+
+
+@pytest.mark.parametrize("kind", EXCLUSIVE)
+def test_a_wrappers_exit_in_another_job_is_refused(kind):
+    lock = kind("job")
+    with Wrapper(lock):
+        with pytest.raises(fairlock.NotHeld):
+            in_a_job(lock.__exit__, None, None, None)
+        assert not is_free(kind)
+    assert is_free(kind)
+
+
 def test_an_exit_that_is_unknown_frees_nothing():
     pool = fairlock.Pool("gpu", [0, 1])
     holds = [in_a_job(Wrapper(pool).__enter__) for _ in range(2)]
@@ -279,7 +349,7 @@ def test_a_file_is_not_left_locked_in_silence():
         hold = await asyncio.create_task(acquire())
         with pytest.raises(fairlock.NotHeld, match="another task"):
             await lock.release()
-        assert await lock.try_acquire() is None
+        assert await lock.try_acquire_async() is None
         await lock.release()
         assert lock.locked()
         hold.release()
