@@ -190,4 +190,10 @@ class Enterable(ABC, Generic[H, Given]):
     def _acquired_by(self, caller: Caller) -> Held[Any] | None:
         """For `lock.acquire()` and then `stack.push(lock)`."""
         bare = (hold for hold in holds_of(self, caller) if not hold._is_block)
-        return next(bare, None)
+        latest = next(bare, None)
+        if not self._is_reentrant and next(bare, None):
+            raise NotHeld(
+                f"__exit__ of {self!r} cannot tell which of the caller's holds to "
+                "free; keep what acquire() returns, and release that"
+            )
+        return latest

@@ -10,10 +10,9 @@ from typing import Any
 
 from ._blocks import Enterable
 
-_RUNS_LATER = (
+_FROM_A_GENERATOR = (
     Iterator,
     AsyncIterator,
-    Awaitable,
     AbstractContextManager,
     AbstractAsyncContextManager,
 )
@@ -35,8 +34,7 @@ def guarded(
     def plain(*arguments: Any, **options: Any) -> Any:
         with lock:
             result = function(*arguments, **options)
-        is_wrapped_body = wraps_a_late_body and isinstance(result, _RUNS_LATER)
-        if not is_wrapped_body and not _is_a_late_body(result):
+        if not isinstance(result, late_results) and not _is_a_late_body(result):
             return result
         if inspect.iscoroutine(result):
             result.close()
@@ -49,7 +47,7 @@ def guarded(
         raise TypeError(f"a lock decorates a function, and {function!r} is none")
     if inspect.isasyncgenfunction(function):
         raise TypeError(f"a lock cannot decorate {function!r}; use `async with` in it")
-    wraps_a_late_body = _wraps_a_late_body(function)
+    late_results = _late_results(function)
     if inspect.iscoroutinefunction(function):
         return wraps(function)(coroutine)
     if inspect.isgeneratorfunction(function):
@@ -57,15 +55,16 @@ def guarded(
     return wraps(function)(plain)
 
 
-def _wraps_a_late_body(function: Callable[..., Any]) -> bool:
+def _late_results(function: Callable[..., Any]) -> tuple[type, ...]:
+    """What other decorators give for a body of its kind that has yet to run."""
     innermost = inspect.unwrap(function)
     if isinstance(innermost, partial):
-        return _wraps_a_late_body(innermost.func)
-    return (
-        inspect.isgeneratorfunction(innermost)
-        or inspect.isasyncgenfunction(innermost)
-        or inspect.iscoroutinefunction(innermost)
-    )
+        return _late_results(innermost.func)
+    if inspect.iscoroutinefunction(innermost):
+        return (Awaitable,)
+    if inspect.isgeneratorfunction(innermost) or inspect.isasyncgenfunction(innermost):
+        return _FROM_A_GENERATOR
+    return ()
 
 
 def _is_a_late_body(result: object) -> bool:

@@ -182,9 +182,9 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=Singletons):
         """The kind of hold to use if a subclass has its own `acquire` or `release`."""
 
     def _new_hold(self) -> FileHold[Any]:
-        if relayed := hold_to_open(self):
-            return relayed
         caller = Caller()
+        if relayed := hold_to_open(self, caller):
+            return relayed
         hold: FileHold[Any] = (self._relay() or FileHold)(self, self._subject, caller)
         hold._request = [id(caller.context), id(self)]
         _refused.set(hold._request)
@@ -280,7 +280,7 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=Singletons):
         """It notes the caller now, and takes its steps later."""
         caller = Caller()
         block = hold_to_close(self)
-        if block and not force:
+        if block and not force and (block._number or self._in_place_of(block)):
             return block._end_block()
         return self._steps_to_release(caller, self._has_refused(caller), force)
 
@@ -291,7 +291,7 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=Singletons):
         """As `release`, unless that might leave another's block open in silence."""
         if self._is_shared_by_threads() and (shared := self._any()):
             return shared
-        if self._untied and not self._has_refused(caller):
+        if self._any() and not self._has_refused(caller):
             return super()._for_a_strangers_exit(caller)
         # It was never opened, so its end does nothing.
         return Held(self, self._subject, caller)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from ._callers import Caller
 from ._held import Held
 from ._waiting import Steps
 
@@ -47,6 +48,8 @@ class RelayedHold(FileHold[Any]):
         """The subclass may have chosen not to lock."""
 
     def _end_block(self) -> Steps[None]:
+        # The subclass may have got the lock by a later request than its first.
+        self._is_vacated = True
         yield from self._finish_block(self._close(None), None)
 
     @contextmanager
@@ -58,20 +61,18 @@ class RelayedHold(FileHold[Any]):
             meant.clear()
 
 
-def hold_to_open(lock: object) -> RelayedHold | None:
-    """The block's hold that this `acquire` is for. A subclass may try many times."""
+def hold_to_open(lock: object, caller: Caller) -> RelayedHold | None:
+    """The block's hold, for its first request. A task that it starts has no share."""
     meant = entering.get(None)
-    if meant and meant[0]._lock is lock and not meant[0]._number:
-        return meant[0]
+    if meant and meant[0]._lock is lock and caller.is_same_as(meant[0]._caller):
+        return meant.pop()
     return None
 
 
 def hold_to_close(lock: object) -> RelayedHold | None:
     """The block's hold that this `release` is for."""
     meant = _leaving.get(None)
-    if meant and meant[0]._lock is lock and meant[0]._number:
-        return meant.pop()
-    return None
+    return meant.pop() if meant and meant[0]._lock is lock else None
 
 
 class SyncRelayedHold(RelayedHold):

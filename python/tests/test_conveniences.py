@@ -66,6 +66,15 @@ def test_what_would_run_unlocked_is_not_decorated():
         assert lock.locked()
 
 
+def test_a_coroutine_that_a_decorator_runs_to_its_end_may_return_an_iterator():
+    @fairlock.Lock("job")
+    @functools.wraps(asyncio.sleep)
+    def fetch():
+        return asyncio.run(asyncio.sleep(0, iter("ab")))
+
+    assert list(fetch()) == ["a", "b"]
+
+
 def test_a_coroutine_that_a_decorator_starts_as_a_task_is_refused():
     @fairlock.Lock("job")
     @functools.wraps(asyncio.sleep)

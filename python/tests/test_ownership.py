@@ -220,10 +220,64 @@ def test_a_block_of_a_subclass_that_tries_twice_ends_in_another_job():
     assert is_free(fairlock.FileLock)
 
 
+@pytest.mark.parametrize("probe", [lambda lock: lock, fairlock.FileLock.acquire])
+def test_a_subclass_may_take_its_lock_for_a_moment_first(probe):
+    class Probing(fairlock.FileLock):
+        has_probed = False
+
+        def acquire(self):
+            if not self.has_probed:
+                self.has_probed = True
+                with probe(self):
+                    pass
+            return super().acquire()
+
+    with Probing("job"):
+        assert not is_free(fairlock.FileLock)
+    assert is_free(fairlock.FileLock)
+
+
+def test_a_task_that_a_subclass_starts_has_a_hold_of_its_own():
+    tasks, turns = [], []
+
+    class Tidy(fairlock.AsyncFileLock):
+        async def acquire(self):
+            if not tasks:
+                tasks.append(asyncio.create_task(work(self)))
+                await asyncio.sleep(0)
+            return await super().acquire()
+
+    async def work(lock):
+        async with lock:
+            turns.append("in")
+            await asyncio.sleep(0)
+            assert not is_free(fairlock.FileLock)
+            turns.append("out")
+
+    async def main():
+        await work(Tidy("job"))
+        await tasks[0]
+
+    asyncio.run(main())
+    assert turns == ["in", "out", "in", "out"]
+    assert is_free(fairlock.FileLock)
+
+
+def test_an_exit_that_may_mean_either_of_two_acquires_frees_neither():
+    pool = fairlock.Pool("gpu", [0, 1])
+    holds = pool.acquire(), pool.acquire()
+    with pytest.raises(fairlock.NotHeld, match="which"):
+        pool.__exit__(None, None, None)
+    assert all(hold.is_held for hold in holds)
+    for hold in holds:
+        hold.release()
+
+
 @pytest.mark.parametrize("kind", EXCLUSIVE)
-def test_a_wrappers_exit_in_another_job_is_refused(kind):
+@pytest.mark.parametrize("enter", [Wrapper, lambda lock: lock.acquire()])
+def test_an_exit_by_hand_in_another_job_is_refused(kind, enter):
     lock = kind("job")
-    with Wrapper(lock):
+    with enter(lock):
         with pytest.raises(fairlock.NotHeld):
             in_a_job(lock.__exit__, None, None, None)
         assert not is_free(kind)
