@@ -68,7 +68,11 @@ impl Rig {
                     ["sessions", "tickets", "records"].map(|table| format!("(SELECT count(*) FROM {table})"));
                 self.sql(&format!("SELECT {}", counts.join(" + "))).parse().unwrap()
             }
-            _ => self.etcd_keys(&self.root).len(),
+            _ => {
+                // A session's one receipt comes with its first hold that is not brief, and its barrier with a retry.
+                let is_a_sessions = |key: &str| key.contains("/./released/") || key.contains("/./barrier/");
+                self.etcd_keys(&self.root).iter().filter(|key| !is_a_sessions(key)).count()
+            }
         }
     }
 
