@@ -13,7 +13,7 @@ pub const STALE: &str = "FL000";
 /// The SQL that makes the store for a `postgres://` address, for an administrator to run. It connects to nothing.
 ///
 /// ```
-/// let sql = fairlock::postgres::schema("postgres://db.example/shop?schema=locks")?;
+/// let sql = fairlock::postgres::schema("postgres://db.example/shop?lock_schema=locks")?;
 /// assert!(sql.contains(r#"CREATE TABLE "locks".tickets"#));
 /// # Ok::<(), fairlock::Error>(())
 /// ```

@@ -149,7 +149,7 @@ fn library_follows_the_file() {
         use fairlock::postgres::default_schema;
         assert!(default_schema().unwrap().contains(r#""fairlock".tickets"#));
         let port = Port::reserve();
-        set_url(&format!("postgres://ann:hunter2@{}/shop?schema=locks", port.address()));
+        set_url(&format!("postgres://ann:hunter2@{}/shop?lock_schema=locks", port.address()));
         assert!(default_schema().unwrap().contains(r#""locks".tickets"#));
         let builder = ClientBuilder::local();
         let shown = format!("{builder:?} {:?}", builder.clone().build_closed().unwrap());

@@ -112,7 +112,7 @@ async fn an_old_snapshot_does_not_bring_a_grant_back() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn the_example_runs() {
-    example::run(Site::shared().direct_url().split_once("&schema").unwrap().0).await.unwrap();
+    example::run(Site::shared().direct_url().split_once("&lock_schema").unwrap().0).await.unwrap();
 }
 
 #[tokio::test]

@@ -152,17 +152,17 @@ fn a_socket_a_pooler_and_a_list_of_hosts_lead_to_one_queue() {
     let attempt = |url: String| fairlock(&url, &["run", "-n", "job", "true"]);
     for url in [
         format!(
-            "postgres://app@{}:{port}/app?sslmode=require&schema={schema}",
+            "postgres://app@{}:{port}/app?sslmode=require&lock_schema={schema}",
             directory.replace('/', "%2F")
         ),
-        format!("postgres:///app?user=app&host={directory}&port={port}&schema={schema}"),
+        format!("postgres:///app?user=app&host={directory}&port={port}&lock_schema={schema}"),
         format!(
-            "postgres://app@{},{server}/app?target_session_attrs=read-write&schema={schema}",
+            "postgres://app@{},{server}/app?target_session_attrs=read-write&lock_schema={schema}",
             closed.address()
         ),
     ] {
         expect(&mut attempt(url), 75, "");
     }
     let variables = [("PGHOST", directory), ("PGPORT", port.to_string()), ("PGUSER", "app".into())];
-    expect(attempt(format!("postgres://?schema={schema}")).envs(variables), 75, "");
+    expect(attempt(format!("postgres://?lock_schema={schema}")).envs(variables), 75, "");
 }

@@ -47,7 +47,7 @@ impl<'a> Site<'a> {
 
     /// A connection of the application's own.
     pub async fn connect(&self) -> tokio_postgres::Client {
-        let url = self.direct_url().replace("schema=", "options=-csearch_path%3D");
+        let url = self.direct_url().replace("lock_schema=", "options=-csearch_path%3D");
         let (client, connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
         tokio::spawn(connection);
         client

@@ -66,7 +66,11 @@ impl Site {
 
     pub fn command(&self, version: Version, args: &[&str]) -> Command {
         let mut command = Command::new(version.program());
-        command.args(args).env("FAIRLOCK_URL", &self.url).env_remove("FAIRLOCK_HELD");
+        let url = match version {
+            Version::Released => self.url.replace("lock_schema=", "schema="),
+            Version::Today => self.url.clone(),
+        };
+        command.args(args).env("FAIRLOCK_URL", url).env_remove("FAIRLOCK_HELD");
         command.current_dir(&self.directory);
         command
     }

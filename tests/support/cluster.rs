@@ -23,7 +23,7 @@ impl Service {
             Service::Etcd => format!("etcd://{hosts}{root}"),
             Service::Postgres => {
                 format!(
-                    "postgres://{hosts}/app?user=app&sslmode=disable&schema={}",
+                    "postgres://{hosts}/app?user=app&sslmode=disable&lock_schema={}",
                     root.trim_start_matches('/')
                 )
             }

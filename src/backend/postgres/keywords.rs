@@ -15,7 +15,7 @@ pub(super) type Keywords = BTreeMap<&'static str, String>;
 pub(super) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Each with its variable.
-const HONOURED: [(&str, &str); 26] = [
+const HONOURED: [(&str, &str); 27] = [
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),
     ("port", "PGPORT"),
@@ -41,6 +41,7 @@ const HONOURED: [(&str, &str); 26] = [
     ("password_file", ""),
     ("password_env", ""),
     ("schema", ""),
+    ("lock_schema", ""),
     ("listen", ""),
 ];
 

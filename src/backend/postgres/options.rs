@@ -22,6 +22,8 @@ const PASSWORDS: [&str; 3] = ["password", "password_file", "password_env"];
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Options {
     pub(crate) schema: Schema,
+    /// The application's own schema, where the address names one and none for the locks. 0.1.0 kept its locks there.
+    pub(super) other_schema: Option<String>,
     pub(super) server: Server,
     /// A way round a pooler, for wake-ups.
     pub(super) listen: Option<Server>,
@@ -71,23 +73,25 @@ pub(super) struct Tls {
 pub(crate) fn parse(text: &str, variables: Variables<'_>) -> Result<Options, String> {
     let mut given = keywords::parse(text)?;
     keywords::add_variables(&mut given, variables)?;
-    let schema = Schema::parse(given.get("schema").map_or("fairlock", String::as_str))?;
+    let schema = Schema::parse(given.get("lock_schema").map_or("fairlock", String::as_str))?;
+    let mut other_schema = given.remove("schema");
+    other_schema.take_if(|name| name == "fairlock" || given.contains_key("lock_schema"));
     let listen = given.remove("listen").map(|url| parse_listen(&url, &given, variables));
     let listen = listen.transpose().map_err(|why| format!("in listen, {why}"))?;
     given.extend(listen.iter().map(|listen| ("listen", listen.shown.clone())));
-    Ok(Options { schema, server: Server::new(given, variables)?, listen })
+    Ok(Options { schema, other_schema, server: Server::new(given, variables)?, listen })
 }
 
 /// What it leaves out is as in the `outer` address, but for hosts and ports.
 fn parse_listen(url: &str, outer: &Keywords, variables: Variables<'_>) -> Result<Server, String> {
     let rest = ["postgres://", "postgresql://"].iter().find_map(|scheme| url.strip_prefix(scheme));
     let mut given = keywords::parse(rest.ok_or("write an address, as in listen=postgres://HOST:PORT")?)?;
-    if given.contains_key("schema") || given.contains_key("listen") {
-        return Err("schema and listen have no meaning; remove them".into());
+    if given.contains_key("lock_schema") || given.contains_key("listen") {
+        return Err("lock_schema and listen have no meaning; remove them".into());
     }
     let has_password = PASSWORDS.iter().any(|key| given.contains_key(key));
     for (&key, value) in outer {
-        if !(["host", "hostaddr", "port", "schema"].contains(&key)
+        if !(["host", "hostaddr", "port", "lock_schema"].contains(&key)
             || has_password && PASSWORDS.contains(&key))
         {
             given.entry(key).or_insert(value.clone());
@@ -128,7 +132,7 @@ impl Server {
         }));
         let mut shown = format!("postgres://{}@{}/{}", escape(&user), hosts.join(","), escape(&database));
         // The schema comes last, as the root does in other addresses.
-        let (schema, others): (Vec<_>, _) = given.iter().partition(|(key, _)| **key == "schema");
+        let (schema, others): (Vec<_>, _) = given.iter().partition(|(key, _)| **key == "lock_schema");
         for (index, (key, value)) in others.into_iter().chain(schema).enumerate() {
             let value = escape(value).replace("%2F", "/");
             shown += &format!("{}{key}={value}", if index == 0 { '?' } else { '&' });

@@ -18,7 +18,7 @@ impl Schema {
             return Err("a schema is 1 to 63 of a-z, 0-9, _ and -".into());
         }
         if name == "public" || name == "information_schema" || name.starts_with("pg_") {
-            return Err(format!("fairlock needs a schema of its own, not {name}; remove the option schema"));
+            return Err(format!("fairlock needs a schema of its own, not {name}; remove the option lock_schema"));
         }
         Ok(Self(name.into()))
     }

@@ -11,7 +11,7 @@ use crate::exit::{self, Failure};
 #[command(after_help = "\
 Examples:
   fairlock schema | psql -v ON_ERROR_STOP=1 \"$ADMIN_URL\"
-  fairlock schema --url 'postgres://db/shop?schema=locks'")]
+  fairlock schema --url 'postgres://db/shop?lock_schema=locks'")]
 pub struct Args {}
 
 pub fn main(connection: &Connection) -> Result<u8, Failure> {
