@@ -22,7 +22,7 @@ wanted=(
     zookeeper libslf4j-java libdropwizard-metrics-java libsnappy-java libcurator-recipes-java
     libcommons-io-java libnetty-java
     etcd-server etcd-client golang-etcd-server-dev golang-go less openssl procps pgbouncer strace
-    uwsgi-plugin-python3 "$@"
+    libeatmydata1 uwsgi-plugin-python3 "$@"
 )
 command -v cc >/dev/null || wanted+=(build-essential)
 command -v systemd-tmpfiles >/dev/null || wanted+=(systemd-standalone-tmpfiles)

@@ -105,7 +105,10 @@ impl<'a> Lane<'a> {
         for party in &contestant.parties {
             let address = match (contestant.lock.site, party.program) {
                 (Site::Directory, _) => String::new(),
-                (Site::Server(cluster), Program::Fairlock | Program::Released) => cluster.url(""),
+                (Site::Server(cluster), Program::Fairlock) => cluster.url(""),
+                (Site::Server(cluster), Program::Released) => {
+                    cluster.url("").replace("lock_schema=", "schema=")
+                }
                 (Site::Server(cluster), _) => cluster.endpoints(),
             };
             let (path, ttl) = (&contestant.lock.path, TTL.as_secs());

@@ -12,6 +12,7 @@ use crate::model::data::Owner;
 use crate::model::error::{Error, Result};
 use crate::queue::sessions::{Sessions, Settings};
 use crate::runtime::{Threads, os};
+use crate::store::lease::DEFAULT_TTL;
 
 /// Sets up a [`Client`]. A setting that is not valid is reported when the client is made.
 ///
@@ -37,7 +38,7 @@ impl ClientBuilder {
         Self {
             address,
             is_from_url_file: false,
-            ttl: Duration::from_secs(15),
+            ttl: DEFAULT_TTL,
             connect_timeout: Duration::from_secs(10),
             password: None,
             pid: None,

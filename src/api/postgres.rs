@@ -4,6 +4,7 @@
 //! in the write's transaction: it fails with the SQLSTATE [`STALE`] unless the grant holds, and then keeps the lock
 //! from passing to another client until the transaction ends. No later holder passes the check before then.
 
+use crate::backend::postgres::schema::{CREATE, UPGRADE};
 use crate::backend::{Address, url_file};
 use crate::model::error::{Error, Result};
 
@@ -18,20 +19,31 @@ pub const STALE: &str = "FL000";
 /// # Ok::<(), fairlock::Error>(())
 /// ```
 pub fn schema(address: &str) -> Result<String> {
-    match Address::parse(address)? {
-        Address::Postgres(options) => Ok(in_a_transaction(&options.schema.sql())),
-        _ => Err(Error::invalid("only PostgreSQL has a schema; give a postgres:// address")),
-    }
+    script(Some(address), CREATE)
 }
 
 /// [`schema`] for the address in `/etc/fairlock/url` if that is PostgreSQL's, and otherwise for the schema `fairlock`.
 pub fn default_schema() -> Result<String> {
-    match url_file::address()? {
-        Some(Address::Postgres(options)) => Ok(in_a_transaction(&options.schema.sql())),
-        _ => schema("postgres://"),
-    }
+    script(None, CREATE)
 }
 
-fn in_a_transaction(sql: &str) -> String {
-    sql.replacen("\nDO ", "\nBEGIN;\n\nDO ", 1) + "\nCOMMIT;\n"
+/// The SQL that upgrades the store of an earlier release, where the clients' role may not. It connects to nothing.
+///
+/// With no address, it chooses the schema as [`default_schema`] does.
+pub fn upgrade(address: Option<&str>) -> Result<String> {
+    script(address, UPGRADE)
+}
+
+fn script(address: Option<&str>, script: &str) -> Result<String> {
+    let address = match address {
+        Some(address) => Address::parse(address)?,
+        None => match url_file::address()? {
+            Some(address @ Address::Postgres(_)) => address,
+            _ => Address::parse("postgres://")?,
+        },
+    };
+    let Address::Postgres(options) = address else {
+        return Err(Error::invalid("only PostgreSQL has a schema; give a postgres:// address"));
+    };
+    Ok(options.schema.script(script, "BEGIN ISOLATION LEVEL READ COMMITTED;\n") + "\nCOMMIT;\n")
 }

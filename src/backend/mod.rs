@@ -7,7 +7,7 @@ mod etcd;
 mod local;
 pub(crate) mod memory;
 #[cfg(feature = "postgres")]
-mod postgres;
+pub(crate) mod postgres;
 pub(crate) mod url_file;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;

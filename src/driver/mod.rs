@@ -6,7 +6,7 @@
 pub(crate) mod address;
 pub(crate) mod connection;
 mod credentials;
-mod dialer;
+pub(crate) mod dialer;
 pub(crate) mod input_file;
 mod pace;
 pub(crate) mod secret;

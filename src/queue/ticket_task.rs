@@ -281,6 +281,7 @@ impl Task {
             None => waiter.reach_front(view).await?,
         };
         registration.reach_front();
+        own.reach_front();
         let (lease, session) = (session.lease().clone(), Arc::downgrade(session));
         let grant = Grant { entry, fence: own.fence(), lease, evidence: own.evidence(), session };
         tokio::select! {

@@ -13,6 +13,7 @@ use crate::model::error::{Error, ErrorKind};
 use crate::runtime::watched::Watched;
 use crate::runtime::{Moment, Runtime};
 
+pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(15);
 /// The share of the TTL given up for clocks that run at different rates and for timers that fire late.
 const MARGIN_DIVISOR: u32 = 10;
 /// A grant needs this share of the TTL left, so that a holder in trouble has time to stop in good order.

@@ -130,6 +130,9 @@ pub(crate) trait OwnTicket: Send + Sync {
         None
     }
 
+    /// Tells a back end that treats holders better than waiters that this ticket waits no more.
+    fn reach_front(&self) {}
+
     /// Sleeps until the ticket has a stronger plea than `heard`, or no longer stands. The queue polls this for
     /// the ticket's whole life, always before its other futures, and cancels it only to release.
     async fn notice(&self, heard: Option<Plea>) -> Notice;

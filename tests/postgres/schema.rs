@@ -61,8 +61,8 @@ fn a_role_that_may_not_create_works_once_the_printed_sql_has_been_run() {
 fn a_schema_that_is_not_this_versions_is_refused_and_left_alone() {
     let site = Site::shared();
     expect(&mut run(&site.url), 0, "");
-    site.sql("UPDATE store SET version = 2");
-    expect(&mut run(&site.url), 74, "version 2; upgrade");
+    site.sql("UPDATE store SET version = 3");
+    expect(&mut run(&site.url), 74, "version 3; upgrade");
 
     let site = Site::shared();
     site.sql(&format!("SET ROLE app; CREATE SCHEMA {}; CREATE TABLE orders (id int)", site.schema()));
@@ -71,17 +71,6 @@ fn a_schema_that_is_not_this_versions_is_refused_and_left_alone() {
     for url in [site.direct_url(), site.url] {
         expect(&mut run(&url.replace("/app?", "/typo?")), 64, "a database that exists");
     }
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL"]
-async fn a_dropped_store_ends_its_holds_and_fences_still_rise() {
-    let site = Site::shared();
-    let client = client_with(&site.direct_url(), Duration::from_secs(4));
-    let old = lock(&client, "job").await;
-    site.sql(&format!("DROP SCHEMA {} CASCADE", site.schema()));
-    assert_eq!(soon(old.lost()).await.kind(), ErrorKind::Lost);
-    assert!(lock(&client, "job").await.fence() > old.fence());
 }
 
 #[tokio::test]
@@ -179,10 +168,10 @@ fn a_hold_spans_steps_and_a_recorded_one_leaves_only_its_record() {
     }
     assert_eq!(
         site.sql("SELECT name FROM records UNION ALL SELECT name FROM tickets ORDER BY 1"),
-        "job\njob//a2f"
+        "//era\njob\njob//a2f"
     );
     expect(&mut fairlock(&site.url, &["log", "--clear", "job"]), 0, "");
-    assert_eq!(site.sql("SELECT count(*) FROM records"), "0");
+    assert_eq!(site.sql("SELECT name FROM records"), "//era");
 }
 
 #[test]

@@ -89,7 +89,7 @@ pub(super) fn prepare(directory: &Path, port: u16, fsync: bool, config: &[String
         config.iter().cloned().partition(|line| line.starts_with("host"));
     let usual = format!(
         "listen_addresses = '127.0.0.1'\nport = {port}\nunix_socket_directories = '{}'\nhba_file = '{0}/access'\n\
-         fsync = {fsync}\nmax_connections = 400\nshared_buffers = 32MB\ndynamic_shared_memory_type = mmap\n\
+         fsync = on\nmax_connections = 400\nshared_buffers = 32MB\ndynamic_shared_memory_type = mmap\n\
          min_wal_size = 32MB\nwal_keep_size = 256MB\nwal_retrieve_retry_interval = 100ms\n",
         directory.display()
     );
@@ -98,7 +98,11 @@ pub(super) fn prepare(directory: &Path, port: u16, fsync: bool, config: &[String
     copy_tree(&TEMPLATE, &directory.join("data"));
     hand_over(directory);
     let settings = format!("--config-file={}/settings", directory.display());
-    vec![servers::postgres("postgres"), "-D".into(), "data".into(), settings]
+    // With the setting fsync = off, fairlock would take every kill for a failover. So the call is made to do nothing.
+    let preload = if fsync { "LD_PRELOAD=" } else { "LD_PRELOAD=libeatmydata.so" };
+    ["/usr/bin/env", preload, &servers::postgres("postgres"), "-D", "data", &settings]
+        .map(String::from)
+        .into()
 }
 
 /// PgBouncer in transaction mode, with far fewer server connections than the tests have clients.

@@ -4,20 +4,24 @@ use std::collections::VecDeque;
 
 use super::throughput::{caption, table};
 use crate::contest::{self, Contestant};
-use crate::driver::Program::{AdvisoryLock, Fairlock, PostgresCommits};
+use crate::driver::Program::{AdvisoryLock, Fairlock, PostgresCommits, Released};
 use crate::report::Bound::{AtLeast, Exactly};
 use crate::report::Report;
 use crate::stage::{Lock, Site, Stage, TTL};
 use crate::support::{Cluster, Service, unique_root};
 
 pub fn run(stage: &Stage) -> Report {
-    // A notification stirs the server process of every listener, so each length has a server of its own.
-    let servers = [1, 16, 64].map(|count| (count, Cluster::builder(Service::Postgres).fsync(true).start()));
+    // A notification stirs the server process of every listener, so those who listen have a server of their own.
+    let start = |count| (count, Cluster::builder(Service::Postgres).fsync(true).start());
+    let servers = [1, 16, 64].map(start);
+    let releases_servers = [1, 16].map(start);
     let lock = |cluster| stage.lock(Site::Server(cluster));
     let cluster = &servers[0].1;
     let mut field = vec![Contestant::new(PostgresCommits, lock(cluster), 1, 1)];
-    for program in [Fairlock, AdvisoryLock] {
-        for &(count, ref cluster) in &servers {
+    for (program, servers) in
+        [(Fairlock, &servers[..]), (Released, &releases_servers), (AdvisoryLock, &servers)]
+    {
+        for &(count, ref cluster) in servers {
             let label = format!("{}, {count} contending", program.label());
             field.push(Contestant::new(program, lock(cluster), count, count).labelled(label));
         }
@@ -42,6 +46,13 @@ pub fn run(stage: &Stage) -> Report {
         AtLeast(0.5),
         "x",
         ratio(16, rate(PostgresCommits, 1)),
+    );
+    report.target("grants alone, against the last release", AtLeast(1.4), "x", ratio(1, rate(Released, 1)));
+    report.target(
+        "grants with 16, against the last release",
+        AtLeast(1.4),
+        "x",
+        ratio(16, rate(Released, 16)),
     );
     report.target("grants with 64, against those with 16", AtLeast(0.8), "x", ratio(64, rate(Fairlock, 16)));
     let woken = stage.runtime.block_on(woken_for_each_release(cluster)).expect("pass a lock round");

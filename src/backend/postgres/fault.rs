@@ -6,6 +6,8 @@ use crate::driver::service::Fault;
 use crate::model::error::{Error, ErrorKind};
 
 pub(super) const STANDBY: &str = "it is a standby, or read-only; list the primary among the hosts";
+pub(super) const INCOMPLETE: &str = "a part of fairlock's schema is missing; if no restore is under way, drop the \
+                                     schema, and it will be made anew";
 
 pub(super) fn denied(address: &str, what: &str) -> Error {
     let message = format!(
@@ -21,8 +23,9 @@ pub(super) fn of(error: &tokio_postgres::Error, address: &str) -> Fault {
     };
     let (code, text) = (reported.code().code(), reported.message().replace(char::is_control, " "));
     let fail = |kind, remedy: &str| Error::new(kind, format!("{address} says: {text}; {remedy}")).into();
-    // PgBouncer has one code for everything.
-    let pooler_says = |words: &[&str]| code == "08P01" && words.iter().any(|words| text.contains(words));
+    // Each pooler has one code for nearly everything: PgBouncer the first, Supavisor and Neon the second, pgcat the third.
+    let is_poolers = matches!(code, "08P01" | "XX000" | "58000");
+    let pooler_says = |words: &[&str]| is_poolers && words.iter().any(|words| text.contains(words));
     match code {
         "FL001" | "57P03" | "55P03" | "40001" | "40P01" => Fault::Passing(text),
         // The last two mean that the store has been dropped.
@@ -32,20 +35,19 @@ pub(super) fn of(error: &tokio_postgres::Error, address: &str) -> Fault {
             "the server is full ({text}); each client takes a connection, so raise the limit or use a pooler"
         )),
         _ if code.starts_with("28")
-            || pooler_says(&["authentication failed", "no such user", "SSL required"]) =>
+            || pooler_says(&["authentication failed", "no such user", "user not found", "SSL required"]) =>
         {
             fail(ErrorKind::Denied, "check the user, the password and sslmode, and the server's pg_hba.conf")
         }
         "42501" => denied(address, &text).into(),
-        _ if code == "3D000" || pooler_says(&["no such database"]) => {
+        _ if code == "3D000" || pooler_says(&["no such database", "No pool configured"]) => {
             fail(ErrorKind::InvalidInput, "the address must name a database that exists")
         }
         _ if pooler_says(&["unsupported startup parameter"]) => {
             fail(ErrorKind::InvalidInput, "remove the option")
         }
-        "42883" => {
-            fail(ErrorKind::Io, "the schema is a later fairlock's, or something else's; upgrade fairlock")
-        }
+        "42883" | "FL003" => Fault::Unknown(format!("{INCOMPLETE} ({text})")),
+        "XX000" | "58000" => Fault::Passing(text),
         "22P05" => fail(ErrorKind::InvalidInput, "use another name, or a database in UTF8"),
         _ if code.starts_with("08") || code.starts_with("57") => Fault::Unknown(text),
         _ => fail(ErrorKind::Io, "see the server's log"),

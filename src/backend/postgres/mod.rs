@@ -1,18 +1,23 @@
 //! The PostgreSQL back end. A session is a row that expires by the server's clock, a ticket is a row of a session,
-//! and the ticket's number is both its place in the queue and its fence. `schema.sql` has the server's half.
+//! and the ticket's number is both its place in the queue and its fence. `sql/` has the server's half.
 
+mod call;
 mod dial;
+mod door;
 mod fault;
+mod install;
 pub(super) mod keywords;
+mod link;
 mod listener;
 mod login;
 mod news;
 pub(super) mod options;
 mod passfile;
-pub(super) mod schema;
+pub(crate) mod schema;
 mod secured;
 mod service;
 mod session;
+mod site;
 mod statements;
 mod store;
 mod ticket;
@@ -30,5 +35,5 @@ use crate::runtime::Runtime;
 use crate::store::Backend;
 
 pub(super) fn backend(options: Options, runtime: Arc<dyn Runtime>) -> Result<Arc<dyn Backend>> {
-    upkeep::backend(Postgres { options, runtime: runtime.clone() }, runtime, PostgresSession::start)
+    upkeep::backend(Postgres::new(options, runtime.clone()), runtime, PostgresSession::start)
 }

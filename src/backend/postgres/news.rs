@@ -2,11 +2,13 @@
 //!
 //! A notification can be missed whenever a listener starts or stops, so everything is then read again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
+use tokio::sync::Notify;
+
 use crate::model::data;
-use crate::model::ticket::{Plea, Until};
+use crate::model::ticket::{Mode, Plea, Until};
 use crate::runtime::Moment;
 use crate::runtime::watched::{Watched, lock};
 use crate::store::{self, Notice};
@@ -15,6 +17,7 @@ use crate::store::{self, Notice};
 pub(super) struct News {
     table: Mutex<Table>,
     pub(super) reviews: Watched<Reviews>,
+    waits: Notify,
 }
 
 type Watcher = (Until, Arc<Watched<Heard>>);
@@ -33,6 +36,12 @@ struct Table {
     /// The ticket that the latest join has set a watch on, the events before that, and when it may expire.
     primed: Option<(i64, u64, Moment)>,
     last_cleared: Option<Moment>,
+    /// The request numbers of our tickets that wait no more.
+    at_front: BTreeSet<i64>,
+    /// How far back the foremost waiter was, among those that have looked since this was last taken.
+    depth: Option<u32>,
+    /// Whether the server had few connections left when a waiter last asked.
+    was_crowded: bool,
 }
 
 /// Counts the reasons to read our own tickets again, and how many of them that has answered.
@@ -48,6 +57,8 @@ pub(super) struct Own {
     pub(super) should_stand: bool,
     pub(super) is_gone: bool,
     pub(super) plea: Option<Plea>,
+    /// The ticket's mode, once it has claimed a slot or members.
+    pub(super) claimed_as: Option<Mode>,
 }
 
 impl Own {
@@ -55,6 +66,11 @@ impl Own {
     pub(super) fn note(&mut self, data: Option<&[u8]>) {
         self.is_gone |= data.is_none();
         self.plea = self.plea.max(data.and_then(data::plea));
+    }
+
+    /// Whether the stored data has all that others must know of the ticket.
+    pub(super) fn fits(&self, data: &[u8]) -> bool {
+        self.claimed_as.is_none_or(|mode| data::has_claim(data, mode))
     }
 }
 
@@ -102,6 +118,35 @@ impl News {
 
     pub(super) fn is_listening(&self) -> bool {
         lock(&self.table).listeners > 0
+    }
+
+    /// Whether the session waits for another's ticket, and has none that may hold.
+    pub(super) fn only_waits(&self) -> bool {
+        let table = lock(&self.table);
+        table.at_front.is_empty() && !table.watches.is_empty()
+    }
+
+    pub(super) fn note_crowding(&self, is_crowded: bool) {
+        lock(&self.table).was_crowded = is_crowded;
+    }
+
+    pub(super) fn waits_in_a_crowd(&self) -> bool {
+        self.only_waits() && lock(&self.table).was_crowded
+    }
+
+    /// Records that a waiter goes to sleep, and how far back it is if it has looked.
+    pub(super) fn note_wait(&self, depth: Option<u32>) {
+        let mut table = lock(&self.table);
+        table.depth = table.depth.into_iter().chain(depth).min();
+        self.waits.notify_one();
+    }
+
+    pub(super) async fn wait_began(&self) {
+        self.waits.notified().await;
+    }
+
+    pub(super) fn take_depth(&self) -> u32 {
+        lock(&self.table).depth.take().unwrap_or(1)
     }
 
     /// When a listener last said that a ticket was cleared, if none of ours had been touched by then.
@@ -179,11 +224,17 @@ impl Request {
             self.news.ask_for_review();
         }
     }
+
+    pub(super) fn reach_front(&self) {
+        lock(&self.news.table).at_front.insert(self.number);
+    }
 }
 
 impl Drop for Request {
     fn drop(&mut self) {
-        lock(&self.news.table).own.remove(&self.number);
+        let mut table = lock(&self.news.table);
+        table.own.remove(&self.number);
+        table.at_front.remove(&self.number);
     }
 }
 

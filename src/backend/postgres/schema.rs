@@ -4,7 +4,11 @@ use std::fmt;
 
 use crate::model::ticket::{Entry, MAX_SLOTS, Mode};
 
-pub(super) const VERSION: i64 = 1;
+pub(super) const VERSION: i64 = 2;
+pub(crate) const CREATE: &str = include_str!("sql/create.sql");
+pub(crate) const UPGRADE: &str = include_str!("sql/upgrade.sql");
+const ROUTINES: [&str; 3] =
+    [include_str!("sql/eras.sql"), include_str!("sql/tickets.sql"), include_str!("sql/requests.sql")];
 
 /// A name that needs no escaping, in an identifier or in a string. It displays in double quotes.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,14 +22,21 @@ impl Schema {
             return Err("a schema is 1 to 63 of a-z, 0-9, _ and -".into());
         }
         if name == "public" || name == "information_schema" || name.starts_with("pg_") {
-            return Err(format!("fairlock needs a schema of its own, not {name}; remove the option lock_schema"));
+            return Err(format!(
+                "fairlock needs a schema of its own, not {name}; remove the option lock_schema"
+            ));
         }
         Ok(Self(name.into()))
     }
 
-    /// The statements that make the store. They must run in one transaction.
-    pub(crate) fn sql(&self) -> String {
-        include_str!("schema.sql").replace("@schema@", &self.to_string())
+    /// Fills in a script, which must run in one transaction. `begin` comes before its first statement.
+    pub(crate) fn script(&self, script: &str, begin: &str) -> String {
+        let whole = script.replace("@begin@", begin).replace("@routines@", &ROUTINES.join("\n"));
+        self.fill(&whole)
+    }
+
+    pub(super) fn fill(&self, sql: &str) -> String {
+        sql.replace("@schema@", &self.to_string())
     }
 }
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio_postgres::types::Type;
 
+use super::call::{Call, Reply};
 use super::service::Postgres;
 use super::store::Store;
-use super::wire::{Call, Reply};
 use super::{schema, statements, ticket, wait};
 use crate::driver::session::Driver;
 use crate::model::data;

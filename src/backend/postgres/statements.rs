@@ -1,10 +1,8 @@
 //! The requests for which the schema has no procedure.
 
-use std::fmt::Write;
-
 use tokio_postgres::types::Type;
 
-use super::wire::Call;
+use super::call::Call;
 use crate::model::name::Name;
 use crate::model::part::Part;
 
@@ -25,7 +23,7 @@ pub(super) fn part_labels(name: &Name) -> Call {
 }
 
 pub(super) fn version() -> Call {
-    Call::statement("SELECT version::bigint AS _version FROM @schema@.store")
+    Call::statement("SELECT max(version)::bigint AS _version FROM @schema@.store")
 }
 
 /// What `read_queues` gives, for a role that cannot end the sessions that have expired. After a restart none has
@@ -40,27 +38,25 @@ pub(super) fn queues_for_reader(first: &str, last: Option<String>) -> Call {
     Call::statement(sql).text(first).with(Type::TEXT, last)
 }
 
-/// Hands one of our tickets, if its data is still `old`, to the session 1, which is nobody's and never expires.
-///
-/// It commits before it answers, as the procedures do. Such a block takes no arguments, so the data is in hex.
-pub(super) fn reserve(request: i64, old: &[u8], new: &[u8]) -> Call {
-    let (old, new) = (hex(old), hex(new));
-    Call::statement(format!(
-        "DO $$ BEGIN
-            CALL @schema@.enter(@era@);
-            INSERT INTO @schema@.sessions (id, ttl, expires) VALUES (1, '100 ms', '9999-12-31') ON CONFLICT DO NOTHING;
-            SET LOCAL fairlock.own_act = 'changed';
-            UPDATE @schema@.tickets SET session = 1, request = number, data = decode('{new}', 'hex')
-            WHERE session = @session@ AND request = {request} AND data = decode('{old}', 'hex');
-            COMMIT;
-        END $$"
-    ))
+pub(super) fn own_tickets(session: i64) -> Call {
+    let sql = "SELECT array_agg(request) AS _requests, array_agg(data) AS _datas FROM @schema@.tickets \
+               WHERE session = $1";
+    Call::statement(sql).number(session)
 }
 
-fn hex(bytes: &[u8]) -> String {
-    let mut digits = String::new();
-    for byte in bytes {
-        let _ = write!(digits, "{byte:02x}");
-    }
-    digits
+pub(super) fn listen(session: i64) -> String {
+    format!("LISTEN fairlock_{session}")
+}
+
+pub(super) fn notify(session: i64) -> Call {
+    Call::statement("SELECT pg_notify('fairlock_' || $1, 'own')").number(session)
+}
+
+/// Whoever makes the store anew while this lock is held takes that for a failover.
+pub(super) const SHOW_USE: &str =
+    "SELECT pg_advisory_lock_shared(hashtextextended('fairlock uses @schema@', 0))";
+
+/// What a direct connection keeps for a session.
+pub(super) fn set_up(session: i64) -> String {
+    format!("{}; SELECT @schema@.set_up(false); {SHOW_USE}", listen(session))
 }

@@ -10,8 +10,8 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::types::Type;
 
-use super::service::{PINNED_PAUSE, Postgres};
-use super::wire::{Call, Reply};
+use super::call::{Call, Reply};
+use super::service::{self, PINNED_PAUSE, Postgres};
 use super::{fault, schema};
 use crate::driver::connection::Connection;
 use crate::driver::service::{Fault, Service};
@@ -77,7 +77,7 @@ impl Store {
     }
 
     pub(super) async fn send(&self, connection: &Connection<Postgres>, call: &Call) -> Result<Reply, Fault> {
-        self.state.call(&connection.wire.wire, call).await.inspect(|_| connection.hear(self.runtime.now()))
+        service::send(self, &connection.wire, call).await.inspect(|_| connection.hear(self.runtime.now()))
     }
 
     /// Sends a request once. `None` means that its outcome is unknown.
@@ -107,7 +107,7 @@ impl Store {
             return Ok(true);
         }
         let ask = |connection: Arc<Connection<Postgres>>| async move {
-            connection.wire.wire.has_store(create).await
+            self.service.has_store(&*connection.wire.wire(self).await?, create).await
         };
         if Box::pin(self.driver.call(ask)).await? { Err(self.lease.expire()) } else { Ok(false) }
     }

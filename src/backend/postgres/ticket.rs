@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::call::Call;
 use super::news::Request;
+use super::schema;
 use super::service::Postgres;
 use super::store::{Store, millis};
-use super::wire::Call;
-use super::{schema, statements};
 use crate::driver::tickets::Tenancy;
 use crate::model::data::{self, Note};
 use crate::model::error::Result;
@@ -95,6 +95,10 @@ impl OwnTicket for Ticket {
         self.entry.sequence
     }
 
+    fn reach_front(&self) {
+        self.request.reach_front();
+    }
+
     async fn notice(&self, heard: Option<Plea>) -> Notice {
         Notice::next(&self.request.own, heard).await
     }
@@ -115,7 +119,11 @@ impl OwnTicket for Ticket {
 
     async fn note(&self, note: &Note<'_>) -> Result<bool> {
         let noted = |old: &[u8]| data::noted(old, note);
-        self.store.rewrite((&self.name, &self.entry, true), self.data.clone(), noted).await
+        let stood = self.store.rewrite((&self.name, &self.entry, true), self.data.clone(), noted).await?;
+        if !matches!(note, Note::Held { .. }) {
+            self.request.own.update(|own| own.claimed_as = Some(self.entry.mode));
+        }
+        Ok(stood)
     }
 
     async fn reserve(&self) -> Result<bool> {
@@ -127,7 +135,8 @@ impl OwnTicket for Ticket {
                 return Ok(true);
             }
             let Some(new) = data::reserved(old) else { return Ok(false) };
-            self.store.call(&statements::reserve(self.request.number, old, &new)).await?;
+            let reserve = Call::to("reserve_ticket").number(self.request.number).bytes(old).bytes(&new);
+            self.store.call(&reserve).await?;
         }
     }
 

@@ -28,6 +28,7 @@ pub(super) async fn wait(store: &Store, name: &Name, tickets: &[Entry], until: U
     let mut nap = watch.primed_until.map_or(Duration::ZERO, |expiry| expiry - now());
     loop {
         if !nap.is_zero() {
+            news.note_wait((depth > 0).then_some(depth));
             let woken = timeout(nap.min(LONGEST_NAP), watch.heard.when(|heard| *heard != Heard::Nothing));
             let _ = store.while_live(woken).await?;
         }

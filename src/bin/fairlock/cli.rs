@@ -133,7 +133,7 @@ impl Cli {
             Command::Fence(args) => fence::main(&args, caller),
             Command::Completions(args) => completions::main(connection, &args, Self::command()),
             #[cfg(feature = "postgres")]
-            Command::Schema(_) => schema::main(&connection),
+            Command::Schema(args) => schema::main(&args, &connection),
             Command::Man => man::main(&Self::command()),
         }
     }

@@ -75,8 +75,8 @@ impl Rig {
                 count => count.unwrap(),
             },
             Backend::Postgres => {
-                let counts =
-                    ["sessions", "tickets", "records"].map(|table| format!("(SELECT count(*) FROM {table})"));
+                let counts = ["sessions", "tickets", "records WHERE name <> '//era'"]
+                    .map(|table| format!("(SELECT count(*) FROM {table})"));
                 self.sql(&format!("SELECT {}", counts.join(" + "))).parse().unwrap()
             }
             _ => {

@@ -11,11 +11,17 @@ use crate::exit::{self, Failure};
 #[command(after_help = "\
 Examples:
   fairlock schema | psql -v ON_ERROR_STOP=1 \"$ADMIN_URL\"
+  fairlock schema --upgrade | psql -v ON_ERROR_STOP=1 \"$ADMIN_URL\"
   fairlock schema --url 'postgres://db/shop?lock_schema=locks'")]
-pub struct Args {}
+pub struct Args {
+    /// Print the SQL that upgrades the schema of an earlier release; locks may be held meanwhile
+    #[arg(long)]
+    upgrade: bool,
+}
 
-pub fn main(connection: &Connection) -> Result<u8, Failure> {
-    let schema = match &connection.url {
+pub fn main(args: &Args, connection: &Connection) -> Result<u8, Failure> {
+    let schema = match connection.url.as_deref() {
+        url if args.upgrade => fairlock::postgres::upgrade(url)?,
         Some(url) => fairlock::postgres::schema(url)?,
         None => fairlock::postgres::default_schema()?,
     };

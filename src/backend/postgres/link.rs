@@ -1,0 +1,133 @@
+//! A session's way to one member.
+//!
+//! On a crowded server, a session that only waits hangs up between its requests, and so leaves the last connections
+//! to holders and to the application. Its tickets are rows, and keep their places. It hears nothing while it rests,
+//! so it wakes now and then to look and to send its heartbeat.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use super::login::Login;
+use super::service::Postgres;
+use super::site;
+use super::wire::Wire;
+use crate::driver::service::{Fault, Service, Way};
+use crate::driver::session::Driver;
+use crate::runtime::watched::Watched;
+
+/// How long a session has to wait before it counts as a waiter.
+const IDLE: Duration = Duration::from_millis(50);
+/// For each ticket that has yet to leave, up to ten.
+const REST: Duration = Duration::from_millis(300);
+/// How long a waiter that has found room goes without asking again.
+const ROOM_LIFE: Duration = Duration::from_secs(10);
+
+pub(super) struct Link {
+    /// None while it rests. The lock is fair, so requests keep their order while one of them connects.
+    wire: Mutex<Option<Arc<Wire>>>,
+    is_resting: Watched<bool>,
+    way: Way<<Postgres as Service>::Credentials>,
+    pub(super) is_direct: bool,
+}
+
+impl Link {
+    pub(super) fn new(wire: Wire, way: Way<<Postgres as Service>::Credentials>) -> Self {
+        Self {
+            is_direct: wire.is_direct,
+            wire: Mutex::new(Some(Arc::new(wire))),
+            is_resting: Watched::default(),
+            way,
+        }
+    }
+
+    /// For the address's `listen`.
+    pub(super) fn listeners_login(&self) -> Option<&Login> {
+        self.way.credentials.1.as_ref()
+    }
+
+    pub(super) fn is_resting(&self) -> bool {
+        self.is_resting.read(|is_resting| *is_resting)
+    }
+
+    /// The connection, which is made anew after a rest. If the server has restarted, the era tells.
+    pub(super) async fn wire(&self, driver: &Driver<Postgres>) -> Result<Arc<Wire>, Fault> {
+        let mut kept = self.wire.lock().await;
+        if let Some(wire) = &*kept {
+            return Ok(wire.clone());
+        }
+        let wire = match Box::pin(Postgres::reconnect(driver, &self.way)).await {
+            Ok(attempt) if attempt.is_direct => attempt.finish(),
+            Ok(_) => return Err(Fault::Unknown("a pooler has taken the server's place".into())),
+            // The driver will try with the password as it is now.
+            Err(Fault::Refused(error)) => return Err(Fault::Unknown(error.to_string())),
+            Err(fault) => return Err(fault),
+        };
+        driver.state.news.doubt();
+        self.is_resting.set(false);
+        driver.replan_beat();
+        Ok(kept.insert(Arc::new(wire)).clone())
+    }
+
+    /// Passes on the notifications, and rests when that is due.
+    pub(super) async fn serve(&self, driver: &Driver<Postgres>) -> Result<Infallible, Fault> {
+        let news = &driver.state.news;
+        loop {
+            let wire = self.wire(driver).await?;
+            let _hang_up = HangUp(&wire);
+            let hearing = async {
+                loop {
+                    let payload = wire.hear(driver.state.session).await?;
+                    if self.is_direct {
+                        news.heed(&payload, driver.runtime.now());
+                    }
+                }
+            };
+            tokio::select! {
+                biased;
+                outcome = hearing => return outcome,
+                outcome = self.let_go(driver, &wire), if self.is_direct => outcome?,
+            }
+            wire.hang_up();
+            let woken = self.is_resting.when(|is_resting| !is_resting);
+            let _ = timeout(REST * news.take_depth(), woken).await;
+        }
+    }
+
+    /// Returns once the link has given up `wire`, at a moment when no request uses it.
+    async fn let_go(&self, driver: &Driver<Postgres>, wire: &Arc<Wire>) -> Result<(), Fault> {
+        let news = &driver.state.news;
+        loop {
+            news.wait_began().await;
+            sleep(IDLE).await;
+            if !news.only_waits() {
+                continue;
+            }
+            let is_crowded = site::is_crowded(wire).await?;
+            news.note_crowding(is_crowded);
+            if !is_crowded {
+                sleep(ROOM_LIFE).await;
+            }
+            while is_crowded && news.only_waits() {
+                // The two users are the link and our caller.
+                if self.wire.lock().await.take_if(|wire| Arc::strong_count(wire) == 2).is_some() {
+                    self.is_resting.set(true);
+                    return Ok(());
+                }
+                sleep(IDLE).await;
+            }
+        }
+    }
+}
+
+/// A connection that has been given up must not take one of the server's places until the next is found.
+struct HangUp<'a>(&'a Wire);
+
+impl Drop for HangUp<'_> {
+    fn drop(&mut self) {
+        self.0.hang_up();
+    }
+}

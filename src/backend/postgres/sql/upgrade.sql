@@ -1,0 +1,39 @@
+-- Takes fairlock's store from version 1 to 2. Clients may hold and wait meanwhile, and rights stay as they are.
+-- No table changes its columns, so logical subscribers need nothing.
+
+@begin@
+DO $$ BEGIN
+    PERFORM pg_advisory_xact_lock(hashtextextended('fairlock installs @schema@', 0));
+    IF EXISTS (SELECT FROM pg_proc WHERE pronamespace = '@schema@'::regnamespace AND proname = 'begin_era') THEN
+        RAISE 'the schema @schema@ has been upgraded already' USING ERRCODE = 'duplicate_function';
+    END IF;
+    -- What is new belongs to the owner of the rest, who can then make the next upgrade.
+    PERFORM set_config('role', pg_get_userbyid(proowner), true) FROM pg_proc WHERE oid = '@schema@.enter'::regproc;
+    -- In the order in which requests take them. Neither waits for a dump or for check_grant.
+    SET LOCAL lock_timeout = '2s';
+    PERFORM FROM @schema@.store FOR UPDATE;
+    LOCK TABLE @schema@.sessions IN EXCLUSIVE MODE;
+END $$;
+
+@routines@
+DO $$
+DECLARE
+    _role text;
+    _last_made xid;
+    _is_in_use boolean;
+    _is_unused boolean;
+BEGIN
+    FOR _role IN SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+        FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
+        WHERE oid = '@schema@.enter'::regproc
+    LOOP
+        EXECUTE 'GRANT EXECUTE ON ROUTINE @schema@.set_up, @schema@.site, @schema@.present_era, @schema@.is_whole,
+            @schema@.begin_era, @schema@.check_era, @schema@.reserve_ticket TO ' || _role;
+    END LOOP;
+    -- Version 1 did not note where it was. But a restore loads the rows before it makes the foreign key, and a
+    -- subscriber gets no era at all.
+    SELECT xmin INTO _last_made FROM pg_constraint WHERE conrelid = '@schema@.tickets'::regclass AND contype = 'f';
+    _is_in_use := EXISTS (SELECT FROM @schema@.store, @schema@.era WHERE age(era.xmin) < age(_last_made));
+    _is_unused := EXISTS (SELECT FROM @schema@.store, @schema@.numbers WHERE store.xmin = _last_made AND NOT is_called);
+    PERFORM @schema@.begin_era(NOT (_is_in_use OR _is_unused) OR @schema@.replaces_a_store());
+END $$;
