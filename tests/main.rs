@@ -3,6 +3,7 @@
 //! They are one program, so that they share their servers, and so that a test that waits for a lease never keeps
 //! the others from starting. A test that changes or forks the whole process takes [`support::alone()`].
 
+mod bindings;
 mod expect;
 mod support;
 
@@ -20,7 +21,6 @@ mod input;
 mod library;
 mod local;
 mod postgres;
-mod python;
 mod reading;
 mod release;
 mod run;

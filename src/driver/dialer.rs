@@ -31,6 +31,8 @@ pub(super) struct Dialer<S: Service> {
 pub(super) struct Troubles {
     /// The latest cause for each member.
     causes: Vec<String>,
+    /// The latest round in which each has failed.
+    rounds: Vec<u32>,
     refusal: Option<Error>,
     /// Whether any member has been full or electing.
     is_passing: bool,
@@ -44,7 +46,13 @@ impl<S: Service> Dialer<S> {
     }
 
     pub(super) fn no_troubles(&self) -> Troubles {
-        Troubles { causes: vec![NO_ANSWER.into(); self.members.len()], refusal: None, is_passing: false }
+        let count = self.members.len();
+        Troubles {
+            causes: vec![NO_ANSWER.into(); count],
+            rounds: vec![0; count],
+            refusal: None,
+            is_passing: false,
+        }
     }
 
     /// Tries the members from `first` on until one succeeds, and says which. It fails if the session has
@@ -77,8 +85,11 @@ impl<S: Service> Dialer<S> {
                             cause
                         }
                         Ok(Err(Fault::Unknown(cause))) => cause,
+                        // A later attempt may have found out why.
+                        Err(_) if of_round < troubles.rounds[failed] => troubles.causes[failed].clone(),
                         Err(_) => NO_ANSWER.into(),
                     };
+                    troubles.rounds[failed] = troubles.rounds[failed].max(of_round);
                     self.note_trouble(failed, &troubles.causes[failed]);
                     if !is_last && (of_round, failed) == (round, member) {
                         break;
@@ -102,7 +113,7 @@ impl<S: Service> Dialer<S> {
     }
 
     /// The error for a search that has run out of time.
-    pub(super) fn unreachable(&self, Troubles { causes, refusal, is_passing }: Troubles) -> Error {
+    pub(super) fn unreachable(&self, Troubles { causes, refusal, is_passing, .. }: Troubles) -> Error {
         let each = self.members.iter().zip(&causes).map(|(member, cause)| format!("{member}: {cause}"));
         let is_alike = causes.iter().all(|cause| *cause == causes[0]);
         let cause = if is_alike { causes[0].clone() } else { Vec::from_iter(each).join(". ") };

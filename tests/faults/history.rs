@@ -125,6 +125,10 @@ pub enum Fault {
     ConnectionsTerminated,
     SynchronousStandbyPromoted,
     LaggingStandbyPromoted,
+    /// And three ways in which its store forgets without a promotion.
+    DumpRestored,
+    TablesEmptied,
+    MovedToSubscriber,
 }
 
 pub struct Recorder(File);

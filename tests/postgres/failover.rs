@@ -14,14 +14,6 @@ fn pair() -> Cluster {
     Cluster::builder(Service::Postgres).members(2).start()
 }
 
-/// Makes the store, with no session longer than `ttl`.
-fn prepare<'a>(cluster: &'a Cluster, ttl: Duration) -> Site<'a> {
-    let site = Site::on(cluster);
-    site.server.try_sql("app", &fairlock::postgres::schema(&site.url).unwrap()).unwrap();
-    site.sql(&format!("UPDATE store SET longest_ttl = '{} s'", ttl.as_secs()));
-    site
-}
-
 /// Lets the standby get what has been committed so far, and stops it.
 fn cut_off_standby(cluster: &Cluster) {
     let written = cluster.member(0).sql("SELECT pg_current_wal_flush_lsn()");
@@ -44,7 +36,7 @@ fn fail_over(cluster: &Cluster) {
 async fn a_prompt_failover_keeps_holders_and_waiters_and_newcomers_wait() {
     let cluster = pair();
     cluster.member(0).set("synchronous_standby_names", "m1");
-    let site = prepare(&cluster, LONGEST_TTL);
+    let site = Site::on(&cluster).with_longest_ttl(LONGEST_TTL);
     let standby = cluster.member(1).url(&site.root);
     expect(&mut fairlock(&standby, &["run", "--connect-timeout=2", "job", "true"]), 69, "it is a standby");
     let reversed = Service::Postgres.url([1, 0].map(|index| cluster.member(index).address()), &site.root);
@@ -70,7 +62,7 @@ async fn a_prompt_failover_keeps_holders_and_waiters_and_newcomers_wait() {
 #[ignore = "needs PostgreSQL"]
 async fn a_holder_that_the_standby_never_heard_of_is_waited_out() {
     let cluster = pair();
-    let site = prepare(&cluster, TTL * 2);
+    let site = Site::on(&cluster).with_longest_ttl(TTL * 2);
     let informed = client_with(&site.url, TTL * 2);
     ok(lock(&informed, "job").await.release()).await;
     cut_off_standby(&cluster);
@@ -91,7 +83,7 @@ async fn a_holder_that_the_standby_never_heard_of_is_waited_out() {
 #[ignore = "needs PostgreSQL"]
 async fn a_session_whose_end_the_standby_missed_does_not_come_back() {
     let cluster = pair();
-    let site = prepare(&cluster, LONGEST_TTL);
+    let site = Site::on(&cluster).with_longest_ttl(LONGEST_TTL);
     let proxies = [0, 1].map(|index| cluster.member(index).proxy());
     let url = Service::Postgres.url(proxies.iter().map(|proxy| proxy.address()), &site.root);
     let old = lock(&client_with(&url, TTL), "job").await;
@@ -113,7 +105,7 @@ async fn a_session_whose_end_the_standby_missed_does_not_come_back() {
 async fn a_primary_without_its_synchronous_standby_renews_and_grants_nothing() {
     let cluster = pair();
     cluster.member(0).set("synchronous_standby_names", "m1");
-    let site = prepare(&cluster, TTL);
+    let site = Site::on(&cluster).with_longest_ttl(TTL);
     // The timeout ends the wait for the standby, and the server then reports a commit all the same.
     let settings = "options=-cstatement_timeout%3D300%20-cclient_min_messages%3Derror";
     let client = client_with(&format!("{}&{settings}", cluster.member(0).url(&site.root)), TTL);
@@ -128,7 +120,7 @@ async fn a_primary_without_its_synchronous_standby_renews_and_grants_nothing() {
 #[ignore = "needs PostgreSQL"]
 async fn fences_rise_past_restarts_that_the_standby_missed() {
     let cluster = pair();
-    let site = prepare(&cluster, TTL);
+    let site = Site::on(&cluster).with_longest_ttl(TTL);
     let fence = async || enqueue(&client_with(&site.url, TTL), "job").await.sequence();
     let mut fences = vec![fence().await];
     cut_off_standby(&cluster);
@@ -140,4 +132,19 @@ async fn fences_rise_past_restarts_that_the_standby_missed() {
     fail_over(&cluster);
     fences.push(fence().await);
     assert!(fences.is_sorted_by(|a, b| a < b), "{fences:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_holder_whose_claim_the_standby_missed_is_lost() {
+    let cluster = pair();
+    let site = Site::on(&cluster).with_longest_ttl(LONGEST_TTL);
+    let [first, second] = [site.client(), site.client()].map(|client| client.pool("gpu", ["a"]).unwrap());
+    let earlier = ok(first.acquire()).await;
+    let ticket = ok(second.acquire().enqueue()).await;
+    cut_off_standby(&cluster);
+    ok(earlier.release()).await;
+    let holder = ok(ticket).await;
+    fail_over(&cluster);
+    soon(holder.lost()).await;
 }

@@ -2,9 +2,13 @@
 
 #![cfg(all(feature = "cli", feature = "postgres"))]
 
+mod copies;
 mod failover;
 mod fencing;
 mod logins;
+mod mock;
+mod neighbours;
+mod replication;
 mod restarts;
 mod schema;
 mod site;

@@ -5,7 +5,9 @@ use std::time::Duration;
 use fairlock::ErrorKind::Busy;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::site::{Site, client, client_with, enqueue, lock, ok, soon, waits};
+use super::site::{
+    Site, assert_failover, assert_no_failover, client, client_with, enqueue, lock, ok, soon, waits,
+};
 use crate::support::{Cluster, LIMIT, Service, eventually};
 
 fn log_writer(site: &Site) -> Pid {
@@ -86,4 +88,31 @@ async fn a_terminated_connection_releases_nothing() {
     waits(&mut next).await;
     ok(holder.release()).await;
     drop(ok(next).await);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_crash_without_fsync_is_a_failover_and_a_clean_restart_is_not() {
+    let cluster = Cluster::builder(Service::Postgres).config("fsync = off").start();
+    let site = Site::on(&cluster);
+    let fence = lock(&site.client(), "job").await.fence();
+    site.server.stop(Signal::INT);
+    site.server.restart();
+    assert_no_failover(&site.url).await;
+    site.server.restart();
+    assert_failover(&site.url, fence).await;
+}
+
+/// As on Aurora.
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn where_the_timeline_cannot_be_read_every_restart_is_a_failover() {
+    let cluster = Cluster::start(Service::Postgres);
+    let site = Site::on(&cluster);
+    site.sql("REVOKE EXECUTE ON FUNCTION pg_current_wal_lsn, pg_control_checkpoint FROM PUBLIC");
+    let holder = ok(site.client().mutex("job").unwrap().try_lock()).await;
+    site.server.stop(Signal::INT);
+    site.server.restart();
+    assert_failover(&site.url, holder.fence()).await;
+    ok(holder.release()).await;
 }

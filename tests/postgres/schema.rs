@@ -49,6 +49,7 @@ fn a_role_that_may_not_create_works_once_the_printed_sql_has_been_run() {
     expect(&mut run(&url), 77, "fairlock schema");
     let sql = expect(&mut fairlock(&url, &["schema"]), 0, "");
     site.server.try_sql("app", &sql).unwrap();
+    site.sql(&format!("REVOKE EXECUTE ON ALL ROUTINES IN SCHEMA {role} FROM PUBLIC"));
     expect(&mut run(&url), 77, "grants");
     let grants = String::from_iter(sql.lines().filter_map(|line| line.strip_prefix("--   ")));
     site.server.try_sql("app", &grants.replace("the_role", role)).unwrap();
@@ -108,6 +109,7 @@ async fn no_session_gets_more_than_the_longest_ttl() {
     let granted =
         async || lock(&client_with(&site.url, Duration::from_secs(3600)), "job").await.ttl().unwrap();
     assert_eq!(granted().await, Duration::from_secs(60));
+    expect(&mut fairlock(&site.url, &["run", "--ttl=5m", "other", "true"]), 0, "SET longest_ttl = '300s'");
     site.sql("UPDATE store SET longest_ttl = '5 min'");
     assert_eq!(granted().await, Duration::from_secs(300));
 }
@@ -202,4 +204,32 @@ async fn ending_the_wait_after_a_failover_lifts_no_reservation() {
     ok(client.mutex("job").unwrap().lock().label("sale").reserve()).await;
     site.sql("DELETE FROM sessions WHERE id < 0");
     assert!(ok(client.queue("job")).await[0].is_reserved());
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_applications_schema_in_an_address_gives_no_other_locks() {
+    let cluster = Cluster::start(Service::Postgres);
+    let site = Site::on(&cluster);
+    let plain = format!("postgres://app@{}/app", site.server.address());
+    site.sql("CREATE SCHEMA shop; CREATE TABLE shop.store (id integer)");
+    let _holder = lock(&client(&plain), "job").await;
+    for schema in ["shop", "public", "absent", "fairlock"] {
+        expect(&mut fairlock(&format!("{plain}?schema={schema}"), &["run", "-n", "job", "true"]), 75, "");
+    }
+    expect(&mut run(&format!("{plain}?lock_schema=locks")), 0, "");
+    expect(&mut run(&format!("{plain}?schema=locks")), 64, "add lock_schema=locks");
+    expect(&mut run(&format!("{plain}?schema=locks&lock_schema=locks")), 0, "");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn numbers_that_would_not_rise_are_refused() {
+    let site = Site::shared();
+    expect(&mut run(&site.url), 0, "");
+    site.sql("CREATE FUNCTION version() RETURNS text LANGUAGE sql AS $$ SELECT 'PostgreSQL 11.2-YB-2.20.1.0-b0' $$");
+    let disguised = format!("{}&options=-csearch_path%3D{},pg_catalog", site.direct_url(), site.schema());
+    expect(&mut run(&disguised), 64, "YugabyteDB");
+    site.sql("ALTER SEQUENCE numbers CACHE 100");
+    expect(&mut run(&site.url), 78, "CACHE 1");
 }

@@ -45,6 +45,13 @@ impl<'a> Site<'a> {
         self.server.sql(&format!("SET search_path = {}; {sql}", self.schema()))
     }
 
+    /// Makes the store, with no session longer than `ttl`.
+    pub fn with_longest_ttl(self, ttl: Duration) -> Self {
+        self.server.try_sql("app", &fairlock::postgres::schema(&self.url).unwrap()).unwrap();
+        self.sql(&format!("UPDATE store SET longest_ttl = '{} s'", ttl.as_secs()));
+        self
+    }
+
     /// A connection of the application's own.
     pub async fn connect(&self) -> tokio_postgres::Client {
         let url = self.direct_url().replace("lock_schema=", "options=-csearch_path%3D");
@@ -91,6 +98,19 @@ pub async fn lock(client: &Client, name: &str) -> Guard {
 
 pub async fn enqueue(client: &Client, name: &str) -> Ticket {
     ok(client.mutex(name).unwrap().enqueue()).await
+}
+
+/// Checks that a new ticket waits for the leases from before, and is numbered above `fence`.
+pub async fn assert_failover(url: &str, fence: u64) {
+    let newcomer = client(url);
+    let ticket = enqueue(&newcomer, "unused").await;
+    let first = ok(newcomer.queue("unused")).await.remove(0);
+    assert!(first.label().is_some_and(|label| label.contains("failover")), "{first:?}");
+    assert!(ticket.sequence() > fence, "the fence fell from {fence} to {}", ticket.sequence());
+}
+
+pub async fn assert_no_failover(url: &str) {
+    drop(ok(client(url).mutex("unused").unwrap().try_lock()).await);
 }
 
 /// The command, with no `PG*` variable and no home.

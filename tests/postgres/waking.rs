@@ -48,10 +48,10 @@ async fn behind_a_pooler_only_the_listen_address_is_listened_on() {
     for is_cut in [false, true] {
         let next = enqueue(&listening, "job").await;
         eventually("the waiter to watch", || watchers() == "1");
-        let before = side.counters().notifications;
         if is_cut {
             side.refuse();
         }
+        let before = side.counters().notifications;
         ok(holder.release()).await;
         drop(ok(next).await);
         assert_eq!(side.counters().notifications > before, !is_cut);

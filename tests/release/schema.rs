@@ -3,11 +3,17 @@
 #![cfg(feature = "postgres")]
 
 use super::records::previous;
+use super::site::Version::{Released, Today};
 use super::site::{BOTH_WAYS, Site, Version};
 use crate::support::{Cluster, Service};
 
 fn sql(statements: &str) -> Result<String, String> {
     Cluster::shared(Service::Postgres).member(0).try_sql("app", statements)
+}
+
+/// Its version and its lineage.
+fn store(site: &Site) -> String {
+    sql(&format!("SELECT version, lineage FROM {}.store", &site.root[1..])).unwrap()
 }
 
 fn check_grant(site: &Site, fence: u64) -> Result<String, String> {
@@ -21,6 +27,7 @@ fn the_heir_joins_a_store_in_use(site: &Site, maker: Version, heir: Version) {
     let (first_fence, _) = holder.started();
     let waiter = site.join(maker, &[]);
     let newcomer = site.join(heir, &[]);
+    assert_eq!(store(site), "2|0", "it is upgraded, with no failover");
     check_grant(site, first_fence).unwrap();
     holder.finish();
 
@@ -40,7 +47,7 @@ fn the_heir_joins_a_store_in_use(site: &Site, maker: Version, heir: Version) {
 #[ignore = "needs the last release and PostgreSQL"]
 fn a_schema_that_a_first_lock_made_is_shared() {
     for (maker, heir) in BOTH_WAYS {
-        the_heir_joins_a_store_in_use(&Site::on(Service::Postgres), maker, heir);
+        the_heir_joins_a_store_in_use(&Site::at_a_root(Service::Postgres), maker, heir);
     }
 }
 
@@ -48,8 +55,92 @@ fn a_schema_that_a_first_lock_made_is_shared() {
 #[ignore = "needs the last release and PostgreSQL"]
 fn a_schema_that_an_administrator_made_is_shared() {
     for (maker, heir) in BOTH_WAYS {
-        let site = Site::on(Service::Postgres);
+        let site = Site::at_a_root(Service::Postgres);
         sql(&site.expect(maker, 0, &["schema"])).unwrap();
         the_heir_joins_a_store_in_use(&site, maker, heir);
     }
+}
+
+#[test]
+#[ignore = "needs the last release and PostgreSQL"]
+fn the_upgrade_happens_once_while_both_versions_pass_a_lock_round() {
+    const RUNS: usize = 6;
+    let site = Site::at_a_root(Service::Postgres);
+    let job = ["run", "--record", "job", "-c", "mkdir inside && rmdir inside"];
+    site.expect(Released, 0, &job);
+    std::thread::scope(|scope| {
+        for version in [Released, Released, Released, Today, Today, Today] {
+            let site = &site;
+            scope.spawn(move || {
+                for _ in 0..RUNS {
+                    site.expect(version, 0, &job);
+                }
+            });
+        }
+    });
+    assert_eq!(store(&site), "2|0");
+    assert_eq!(site.expect(Today, 0, &["log", "job"]).matches(" ok").count(), 1 + 6 * RUNS);
+}
+
+#[test]
+#[ignore = "needs the last release and PostgreSQL"]
+fn a_role_that_may_not_upgrade_is_told_how_and_keeps_its_rights() {
+    let mut site = Site::at_a_root(Service::Postgres);
+    let server = Cluster::shared(Service::Postgres).member(0);
+    let schema = site.root[1..].to_owned();
+    let script = site.expect(Released, 0, &["schema"]);
+    let grants = String::from_iter(script.lines().filter_map(|line| line.strip_prefix("--   ")));
+    server.sql(&format!(
+        "CREATE ROLE {schema} LOGIN; CREATE ROLE {schema}_owner; GRANT CREATE ON DATABASE app TO {schema}_owner;
+         SET ROLE {schema}_owner; ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON ROUTINES FROM PUBLIC;
+         {script} {} GRANT EXECUTE ON ALL ROUTINES IN SCHEMA {schema} TO {schema}",
+        grants.replace("the_role", &schema)
+    ));
+    let (directory, port) = (server.directory().display(), server.direct_address().port());
+    site.url = format!("postgres:///app?host={directory}&port={port}&user={schema}&lock_schema={schema}");
+    site.expect(Released, 0, &["run", "job", "true"]);
+    let mut holder = site.join(Released, &[]);
+    holder.started();
+    let refused = site.command(Today, &["run", "other", "true"]).output().unwrap();
+    assert_eq!(refused.status.code(), Some(77));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("fairlock schema --upgrade"), "{refused:?}");
+
+    server.sql(&site.expect(Today, 0, &["schema", "--upgrade"]));
+    site.expect(Today, 75, &["run", "-n", "job", "true"]);
+    holder.finish();
+    site.expect(Today, 0, &["reserve", "--label", "sale", "job"]);
+    site.expect(Released, 75, &["run", "-n", "job", "true"]);
+    let owners = format!(
+        "SELECT DISTINCT proowner::regrole FROM pg_proc WHERE pronamespace = '{schema}'::regnamespace"
+    );
+    assert_eq!(server.sql(&owners), format!("{schema}_owner"));
+}
+
+#[test]
+#[ignore = "needs the last release and PostgreSQL"]
+fn a_store_of_the_release_that_was_restored_or_emptied_is_upgraded_as_after_a_failover() {
+    let server = Cluster::shared(Service::Postgres).member(0);
+    for is_restore in [true, false] {
+        let site = Site::at_a_root(Service::Postgres);
+        let schema = &site.root[1..];
+        site.expect(Released, 0, &["run", "job", "true"]);
+        let harm = match is_restore {
+            true => server.dump(schema, &["--clean"]),
+            false => format!("SET search_path = {schema}; TRUNCATE store, era, sessions, tickets, records"),
+        };
+        let mut holder = site.join(Released, &[]);
+        holder.started();
+        server.atomically(&harm);
+        site.expect(Today, 75, &["run", "-n", "job", "true"]);
+        holder.kill();
+    }
+}
+
+#[test]
+#[ignore = "needs the last release and PostgreSQL"]
+fn the_releases_address_with_a_schema_is_refused_where_it_has_a_store() {
+    let mut site = Site::at_a_root(Service::Postgres);
+    site.url = site.url.replace("lock_schema=", "schema=");
+    site.expect(Released, 0, &["run", "job", "true"]);
+    site.expect(Today, 64, &["run", "job", "true"]);
 }

@@ -55,7 +55,19 @@ impl Site {
         Site { url: directory.path().display().to_string(), root: String::new(), directory }
     }
 
+    /// On PostgreSQL it is a database: only the default schema has the same address in both versions.
     pub fn on(service: Service) -> Site {
+        let mut site = Self::at_a_root(service);
+        if service == Service::Postgres {
+            let server = Cluster::shared(service).member(0);
+            let database = &site.root[1..];
+            server.sql(&format!("CREATE DATABASE {database} OWNER app TEMPLATE template0"));
+            site.url = format!("postgres://app@{}/{database}", server.address());
+        }
+        site
+    }
+
+    pub fn at_a_root(service: Service) -> Site {
         let root = unique_root();
         Site { url: Cluster::shared(service).url(&root), root, directory: scratch_dir() }
     }

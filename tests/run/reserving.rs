@@ -99,9 +99,7 @@ fn one_that_is_in_doubt_is_named(rig: &Rig) {
     rig.run("x", "true").exits(0);
     for limit in ["", "-w 20"] {
         let proxy = rig.cluster.unwrap().member(0).proxy();
-        // PostgreSQL gets the data in hex.
-        let mark = if rig.url.starts_with("postgres") { "DO $$" } else { r#""reserved""# };
-        let fault = proxy.arm(Pick::next().containing(mark), Action::LoseReplyAndRefuse);
+        let fault = proxy.arm(Pick::next().containing(r#""reserved""#), Action::LoseReplyAndRefuse);
         let mut reserving =
             rig.fairlock(&format!("reserve x --label sale {limit} --url {}", proxy.url(&rig.root)));
         fault.wait();

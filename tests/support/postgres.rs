@@ -151,6 +151,47 @@ impl Member {
         self.try_sql("postgres", sql).unwrap_or_else(|why| panic!("{sql}: {why}"))
     }
 
+    /// A plain dump of one schema, with these further arguments of `pg_dump`.
+    pub fn dump(&self, schema: &str, arguments: &[&str]) -> String {
+        let mut dump = self.postgres_tool("pg_dump", "postgres");
+        run(dump.args(["--schema", schema]).args(arguments), "").expect("dump a schema")
+    }
+
+    /// Runs statements as the superuser in one transaction, again if that is chosen to end a deadlock.
+    #[track_caller]
+    pub fn atomically(&self, sql: &str) {
+        while let Err(why) = self.try_sql("postgres", &format!("BEGIN;\n{sql}\n;COMMIT")) {
+            assert!(why.contains("deadlock detected"), "{why}");
+        }
+    }
+
+    /// Starts it anew as a primary with no data.
+    pub fn start_afresh(&self) {
+        self.kill();
+        let data = self.directory().join("data");
+        fs::remove_dir_all(&data).expect("remove the old data");
+        copy_tree(&TEMPLATE, &data);
+        hand_over(self.directory());
+        self.restart();
+        self.wait_ready();
+    }
+
+    /// Subscribes to the publication `everything`, and waits until the tables that it has are copied.
+    pub fn subscribe(&self, publisher: &Member) {
+        let host = publisher.directory().display();
+        let port = publisher.direct_address().port();
+        self.sql(&format!(
+            "CREATE SUBSCRIPTION everything CONNECTION 'host={host} port={port} user=postgres dbname=app' \
+             PUBLICATION everything"
+        ));
+        self.await_copies();
+    }
+
+    pub fn await_copies(&self) {
+        let copying = "SELECT count(*) FROM pg_subscription_rel WHERE srsubstate NOT IN ('s', 'r')";
+        eventually("the subscriber to copy the tables", || self.sql(copying) == "0");
+    }
+
     /// Changes a setting of the running server.
     pub fn set(&self, name: &str, value: &str) {
         self.sql(&format!("ALTER SYSTEM SET {name} = '{value}'; SELECT pg_reload_conf();"));

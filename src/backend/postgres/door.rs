@@ -70,7 +70,7 @@ impl Door {
         let now = self.runtime.now();
         let mut state = lock(&self.state);
         if state.logins > 0 {
-            return Err(Fault::Passing(KEPT_WAITING.into()));
+            return Err(Fault::Unknown(KEPT_WAITING.into()));
         }
         if state.attempts > 0 && !is_urgent {
             return Err(Fault::Unknown(NO_ANSWER.into()));

@@ -126,6 +126,10 @@ impl News {
         table.at_front.is_empty() && !table.watches.is_empty()
     }
 
+    pub(super) fn may_hold(&self) -> bool {
+        !lock(&self.table).at_front.is_empty()
+    }
+
     pub(super) fn note_crowding(&self, is_crowded: bool) {
         lock(&self.table).was_crowded = is_crowded;
     }

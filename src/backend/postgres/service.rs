@@ -89,6 +89,10 @@ pub(super) async fn send(driver: &Driver<Postgres>, link: &Link, call: &Call) ->
     let wire = link.wire(driver).await?;
     let era = driver.state.era();
     let reply = wire.query(call.by(era, driver.state.session)).await;
+    if matches!(reply, Err(Fault::Expired)) && wire.is_direct && driver.state.news.may_hold() {
+        // If the store has been dropped, whoever makes the next must see that a holder has yet to stop.
+        wire.linger(driver.ttl);
+    }
     if era == driver.state.era() {
         reply
     } else {

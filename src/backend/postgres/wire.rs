@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use futures_util::future::{AbortHandle, abortable};
 use futures_util::{FutureExt, TryStreamExt};
@@ -36,7 +37,8 @@ pub(super) struct Wire {
     notifications: tokio::sync::Mutex<mpsc::UnboundedReceiver<Notification>>,
     /// Why the connection has ended.
     cause: Arc<Mutex<Option<String>>>,
-    carrier: AbortHandle,
+    /// None once it has been left to end by itself.
+    carrier: Mutex<Option<AbortHandle>>,
 }
 
 #[derive(Default)]
@@ -76,7 +78,7 @@ impl Wire {
             prepared: Mutex::default(),
             notifications: notifications.into(),
             cause,
-            carrier,
+            carrier: Mutex::new(Some(carrier)),
         })
     }
 
@@ -165,7 +167,20 @@ impl Wire {
     }
 
     pub(super) fn hang_up(&self) {
-        self.carrier.abort();
+        if let Some(carrier) = lock(&self.carrier).take() {
+            carrier.abort();
+        }
+    }
+
+    /// Keeps the connection open for `time`, with its advisory lock, whoever hangs up meanwhile.
+    pub(super) fn linger(&self, time: Duration) {
+        let Some(carrier) = lock(&self.carrier).take() else { return };
+        let client = self.client.clone();
+        self.runtime.spawn(Box::pin(async move {
+            tokio::time::sleep(time).await;
+            carrier.abort();
+            drop(client);
+        }));
     }
 }
 

@@ -1,4 +1,6 @@
 //! The Python package's suite, on servers of this one. `scripts/python.sh` installs the package.
+//!
+//! It is the longest test. Tests start in the order of their names, so this one comes first.
 #![cfg(all(feature = "zookeeper", feature = "etcd", feature = "postgres"))]
 
 use std::process::Command;

@@ -1,0 +1,180 @@
+//! A store that has been restored, copied, emptied or replaced may lack a holder, and knows it.
+
+use std::time::Duration;
+
+use fairlock::Guard;
+
+use super::site::{
+    LONGEST_TTL, Site, assert_failover, assert_no_failover, client, client_with, enqueue, expect, fairlock,
+    lock, ok, run, soon, waits,
+};
+use crate::support::{Cluster, Proxy, Service};
+
+const TABLES: [&str; 5] = ["tickets", "sessions", "records", "era", "store"];
+
+/// A holder that learns nothing of what follows.
+async fn deaf_holder(site: &Site<'_>) -> (Guard, Proxy) {
+    let proxy = site.server.proxy();
+    let holder = lock(&client(&proxy.url(&site.root)), "job").await;
+    proxy.refuse();
+    (holder, proxy)
+}
+
+fn for_each_table(statement: &str) -> String {
+    TABLES.map(|table| format!("{statement} {table};")).concat()
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_holder_that_a_restored_dump_lacks_is_waited_out() {
+    let site = Site::shared().with_longest_ttl(Duration::from_secs(4));
+    let dump = site.server.dump(site.schema(), &["--clean"]);
+    for _ in 0..3 {
+        expect(&mut run(&site.url), 0, "");
+    }
+    let (old, _proxy) = deaf_holder(&site).await;
+    site.server.atomically(&dump);
+    let new = lock(&site.client(), "job").await;
+    assert!(old.is_lost() && new.fence() > old.fence());
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn every_kind_of_restore_is_a_failover() {
+    let truncate = format!("TRUNCATE {};", TABLES.join(", "));
+    let delete = for_each_table("DELETE FROM");
+    for (before, arguments) in [
+        ("", &["--clean"][..]),
+        ("", &["--clean", "--no-unlogged-table-data"]),
+        (&truncate, &["--data-only"]),
+        (&delete, &["--data-only"]),
+        (&delete, &["--data-only", "--no-unlogged-table-data"]),
+    ] {
+        let site = Site::shared().with_longest_ttl(LONGEST_TTL);
+        let dump = site.server.dump(site.schema(), arguments);
+        let (old, _proxy) = deaf_holder(&site).await;
+        site.sql(&format!("{before}\n{dump}"));
+        assert_failover(&site.url, old.fence()).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn holders_and_waiters_that_the_dump_has_go_on() {
+    let site = Site::shared();
+    let holder = lock(&client(&site.direct_url()), "job").await;
+    let mut next = enqueue(&site.client(), "job").await;
+    let id = next.id();
+    site.server.atomically(&site.server.dump(site.schema(), &["--clean"]));
+    assert_failover(&site.url, next.sequence()).await;
+    waits(&mut next).await;
+    ok(holder.release()).await;
+    assert_eq!(ok(next).await.id(), id);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_restore_that_is_under_way_is_named_and_not_disturbed() {
+    let site = Site::shared();
+    expect(&mut fairlock(&site.url, &["run", "--once", "v1", "job", "true"]), 0, "");
+    let sections =
+        ["pre-data", "data", "post-data"].map(|part| site.server.dump(site.schema(), &["--section", part]));
+    site.sql(&format!("DROP SCHEMA {} CASCADE", site.schema()));
+    for section in &sections[..2] {
+        site.server.sql(section);
+        expect(
+            &mut fairlock(&site.url, &["run", "--connect-timeout=2", "job", "true"]),
+            69,
+            "restore is under way",
+        );
+    }
+    site.server.sql(&sections[2]);
+    assert_failover(&site.url, 0).await;
+    assert!(ok(site.client().is_done("job", "v1")).await);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn emptied_tables_mend_themselves_as_after_a_failover() {
+    for emptying in [
+        format!("TRUNCATE {} RESTART IDENTITY", TABLES.join(", ")),
+        format!(
+            "SET session_replication_role = replica; {}",
+            for_each_table("TRUNCATE").replace(';', " CASCADE;")
+        ),
+        for_each_table("DELETE FROM"),
+        "TRUNCATE tickets".into(),
+        "TRUNCATE sessions CASCADE".into(),
+        "DELETE FROM store".into(),
+        "ALTER SEQUENCE numbers RESTART".into(),
+    ] {
+        let site = Site::shared();
+        let (old, _proxy) = deaf_holder(&site).await;
+        site.sql(&emptying);
+        assert_failover(&site.url, old.fence()).await;
+        site.sql("DELETE FROM sessions WHERE id < 0");
+        assert_no_failover(&site.url).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_join_that_has_waited_for_a_truncation_is_not_granted() {
+    let site = Site::shared();
+    let (_old, _proxy) = deaf_holder(&site).await;
+    let newcomer = client(&site.direct_url());
+    ok(lock(&newcomer, "other").await.release()).await;
+    let database = site.connect().await;
+    database.batch_execute("BEGIN; TRUNCATE tickets").await.unwrap();
+    let attempt = tokio::spawn(newcomer.mutex("job").unwrap().try_lock().into_future());
+    let waiting = "SELECT count(*) FROM pg_locks WHERE relation = 'tickets'::regclass AND NOT granted";
+    while soon(database.query_one(waiting, &[])).await.unwrap().get::<_, i64>(0) == 0 {}
+    database.batch_execute("COMMIT").await.unwrap();
+    assert_eq!(soon(attempt).await.unwrap().unwrap_err().kind(), fairlock::ErrorKind::Busy);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn maintenance_is_no_failover() {
+    let site = Site::shared();
+    let holder = lock(&client(&site.direct_url()), "job").await;
+    for statement in ["VACUUM (FULL, FREEZE)", "REINDEX TABLE", "ANALYZE"] {
+        site.sql(&for_each_table(statement));
+        assert_no_failover(&site.url).await;
+    }
+    ok(holder.release()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_database_made_from_a_template_is_a_copy() {
+    let cluster = Cluster::start(Service::Postgres);
+    let site = Site::on(&cluster);
+    expect(&mut run(&site.url), 0, "");
+    site.server.sql("\\connect postgres\nCREATE DATABASE copy TEMPLATE app");
+    let old = lock(&site.client(), "job").await;
+    assert_failover(&site.url.replace("/app?", "/copy?"), old.fence()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_store_that_is_dropped_under_a_direct_client_is_made_anew_as_after_a_failover() {
+    let site = Site::shared();
+    let old = lock(&client(&site.direct_url()), "job").await;
+    site.sql(&format!("DROP SCHEMA {} CASCADE", site.schema()));
+    // It still has to stop its work.
+    soon(old.lost()).await;
+    assert_failover(&site.url, old.fence()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_client_that_knew_a_dropped_store_waits_out_its_leases() {
+    let site = Site::shared();
+    let pooled = client_with(&site.url, Duration::from_secs(8));
+    let old = lock(&pooled, "job").await;
+    site.sql(&format!("DROP SCHEMA {} CASCADE", site.schema()));
+    soon(old.lost()).await;
+    drop(enqueue(&pooled, "other").await);
+    assert_failover(&site.url, old.fence()).await;
+}
