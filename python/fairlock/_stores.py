@@ -22,9 +22,10 @@ def store(url: Url) -> Store:
         return _checked(Store.address_of_directory(url))
     if not isinstance(url, str):
         raise TypeError(f"the url is {url!r}; give an address or a directory")
-    if url.startswith("/") or "://" in url:
-        return _checked(url)
-    return _checked(Store(url).address)
+    if url.startswith("."):
+        # Only a directory may go by its resolved address, since that of a service lacks the password.
+        return _checked(Store(url).address)
+    return _checked(url)
 
 
 def _default() -> Store:

@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
+use super::form::Form;
 use crate::driver::address::{Cluster, decode};
 use crate::driver::{secret, stray};
 use crate::model::error::{Error, Result};
 
 pub(super) const FORMS: &str =
     "use /directory, postgres://host/database, zk://host:2181/root or etcd://host:2379/root";
+const NOT_A_LIST: &str = "give the address alone, with no NAME= before it; for PostgreSQL, write \
+    postgres://USER@HOST/DATABASE, or libpq's keywords in lower case, as in host=HOST dbname=DATABASE";
 const SCHEMES: [&str; 8] = ["file", "mem", "zk", "zks", "etcd", "etcds", "postgres", "postgresql"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +60,9 @@ impl Address {
         if text.starts_with(['"', '\'', '\u{2018}', '\u{201c}']) {
             return Err("it is in quotes, which no shell has taken off; remove them".into());
         }
+        if let Some(form) = Form::of(text) {
+            return parse_postgres(form);
+        }
         let Some((scheme, rest)) = text.split_once("://") else { return Err(advise_on_bare(text)) };
         let scheme = scheme.to_ascii_lowercase();
         match scheme.as_str() {
@@ -68,15 +74,6 @@ impl Address {
             #[cfg(feature = "etcd")]
             "etcd" | "etcds" => super::etcd::options::parse(rest, scheme == "etcds")
                 .map(|(cluster, options)| Self::Etcd(cluster.into(), options)),
-            #[cfg(feature = "postgres")]
-            "postgres" | "postgresql" => {
-                super::postgres::options::parse(rest, &super::postgres::keywords::variable)
-                    .map(|options| Self::Postgres(options.into()))
-            }
-            #[cfg(not(feature = "postgres"))]
-            "postgres" | "postgresql" => {
-                Err("this fairlock was built without the postgres feature; rebuild it with that".into())
-            }
             #[cfg(not(feature = "zookeeper"))]
             "zk" | "zks" => {
                 Err("this fairlock was built without the zookeeper feature; rebuild it with that".into())
@@ -88,10 +85,29 @@ impl Address {
             "http" => Err(format!("for etcd, write {}", rewrite("etcd", text))),
             "https" => Err(format!("for etcd over TLS, write {}", rewrite("etcds", text))),
             "zookeeper" => Err(format!("for ZooKeeper, write {}", rewrite("zk", text))),
-            _ if scheme.contains("postgres") => Err("for PostgreSQL, the scheme is postgres:// alone; remove what stands before or after that word".into()),
+            _ if scheme.contains('=') => Err(NOT_A_LIST.into()),
+            "prisma" | "prisma+postgres" => {
+                Err("it leads to Prisma's HTTP service; give the database's direct postgres:// address"
+                    .into())
+            }
+            _ if scheme.contains("postgres") => {
+                Err("for PostgreSQL, the scheme is postgres://, postgresql+DRIVER:// or jdbc:postgresql://"
+                    .into())
+            }
             _ => Err(format!("unknown scheme; {FORMS}")),
         }
     }
+}
+
+#[cfg(feature = "postgres")]
+fn parse_postgres(form: Form<'_>) -> Result<Address, String> {
+    use super::postgres::{keywords, options};
+    Ok(Address::Postgres(options::parse(form, &keywords::variable)?.into()))
+}
+
+#[cfg(not(feature = "postgres"))]
+fn parse_postgres(_: Form<'_>) -> Result<Address, String> {
+    Err("this fairlock was built without the postgres feature; rebuild it with that".into())
 }
 
 fn check_directory(path: &str) -> Result<(), String> {
@@ -127,9 +143,8 @@ fn parse_memory(rest: &str) -> Result<Address, String> {
 fn advise_on_bare(text: &str) -> String {
     if let Some(mended) = mend_slashes(text) {
         format!("a scheme ends in ://; write {}", secret::redact(&mended).escape_debug())
-    } else if ["host=", "dbname="].iter().any(|keyword| text.contains(keyword)) {
-        "for PostgreSQL, write keywords as an address: postgres://USER@HOST:PORT/DATABASE?KEYWORD=VALUE"
-            .into()
+    } else if text.split([':', '/', '?']).next().is_some_and(|start| start.contains('=')) {
+        NOT_A_LIST.into()
     } else if text.contains(":5432") {
         format!("it has no scheme; for PostgreSQL, write {}", rewrite("postgres", text))
     } else if text.contains(":2181") {

@@ -3,6 +3,7 @@
 mod address;
 #[cfg(feature = "etcd")]
 mod etcd;
+mod form;
 #[cfg(target_os = "linux")]
 mod local;
 pub(crate) mod memory;

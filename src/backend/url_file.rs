@@ -8,6 +8,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 
 use super::Address;
+use super::form::{self, Form};
 use crate::model::error::{Error, ErrorKind, Result};
 
 pub(crate) const PATH: &str = "/etc/fairlock/url";
@@ -65,7 +66,8 @@ fn is_there(path: &str) -> io::Result<bool> {
 }
 
 fn parse(line: &str) -> Result<Address> {
-    if has_second_address(line) {
+    // In a list of keywords a value may be a path, and a word with no keyword is refused.
+    if !form::is_list(line) && has_second_address(line) {
         return Err(bad("it has several addresses; keep one"));
     }
     match Address::check(line) {
@@ -76,7 +78,9 @@ fn parse(line: &str) -> Result<Address> {
             Err(bad("mem:// gives each process its own locks; name a directory or a service"))
         }
         Ok(address) => Ok(address),
-        Err(why) if line.starts_with(['/', '"', '\'']) || has_scheme(line) => Err(bad(&why)),
+        Err(why) if line.starts_with(['/', '"', '\'']) || has_scheme(line) || Form::of(line).is_some() => {
+            Err(bad(&why))
+        }
         // The advice would quote the line, and with no scheme there is no telling which part is a password.
         Err(_) => Err(bad(&format!("it is not an address; {}", super::address::FORMS))),
     }
@@ -84,7 +88,7 @@ fn parse(line: &str) -> Result<Address> {
 
 /// It could pass for the rest of a directory's name, or of a database's.
 fn has_second_address(line: &str) -> bool {
-    let is_address = |word: &str| word.starts_with('/') || has_scheme(word);
+    let is_address = |word: &str| word.starts_with('/') || has_scheme(word) || word.starts_with("jdbc:");
     line.split_whitespace().skip(1).any(is_address) || line.starts_with('/') && line.contains("://")
 }
 

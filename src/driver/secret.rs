@@ -62,6 +62,15 @@ impl fmt::Debug for Password {
 /// An address that did not parse, without anything that may be a password: all that lies between the
 /// user and the last `@`, and all options.
 pub(crate) fn redact(text: &str) -> String {
+    let shown = without_password(text);
+    match shown.split_once('=') {
+        // The password's keyword may be mistyped, or be another driver's.
+        Some((before, _)) if !text.starts_with(['/', '.']) => format!("{before}=***"),
+        _ => shown,
+    }
+}
+
+fn without_password(text: &str) -> String {
     // A list of keywords has one with no `?` before it, and so has an address whose `?` was forgotten.
     let lowered = text.to_ascii_lowercase();
     let is_keyword = |&(at, word): &(usize, &str)| text[at + word.len()..].trim_start().starts_with('=');
@@ -72,7 +81,7 @@ pub(crate) fn redact(text: &str) -> String {
         return if is_in_login { "***".into() } else { format!("{}{word}=***", redact(&text[..at])) };
     }
     let (scheme, rest) = match text.find("://") {
-        Some(at) if text[..at].chars().all(char::is_alphanumeric) => text.split_at(at + 3),
+        Some(at) if is_scheme(&lowered[..at]) => text.split_at(at + 3),
         _ => ("", text),
     };
     let (login, hosts) = rest.rsplit_once('@').map_or((None, rest), |(login, hosts)| (Some(login), hosts));
@@ -85,6 +94,10 @@ pub(crate) fn redact(text: &str) -> String {
         }
         None => format!("{scheme}{}", without_options(hosts)),
     }
+}
+
+fn is_scheme(text: &str) -> bool {
+    text.trim_start_matches("jdbc:").chars().all(|c| c.is_alphanumeric() || c == '+' || c == '_')
 }
 
 fn without_options(text: &str) -> String {

@@ -3,44 +3,57 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{CertificateError, ClientConfig};
+use rustls::{CertificateError, ClientConfig, SupportedProtocolVersion};
 use x509_cert::Certificate;
 use x509_cert::der::{Decode, Encode};
 
 use super::address::TlsFiles;
 use super::input_file::InputFile;
-use super::trust::{Scrutiny, Trust};
+use super::trust::Trust;
 use crate::model::error::{Error, ErrorKind, Result};
 
 /// Reads the files anew, so that rotated ones take effect at the next connection.
 pub(crate) fn client_config(files: &TlsFiles) -> Result<ClientConfig> {
-    scrutinizing(files, Scrutiny::SignerAndName, "ca")
+    let trust = read_trust(files.ca.as_ref(), "ca")?;
+    config_with(Arc::new(trust), files.identity.as_ref(), rustls::DEFAULT_VERSIONS)
 }
 
-/// [`client_config`], for an address that may ask for less. `option` is how it names the trusted file.
-pub(crate) fn scrutinizing(files: &TlsFiles, scrutiny: Scrutiny, option: &str) -> Result<ClientConfig> {
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let trusted = match &files.ca {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
+/// With no file it trusts the system's roots. `option` is how an address names the file.
+pub(crate) fn read_trust(ca: Option<&InputFile>, option: &str) -> Result<Trust> {
+    let trusted = match ca {
         Some(file) => certificates(file)?,
-        None if scrutiny == Scrutiny::Nothing => Vec::new(),
         None => rustls_native_certs::load_native_certs().certs,
     };
-    let trust = Trust::new(trusted, scrutiny, provider.clone()).ok_or_else(|| match &files.ca {
+    Trust::new(trusted, provider()).ok_or_else(|| match ca {
         Some(file) => Error::invalid(format!("{file:?} holds no certificate that can be used")),
         None => Error::invalid(format!(
             "no certificate authority to trust was found; name one with ?{option}=FILE"
         )),
-    })?;
+    })
+}
+
+/// `own` is the client's certificate and key.
+pub(crate) fn config_with(
+    verifier: Arc<dyn ServerCertVerifier>,
+    own: Option<&(InputFile, InputFile)>,
+    versions: &[&'static SupportedProtocolVersion],
+) -> Result<ClientConfig> {
+    let provider = provider();
     let builder = ClientConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()
+        .with_protocol_versions(versions)
         .map_err(|error| Error::new(ErrorKind::Io, format!("cannot set up TLS: {error}")))?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(trust));
-    let Some((cert, key)) = &files.identity else { return Ok(builder.with_no_client_auth()) };
+        .with_custom_certificate_verifier(verifier);
+    let Some((cert, key)) = own else { return Ok(builder.with_no_client_auth()) };
     Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity(cert, key, &provider)?))))
 }
 

@@ -2,9 +2,12 @@
 
 #![cfg(all(feature = "cli", feature = "postgres"))]
 
+mod addresses;
+mod certificates;
 mod failover;
 mod fencing;
 mod logins;
+mod psql;
 mod restarts;
 mod schema;
 mod site;

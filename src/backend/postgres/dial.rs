@@ -5,17 +5,18 @@ use std::io;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tokio_postgres::config::{SslMode, SslNegotiation};
+use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config};
 
 use super::fault;
 use super::login::Login;
-use super::options::{Member, Server};
+use super::options::{Member, Server, Tls};
 use super::secured::{Agreed, Secured, Socket};
+use super::verifier::{self, Scrutiny};
 use crate::driver::address::Endpoint;
 use crate::driver::service::Fault;
-use crate::driver::{socket, tls};
+use crate::driver::socket;
 use crate::model::error::{Error, ErrorKind};
 
 /// The length of the message, and its code.
@@ -53,8 +54,7 @@ async fn log_in(
     encrypts: bool,
 ) -> Result<(Client, Connection), Failure> {
     let (member, password) = (&server.members[index], &login.passwords[index]);
-    let opening = open(member, turn, login.tls.as_ref().filter(|_| encrypts), server.tls.ways == [true]);
-    let (socket, agreed) = opening.await?;
+    let (socket, agreed) = open(member, turn, login.tls.as_ref().filter(|_| encrypts), &server.tls).await?;
     let mut config = Config::new();
     config.user(&server.user).dbname(&server.database).application_name(&server.application);
     config
@@ -74,6 +74,11 @@ async fn log_in(
             (_, Err(remedy)) if cause == "password missing" => {
                 Failure(denied(format!("{} needs a password; {remedy}", server.shown)), false)
             }
+            _ if cause.contains("SCRAM iteration count") => {
+                let why = "the role's password is hashed with over 100,000 SCRAM rounds, which fairlock does not \
+                           take; set it again with a lower scram_iterations";
+                Failure(denied(format!("cannot log in to {}: {why}", server.shown)), false)
+            }
             _ if error.as_db_error().is_none() && error.source().is_some() => {
                 Failure(denied(format!("cannot log in to {}: {cause}", server.shown)), false)
             }
@@ -88,8 +93,8 @@ async fn log_in(
 async fn open(
     member: &Member,
     turn: usize,
-    tls: Option<&tokio_rustls::TlsConnector>,
-    needs_tls: bool,
+    connector: Option<&tokio_rustls::TlsConnector>,
+    wanted: &Tls,
 ) -> Result<(Box<dyn Socket>, Agreed), Failure> {
     if let Some(path) = member.socket() {
         let absent =
@@ -99,11 +104,11 @@ async fn open(
     }
     let failed = |error| broken(member, &error);
     let mut socket = socket::connect(&member.endpoint, turn).await.map_err(failed)?;
-    let Some(tls) = tls else { return Ok((Box::new(socket), Agreed::default())) };
+    let Some(connector) = connector else { return Ok((Box::new(socket), Agreed::default())) };
     socket.write_all(&TLS_REQUEST).await.map_err(failed)?;
     match socket.read_u8().await.map_err(failed)? {
         b'S' => {}
-        b'N' if !needs_tls => return Ok((Box::new(socket), Agreed::default())),
+        b'N' if wanted.ways.contains(&false) => return Ok((Box::new(socket), Agreed::default())),
         b'N' => return Err(Failure(denied(format!("{member} has no TLS, which sslmode demands")), false)),
         _ => {
             return Err(Failure(
@@ -112,26 +117,46 @@ async fn open(
             ));
         }
     }
-    let name = socket::server_name(&Endpoint { host: member.name.clone(), ..member.endpoint });
-    let socket =
-        tls.connect(name.map_err(|error| Failure(error.into(), true))?, socket).await.map_err(failed)?;
+    let name = match socket::server_name(&Endpoint { host: member.name.clone(), ..member.endpoint }) {
+        Ok(name) => name,
+        Err(error) if wanted.scrutiny == Scrutiny::SignerAndName => return Err(Failure(error.into(), false)),
+        // The name is not checked, and an address is not sent.
+        Err(_) => socket.peer_addr().map_err(failed)?.ip().into(),
+    };
+    let socket = connector.connect(name, socket).await.map_err(failed)?;
     let certificate = socket.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let agreed = certificate.map(|certificate| Agreed::with(certificate)).unwrap_or_default();
+    if wanted.binding == ChannelBinding::Require && !agreed.can_bind() {
+        let why = format!(
+            "channel_binding=require cannot be met: the certificate of {member} is signed with no hash that fairlock \
+             can bind a login to; have it signed with RSA or ECDSA, and SHA-256"
+        );
+        return Err(Failure(denied(why), false));
+    }
     Ok((Box::new(socket), agreed))
 }
 
+/// Plain text is worth a try only where libpq's handshake would surely have failed too.
 fn broken(member: &Member, error: &io::Error) -> Failure {
-    let message = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(flaw)) => {
+    use rustls::AlertDescription::{HandshakeFailure, InsufficientSecurity, ProtocolVersion};
+    use rustls::Error::{AlertReceived, InvalidCertificate, PeerIncompatible};
+
+    let Some(error) = error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) else {
+        return Failure(socket::fault(&member.endpoint, error), false);
+    };
+    let message = match error {
+        InvalidCertificate(flaw) => format!("the certificate of {member} {}", verifier::explain(flaw)),
+        AlertReceived(HandshakeFailure | InsufficientSecurity | ProtocolVersion) | PeerIncompatible(_) => {
             format!(
-                "the certificate of {member} is not trusted ({flaw}); {}",
-                tls::remedy(flaw, "sslrootcert")
+                "{member} and fairlock have no kind of TLS in common ({error}); fairlock needs TLS 1.2 or 1.3 as the \
+             address allows, ECDHE with AES-GCM or ChaCha20, and a server key that is RSA (not RSA-PSS), P-256, \
+             P-384, Ed25519, or with TLS 1.3 P-521"
             )
         }
-        Some(error) => format!("TLS with {member} failed ({error}); check sslcert and sslkey"),
-        None => return Failure(socket::fault(&member.endpoint, error), false),
+        _ => format!("TLS with {member} failed ({error}); check sslcert and sslkey"),
     };
-    Failure(denied(message), true)
+    let libpq_fails_too = matches!(error, InvalidCertificate(flaw) if verifier::openssl_refuses(flaw));
+    Failure(denied(message), libpq_fails_too)
 }
 
 fn denied(message: String) -> Fault {

@@ -1,21 +1,23 @@
-//! An address as libpq's keywords: `[USER[:PASSWORD]@][HOST[:PORT],...][/DATABASE][?KEYWORD=VALUE&...]`, with the
-//! `PG*` variables for what it leaves out.
+//! An address as libpq's keywords, with the `PG*` variables for what it leaves out.
 //!
-//! A keyword is honoured, or cannot matter, or is refused. No message quotes what may be a part of a password.
+//! An option is honoured, or cannot matter, or is refused. No message quotes what may be a part of a password.
 
 use std::collections::BTreeMap;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::driver::address::{check_login, decode};
-use crate::driver::stray;
+use super::dialects;
+use super::ignored::is_ignored;
+use super::spelling::{self, Pair, Written};
+use crate::backend::form::{Dialect, Form};
 
+/// As in libpq, an empty value stands for the built-in default, whatever a variable says.
 pub(super) type Keywords = BTreeMap<&'static str, String>;
 /// Reads an environment variable.
 pub(super) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Each with its variable.
-const HONOURED: [(&str, &str); 27] = [
+const HONOURED: [(&str, &str); 28] = [
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),
     ("port", "PGPORT"),
@@ -38,6 +40,7 @@ const HONOURED: [(&str, &str); 27] = [
     ("sslsni", "PGSSLSNI"),
     ("sslnegotiation", "PGSSLNEGOTIATION"),
     ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION"),
+    ("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION"),
     ("password_file", ""),
     ("password_env", ""),
     ("schema", ""),
@@ -45,112 +48,124 @@ const HONOURED: [(&str, &str); 27] = [
     ("listen", ""),
 ];
 
-/// The driver has its own timers and heartbeats, text is always UTF-8, and GSSAPI is never used.
-const IDLE: [&str; 11] = [
-    "connect_timeout",
-    "tcp_user_timeout",
-    "keepalives",
-    "keepalives_idle",
-    "keepalives_interval",
-    "keepalives_count",
-    "client_encoding",
-    "sslcompression",
-    "krbsrvname",
-    "gsslib",
-    "gssdelegation",
-];
+/// An empty one of these is most likely a variable that was not set, and its default may be other locks or no TLS.
+const NEVER_EMPTY: [&str; 7] =
+    ["lock_schema", "listen", "password_file", "password_env", "sslmode", "channel_binding", "gssencmode"];
+
+struct Refused {
+    option: &'static str,
+    variable: &'static str,
+    remedy: &'static str,
+}
+
+const fn refused(option: &'static str, variable: &'static str, remedy: &'static str) -> Refused {
+    Refused { option, variable, remedy }
+}
+
+const NO_REVOCATION: &str = "it checks no revocation lists";
+const USE_THE_PROXY: &str =
+    "for Cloud SQL, run its proxy and write postgres://USER@/DATABASE?host=/cloudsql/INSTANCE";
 
 /// To ignore one of these would reach another server, or trust one more than was asked.
-const REFUSED: [(&str, &str); 10] = [
-    ("service", "PGSERVICE"),
-    ("require_auth", "PGREQUIREAUTH"),
-    ("requirepeer", "PGREQUIREPEER"),
-    ("requiressl", "PGREQUIRESSL"),
-    ("sslcrl", "PGSSLCRL"),
-    ("sslcrldir", "PGSSLCRLDIR"),
-    ("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION"),
-    ("min_protocol_version", "PGMINPROTOCOLVERSION"),
-    ("sslpassword", ""),
-    ("replication", ""),
+const REFUSED: [Refused; 13] = [
+    refused("service", "PGSERVICE", "write the service's settings in the address"),
+    refused("require_auth", "PGREQUIREAUTH", "channel_binding=require demands SCRAM"),
+    refused("requirepeer", "PGREQUIREPEER", "it does not check who owns a socket"),
+    refused("requiressl", "", "write sslmode=require"),
+    refused("sslcrl", "PGSSLCRL", NO_REVOCATION),
+    refused("sslcrldir", "PGSSLCRLDIR", NO_REVOCATION),
+    refused("min_protocol_version", "PGMINPROTOCOLVERSION", "it speaks version 3.0"),
+    refused("sslpassword", "", "give sslkey a key that is not encrypted"),
+    refused("sslidentity", "", "give the certificate and its key in PEM, as sslcert and sslkey"),
+    refused("sslhostnameverifier", "", "use sslmode"),
+    refused("replication", "", "it needs an ordinary connection"),
+    refused("socketFactory", "", USE_THE_PROXY),
+    refused("cloudSqlInstance", "", USE_THE_PROXY),
 ];
 
-/// Parses what follows the `://`.
-pub(super) fn parse(text: &str) -> Result<Keywords, String> {
-    let (location, query) = text.split_once('?').unwrap_or((text, ""));
-    let (authority, database) = location.split_once('/').unwrap_or((location, ""));
-    let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-    if database.contains('@') || query.split('&').any(has_stray_at) {
-        return Err("write @ as %40 after the hosts, and / or ? in a password as %2F or %3F".into());
-    }
-    if [hosts, database].iter().any(|part| part.contains(['&', ';', '='])) {
-        return Err("it has an option before the ?; the options begin with ? and are joined by &".into());
-    }
-    if let Some(found) = stray::in_path(database) {
-        return Err(format!("its database has {found}; remove it, or %-escape it if it is meant"));
-    }
-    check_login(login)?;
-    let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let (hosts, ports): (Vec<_>, Vec<_>) = hosts.split(',').map(split_port).collect::<Result<_, _>>()?;
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
-    let mut keywords = Keywords::new();
-    let parts =
-        [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
-    for (key, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
-        keywords.insert(key, decode(value)?);
-    }
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let (key, value) = match pair.split_once('=').ok_or("an option is not written as NAME=VALUE")? {
-            ("ssl", "true") => ("sslmode", "require"),
-            pair => pair,
-        };
-        if value.contains('=') {
-            return Err("after the one ?, options are joined by &; write = in a value as %3D".into());
-        }
-        if let Some(&(key, _)) = HONOURED.iter().find(|(known, _)| *known == key) {
-            if value.is_empty() {
-                return Err(format!("the option {key} has no value"));
-            }
-            // Several hosts with no port leave a list of empty ones.
-            if keywords.insert(key, decode(value)?).is_some_and(|old| old.contains(|c| c != ',')) {
-                return Err(format!("it gives {key} twice"));
-            }
-        } else if REFUSED.iter().any(|(known, _)| *known == key) {
-            return Err(format!("fairlock cannot honour the option {key}; remove it"));
-        } else if !IDLE.contains(&key) {
-            let shown = if query.contains("password=") { String::new() } else { format!(" {key:?}") };
-            let known = HONOURED.map(|(key, _)| key).join(", ");
-            return Err(format!("unknown option{shown}; the options are {known}"));
-        }
-    }
-    Ok(keywords)
+pub(super) fn honoured(name: &str) -> Option<&'static str> {
+    HONOURED.iter().map(|&(key, _)| key).find(|&key| key == name)
 }
 
-/// Whether an `@` shows that the `?` before it belongs to a password.
-fn has_stray_at(pair: &str) -> bool {
-    let key = pair.split('=').next().unwrap_or_default();
-    pair.contains('@') && !HONOURED.iter().any(|(known, _)| *known == key)
+pub(super) fn parse(form: Form<'_>) -> Result<Keywords, String> {
+    let Written { dialect, location, options } = spelling::read(form)?;
+    let mut given = Keywords::new();
+    for Pair { name, value } in location {
+        given.extend(honoured(&name).map(|key| (key, value)));
+    }
+    for (index, option) in options.iter().enumerate() {
+        if !add_option(&mut given, option, dialect)? {
+            return Err(unknown(&option.name, &options[..index]));
+        }
+    }
+    if dialect == Dialect::SqlAlchemy {
+        let hosts = options.iter().filter(|option| option.name == "host").map(|option| &*option.value);
+        dialects::add_sqlalchemy_hosts(&mut given, &Vec::from_iter(hosts))?;
+    }
+    dialects::translate(&mut given, dialect)?;
+    if given.get("dbname").is_some_and(|name| name.contains("://")) {
+        return Err("its database is another address; give that address alone".into());
+    }
+    Ok(given)
 }
 
-fn split_port(text: &str) -> Result<(&str, &str), String> {
-    match text.trim().strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-        Some((host, "")) => Ok((host, "")),
-        Some((host, rest)) if rest.starts_with(':') => Ok((host, &rest[1..])),
-        None if text.matches(':').count() <= 1 => {
-            Ok(text.trim().split_once(':').unwrap_or((text.trim(), "")))
+/// Whether the option is known. The last of a name counts.
+fn add_option(given: &mut Keywords, option: &Pair, dialect: Dialect) -> Result<bool, String> {
+    let name = option.name.as_str();
+    let value = option.value.as_str();
+    if dialect == Dialect::Jdbc {
+        // Some versions of the driver heed these, and others do not.
+        if ["host", "hostaddr", "port", "dbname"].contains(&name) {
+            return Err(format!("in an address for JDBC, write the {name} before the ?"));
         }
-        _ => Err("separate hosts with commas, and write an IPv6 address as [::1]:PORT".into()),
+    } else if let Some(mode) = dialects::old_sslmode(name, value, given.get("sslmode").map(String::as_str)) {
+        given.insert("sslmode", mode);
+        return Ok(true);
+    }
+    if value.is_empty() && NEVER_EMPTY.contains(&name) {
+        return Err(format!("the option {name} has no value"));
+    }
+    if name == "lock_schema" && given.contains_key(name) {
+        return Err("it gives lock_schema twice".into());
+    }
+    let foreign = dialects::options(dialect).iter().copied().find(|&key| key == name);
+    if let Some(key) = honoured(name).or(foreign) {
+        given.insert(key, value.into());
+        return Ok(true);
+    }
+    match REFUSED.iter().find(|refused| refused.option == name) {
+        Some(_) if value.is_empty() => Ok(true),
+        Some(Refused { remedy, .. }) => Err(format!("fairlock cannot honour the option {name}; {remedy}")),
+        None => Ok(is_ignored(name)),
     }
 }
 
-pub(super) fn add_variables(keywords: &mut Keywords, variables: Variables<'_>) -> Result<(), String> {
+fn unknown(name: &str, earlier: &[Pair]) -> String {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    let which = if earlier.iter().any(|option| option.name == "password") {
+        // It may be the rest of a password that was not escaped.
+        " after the password".into()
+    } else if is_plain {
+        format!(" {name:?}")
+    } else {
+        String::new()
+    };
+    let known = HONOURED.iter().map(|&(key, _)| key).filter(|&key| key != "schema");
+    format!("unknown option{which}; the options are {}", Vec::from_iter(known).join(", "))
+}
+
+pub(super) fn add_variables(given: &mut Keywords, variables: Variables<'_>) -> Result<(), String> {
     let read = |name: &str| variables(name).filter(|value| !name.is_empty() && !value.is_empty());
-    if let Some((_, name)) = REFUSED.iter().find(|(_, name)| read(name).is_some()) {
-        return Err(format!("fairlock cannot honour the variable {name}; unset it"));
+    if let Some(Refused { variable, remedy, .. }) = REFUSED.iter().find(|it| read(it.variable).is_some()) {
+        return Err(format!("fairlock cannot honour the variable {variable}; unset it: {remedy}"));
     }
     for (key, name) in HONOURED {
         if let Some(value) = read(name) {
-            keywords.entry(key).or_insert(value);
+            given.entry(key).or_insert(value);
         }
+    }
+    if read("PGREQUIRESSL").is_some_and(|value| value.starts_with('1')) {
+        given.entry("sslmode").or_insert("require".into());
     }
     Ok(())
 }
@@ -159,7 +174,8 @@ pub(super) fn add_variables(keywords: &mut Keywords, variables: Variables<'_>) -
 pub(crate) fn variable(name: &str) -> Option<String> {
     match name {
         "HOME" => std::env::home_dir()?.into_os_string().into_string().ok(),
-        _ => std::env::var(name).ok(),
+        // One that is not text must not pass for unset, which could lead to another database.
+        _ => std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()),
     }
 }
 

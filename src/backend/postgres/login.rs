@@ -1,15 +1,15 @@
 //! The passwords and certificates for one address, read from wherever libpq would find them.
 
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::sync::Arc;
 
 use tokio_rustls::TlsConnector;
 
 use super::options::{Member, Server, Tls};
 use super::passfile;
-use crate::driver::address::TlsFiles;
+use super::verifier::{Scrutiny, Verifier};
 use crate::driver::input_file::InputFile;
 use crate::driver::tls;
-use crate::driver::trust::Scrutiny;
 use crate::model::error::{Error, Result};
 
 #[derive(Clone)]
@@ -46,24 +46,43 @@ fn passwords(server: &Server) -> Result<Vec<Result<String>>> {
 }
 
 fn connector(given: &Tls) -> Result<TlsConnector> {
-    let usual = |name| given.directory.as_ref().map(|it| it.join(name)).filter(|path| path.exists());
-    let or_usual = |file: &Option<InputFile>, name| file.clone().or_else(|| usual(name).map(InputFile::from));
-    let ca = or_usual(&given.roots, "root.crt").filter(|_| !given.uses_system_roots);
-    let scrutiny = match (given.scrutiny, &ca) {
-        (Scrutiny::Nothing, Some(_)) => Scrutiny::Signer,
-        (Scrutiny::Signer, None) => return Err(Error::invalid("sslmode=verify-ca needs sslrootcert=FILE")),
-        (scrutiny, _) => scrutiny,
-    };
-    if ca.is_some() && usual("root.crl").is_some() {
-        return Err(Error::invalid("fairlock cannot check the revocation list ~/.postgresql/root.crl"));
-    }
-    let identity = match (or_usual(&given.cert, "postgresql.crt"), or_usual(&given.key, "postgresql.key")) {
-        _ if !given.shows_cert => None,
-        (Some(cert), Some(key)) => Some((cert, key)),
-        (None, _) if given.key.is_none() => None,
-        _ => return Err(Error::invalid("sslcert and sslkey go together; give both")),
-    };
-    let mut config = tls::scrutinizing(&TlsFiles { ca, identity }, scrutiny, "sslrootcert")?;
-    (config.enable_sni, config.alpn_protocols) = (given.sends_name, vec![b"postgresql".to_vec()]);
+    let verifier = Arc::new(verifier(given)?);
+    let mut config = tls::config_with(verifier, identity(given)?.as_ref(), &given.versions)?;
+    config.enable_sni = given.sends_name;
+    config.alpn_protocols = vec![b"postgresql".to_vec()];
     Ok(Arc::new(config).into())
+}
+
+/// A file in `~/.postgresql`, if it is there.
+fn usual(given: &Tls, name: &str) -> Option<InputFile> {
+    given.directory.as_ref().map(|it| it.join(name)).filter(|path| path.exists()).map(InputFile::from)
+}
+
+fn verifier(given: &Tls) -> Result<Verifier> {
+    let roots = given.roots.clone().or_else(|| usual(given, "root.crt"));
+    let roots = roots.filter(|_| !given.uses_system_roots && !given.ignores_roots);
+    match (given.scrutiny, &roots) {
+        (Scrutiny::Nothing, None) => return Ok(Verifier::trusting_all()),
+        (Scrutiny::Signer, None) => return Err(Error::invalid("sslmode=verify-ca needs sslrootcert=FILE")),
+        (_, Some(_)) if usual(given, "root.crl").is_some() => {
+            return Err(Error::invalid("fairlock cannot check the revocation list ~/.postgresql/root.crl"));
+        }
+        _ => {}
+    }
+    Ok(Verifier::new(tls::read_trust(roots.as_ref(), "sslrootcert")?, given.scrutiny))
+}
+
+/// As in libpq, a certificate that is not there is done without, and its key is then not looked for.
+fn identity(given: &Tls) -> Result<Option<(InputFile, InputFile)>> {
+    let is_missing =
+        |file: &InputFile| file.read().is_err_and(|it| matches!(it.kind(), NotFound | NotADirectory));
+    let cert = given.cert.clone().or_else(|| usual(given, "postgresql.crt"));
+    let Some(cert) = cert.filter(|cert| given.shows_cert && !is_missing(cert)) else { return Ok(None) };
+    match given.key.clone().or_else(|| usual(given, "postgresql.key")) {
+        Some(key) => Ok(Some((cert, key))),
+        None => Err(Error::invalid(format!(
+            "the client certificate {cert:?} needs sslkey=FILE; if it is the authority to trust, as in Prisma, add \
+             sslaccept=strict or name it sslrootcert"
+        ))),
+    }
 }

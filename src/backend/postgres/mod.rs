@@ -1,8 +1,11 @@
 //! The PostgreSQL back end. A session is a row that expires by the server's clock, a ticket is a row of a session,
 //! and the ticket's number is both its place in the queue and its fence. `schema.sql` has the server's half.
 
+mod certificate;
 mod dial;
+mod dialects;
 mod fault;
+mod ignored;
 pub(super) mod keywords;
 mod listener;
 mod login;
@@ -13,9 +16,11 @@ pub(super) mod schema;
 mod secured;
 mod service;
 mod session;
+mod spelling;
 mod statements;
 mod store;
 mod ticket;
+mod verifier;
 mod wait;
 mod wire;
 

@@ -1,17 +1,20 @@
-//! What a `postgres://` address means.
+//! What an address of PostgreSQL means.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::PathBuf;
 
+use rustls::SupportedProtocolVersion;
+use rustls::version::{TLS12, TLS13};
 use tokio_postgres::config::ChannelBinding;
 
 use super::keywords::{self, Keywords, Variables, escape};
 use super::schema::Schema;
+use super::verifier::Scrutiny;
+use crate::backend::form::Form;
 use crate::driver::address::{Endpoint, choose};
 use crate::driver::input_file::InputFile;
 use crate::driver::secret::Password;
-use crate::driver::trust::Scrutiny;
 use crate::runtime::os;
 
 const DEFAULT_PORT: u16 = 5432;
@@ -62,6 +65,9 @@ pub(super) struct Tls {
     pub(super) cert: Option<InputFile>,
     pub(super) key: Option<InputFile>,
     pub(super) uses_system_roots: bool,
+    /// Otherwise a file of roots makes every mode check the signer.
+    pub(super) ignores_roots: bool,
+    pub(super) versions: Vec<&'static SupportedProtocolVersion>,
     pub(super) shows_cert: bool,
     /// Where libpq looks for the files that are not named.
     pub(super) directory: Option<PathBuf>,
@@ -69,13 +75,12 @@ pub(super) struct Tls {
     pub(super) binding: ChannelBinding,
 }
 
-/// Parses what follows `postgres://`.
-pub(crate) fn parse(text: &str, variables: Variables<'_>) -> Result<Options, String> {
-    let mut given = keywords::parse(text)?;
+pub(in crate::backend) fn parse(form: Form<'_>, variables: Variables<'_>) -> Result<Options, String> {
+    let mut given = keywords::parse(form)?;
     keywords::add_variables(&mut given, variables)?;
     let schema = Schema::parse(given.get("lock_schema").map_or("fairlock", String::as_str))?;
     let mut other_schema = given.remove("schema");
-    other_schema.take_if(|name| name == "fairlock" || given.contains_key("lock_schema"));
+    other_schema.take_if(|name| name.is_empty() || name == "fairlock" || given.contains_key("lock_schema"));
     let listen = given.remove("listen").map(|url| parse_listen(&url, &given, variables));
     let listen = listen.transpose().map_err(|why| format!("in listen, {why}"))?;
     given.extend(listen.iter().map(|listen| ("listen", listen.shown.clone())));
@@ -84,8 +89,9 @@ pub(crate) fn parse(text: &str, variables: Variables<'_>) -> Result<Options, Str
 
 /// What it leaves out is as in the `outer` address, but for hosts and ports.
 fn parse_listen(url: &str, outer: &Keywords, variables: Variables<'_>) -> Result<Server, String> {
-    let rest = ["postgres://", "postgresql://"].iter().find_map(|scheme| url.strip_prefix(scheme));
-    let mut given = keywords::parse(rest.ok_or("write an address, as in listen=postgres://HOST:PORT")?)?;
+    let form = Form::of(url).ok_or("write an address, as in listen=postgres://HOST:PORT")?;
+    let mut given = keywords::parse(form)?;
+    given.retain(|&key, value| key != "schema" && !value.is_empty());
     if given.contains_key("lock_schema") || given.contains_key("listen") {
         return Err("lock_schema and listen have no meaning; remove them".into());
     }
@@ -112,6 +118,8 @@ impl Options {
 
 impl Server {
     fn new(mut given: Keywords, variables: Variables<'_>) -> Result<Self, String> {
+        let has_empty_password = given.get("password").is_some_and(String::is_empty);
+        given.retain(|_, value| !value.is_empty());
         let members = members(&mut given)?;
         let user = given.remove("user").unwrap_or_else(os::user_name);
         let database = given.remove("dbname").unwrap_or(user.clone());
@@ -121,7 +129,9 @@ impl Server {
         let password = (given.remove("password").map(Password::Given))
             .or(given.get("password_file").map(|path| Password::File(path.into())))
             .or(given.get("password_env").cloned().map(Password::Variable))
-            .or(variables("PGPASSWORD").filter(|text| !text.is_empty()).map(Password::Given));
+            .or(variables("PGPASSWORD")
+                .filter(|text| !text.is_empty() && !has_empty_password)
+                .map(Password::Given));
         let home = variables("HOME").map(PathBuf::from);
         let passfile =
             given.get("passfile").map(PathBuf::from).or(home.as_ref().map(|home| home.join(".pgpass")));
@@ -138,7 +148,8 @@ impl Server {
             shown += &format!("{}{key}={value}", if index == 0 { '?' } else { '&' });
         }
 
-        choose(&given, "target_session_attrs", &[("any", ()), ("read-write", ()), ("primary", ())])?;
+        let takes_a_primary = ["any", "read-write", "primary", "prefer-standby"];
+        choose(&given, "target_session_attrs", &takes_a_primary.map(|kind| (kind, ())))?;
         choose(&given, "gssencmode", &[("prefer", ()), ("disable", ())])?;
         let application = given.get("application_name").or(given.get("fallback_application_name"));
         Ok(Self {
@@ -212,11 +223,12 @@ impl fmt::Display for Member {
 
 impl Tls {
     fn new(given: &Keywords, home: Option<PathBuf>) -> Result<Self, String> {
-        let mut modes: [(_, (&[bool], _)); 6] = [
+        let mut modes: [(_, (&[bool], _)); 7] = [
             ("prefer", (&[true, false], Scrutiny::Nothing)),
             ("disable", (&[false], Scrutiny::Nothing)),
             ("allow", (&[false, true], Scrutiny::Nothing)),
             ("require", (&[true], Scrutiny::Nothing)),
+            ("no-verify", (&[true], Scrutiny::Nothing)),
             ("verify-ca", (&[true], Scrutiny::Signer)),
             ("verify-full", (&[true], Scrutiny::SignerAndName)),
         ];
@@ -226,11 +238,10 @@ impl Tls {
         if uses_system_roots && scrutiny != Scrutiny::SignerAndName {
             return Err("sslrootcert=system needs sslmode=verify-full".into());
         }
-        // A server that takes TLS at once also takes it after asking, and no older version is ever used.
+        // A server that takes TLS at once also takes it after asking.
         if choose(given, "sslnegotiation", &[("postgres", false), ("direct", true)])? && ways != [true] {
             return Err("sslnegotiation=direct needs sslmode=require or stronger".into());
         }
-        choose(given, "ssl_min_protocol_version", &[("TLSv1.2", ()), ("TLSv1.1", ()), ("TLSv1", ())])?;
         let bindings = [
             ("prefer", ChannelBinding::Prefer),
             ("disable", ChannelBinding::Disable),
@@ -244,12 +255,30 @@ impl Tls {
             cert: file("sslcert"),
             key: file("sslkey"),
             uses_system_roots,
+            ignores_roots: given.get("sslmode").is_some_and(|mode| mode == "no-verify"),
+            versions: tls_versions(given)?,
             shows_cert: choose(given, "sslcertmode", &[("allow", true), ("disable", false)])?,
             directory: home.map(|home| home.join(".postgresql")),
             sends_name: choose(given, "sslsni", &[("1", true), ("0", false)])?,
             binding: choose(given, "channel_binding", &bindings)?,
         })
     }
+}
+
+/// None older than 1.2 is ever used.
+fn tls_versions(given: &Keywords) -> Result<Vec<&'static SupportedProtocolVersion>, String> {
+    let minima = [("TLSv1.2", true), ("TLSv1.3", false), ("TLSv1.1", true), ("TLSv1", true)];
+    let mut versions = Vec::new();
+    if choose(given, "ssl_max_protocol_version", &[("TLSv1.3", true), ("TLSv1.2", false)])? {
+        versions.push(&TLS13);
+    }
+    if choose(given, "ssl_min_protocol_version", &minima)? {
+        versions.push(&TLS12);
+    }
+    if versions.is_empty() {
+        return Err("ssl_min_protocol_version is above ssl_max_protocol_version".into());
+    }
+    Ok(versions)
 }
 
 #[cfg(test)]

@@ -6,12 +6,14 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use sha2::{Digest, Sha256, Sha384, Sha512};
+use sha2::{Digest, Sha224, Sha256, Sha384, Sha512};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 use x509_cert::Certificate;
-use x509_cert::der::Decode;
+use x509_cert::der::asn1::{ContextSpecific, ObjectIdentifier};
 use x509_cert::der::oid::db::rfc5912 as oid;
+use x509_cert::der::{Decode, SliceReader, TagNumber};
+use x509_cert::spki::AlgorithmIdentifierOwned;
 
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
@@ -21,21 +23,44 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 pub(super) struct Agreed(Option<Vec<u8>>);
 
 impl Agreed {
-    /// RFC 5929 takes the hash of the certificate's signature, and at least SHA-256.
+    /// RFC 5929 takes the hash of the certificate's signature, and SHA-256 in place of MD5 and SHA-1.
     pub(super) fn with(certificate: &[u8]) -> Self {
-        Self(Certificate::from_der(certificate).ok().and_then(|it| match it.signature_algorithm().oid {
-            oid::SHA_1_WITH_RSA_ENCRYPTION | oid::SHA_256_WITH_RSA_ENCRYPTION | oid::ECDSA_WITH_SHA_256 => {
-                Some(Sha256::digest(certificate).to_vec())
+        Self(signature_hash(certificate).and_then(|hash| match hash {
+            oid::MD_5_WITH_RSA_ENCRYPTION
+            | oid::SHA_1_WITH_RSA_ENCRYPTION
+            | oid::ID_SHA_1
+            | oid::SHA_256_WITH_RSA_ENCRYPTION
+            | oid::ECDSA_WITH_SHA_256
+            | oid::ID_SHA_256 => Some(Sha256::digest(certificate).to_vec()),
+            oid::SHA_224_WITH_RSA_ENCRYPTION | oid::ECDSA_WITH_SHA_224 | oid::ID_SHA_224 => {
+                Some(Sha224::digest(certificate).to_vec())
             }
-            oid::SHA_384_WITH_RSA_ENCRYPTION | oid::ECDSA_WITH_SHA_384 => {
+            oid::SHA_384_WITH_RSA_ENCRYPTION | oid::ECDSA_WITH_SHA_384 | oid::ID_SHA_384 => {
                 Some(Sha384::digest(certificate).to_vec())
             }
-            oid::SHA_512_WITH_RSA_ENCRYPTION | oid::ECDSA_WITH_SHA_512 => {
+            oid::SHA_512_WITH_RSA_ENCRYPTION | oid::ECDSA_WITH_SHA_512 | oid::ID_SHA_512 => {
                 Some(Sha512::digest(certificate).to_vec())
             }
             _ => None,
         }))
     }
+
+    pub(super) fn can_bind(&self) -> bool {
+        self.0.is_some()
+    }
+}
+
+/// What names the hash of a certificate's signature: its algorithm, or for RSA-PSS the first of its parameters.
+fn signature_hash(certificate: &[u8]) -> Option<ObjectIdentifier> {
+    let certificate = Certificate::from_der(certificate).ok()?;
+    let algorithm = certificate.signature_algorithm();
+    if algorithm.oid != oid::ID_RSASSA_PSS {
+        return Some(algorithm.oid);
+    }
+    let mut parameters = SliceReader::new(algorithm.parameters.as_ref()?.value()).ok()?;
+    let hash =
+        ContextSpecific::<AlgorithmIdentifierOwned>::decode_explicit(&mut parameters, TagNumber(0)).ok()?;
+    Some(hash.map_or(oid::ID_SHA_1, |hash| hash.value.oid))
 }
 
 impl<S: Socket> TlsConnect<S> for Agreed {

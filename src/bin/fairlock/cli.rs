@@ -26,7 +26,8 @@ const REFERENCE: &str = "\
 Addresses:
   (none)                     the address in /etc/fairlock/url, or else this user's locks here
   /dir, ./dir, file:///dir   a directory, shared by all who can write it
-  postgres://USER@h/DATABASE PostgreSQL, as libpq reads it
+  postgres://USER@h/DATABASE PostgreSQL, as psql or your framework writes it; also
+                             postgresql+DRIVER://, jdbc:postgresql:// and host=h dbname=d
   zk://h1,h2:2181/root       ZooKeeper; zks:// for TLS
   etcd://h1,h2:2379/root     etcd; etcds:// for TLS
 

@@ -1,9 +1,20 @@
-use super::*;
+use proptest::collection::vec;
+use proptest::prelude::*;
 
-fn parse_with(text: &str, variables: &[(&str, &str)]) -> Result<Options, String> {
-    parse(text, &|name| {
+use super::*;
+use crate::backend::Address;
+use crate::backend::form::Dialect;
+use crate::model::seeded;
+
+fn parse_form(form: Form<'_>, variables: &[(&str, &str)]) -> Result<Options, String> {
+    parse(form, &|name| {
         variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.to_string())
     })
+}
+
+/// `text` is what follows `postgres://`.
+fn parse_with(text: &str, variables: &[(&str, &str)]) -> Result<Options, String> {
+    parse_form(Form::Url(Dialect::Libpq, text), variables)
 }
 
 #[test]
@@ -19,6 +30,14 @@ fn every_spelling_resolves_to_an_address_that_means_the_same() {
             "/?host=/tmp/A,b&port=7&user=me@corp&dbname=a%20b&password=sesame",
             "me%40corp@%2Ftmp%2FA:7,b:7/a%20b",
         ),
+        ("u:12?sesame@h/d", "u@h:5432/d"),
+        ("u:a?sesame=b@h?dbname=d@e", "u@h:5432/d%40e"),
+        ("h:1?user=me@corp", "me%40corp@h:1/me%40corp"),
+        ("u@h:1/d?host=&port=&dbname=", "u@%2Fvar%2Frun%2Fpostgresql:5432/u"),
+        ("u@h/d?sslmode=verify-full&ssl=true", "u@h:5432/d?sslmode=verify-full"),
+        ("u@h/d?schema=Shop&options=endpoint=ep-1", "u@h:5432/d?options=endpoint%3Dep-1"),
+        ("u@/d?host=/cloudsql/p:r:i", "u@%2Fcloudsql%2Fp%3Ar%3Ai:5432/d"),
+        ("u:sesame@//cloudsql/p:r:i/d", "u@%2Fcloudsql%2Fp%3Ar%3Ai:5432/d"),
         ("u@a,b/d?port=7", "u@a:7,b:7/d"),
         ("u@h/d?hostaddr=10.0.0.1", "u@h:5432/d?hostaddr=10.0.0.1"),
         ("u@h/d?connect_timeout=3&keepalives=1&ssl=true", "u@h:5432/d?sslmode=require"),
@@ -70,7 +89,7 @@ fn the_listener_logs_in_as_the_address_does_unless_it_says_otherwise() {
 fn a_slip_is_refused_with_its_cause_and_without_the_password() {
     for (text, cause) in [
         ("u:sesame/x@h/d", "%2F"),
-        ("u:12?sesame@h/d", "%3F"),
+        ("h:5432?pasword=a@sesame", "%3F"),
         ("u:12?sesame=x@h/d", "%3F"),
         ("u:sesame", "port"),
         ("u:sesame\r@h", "carriage return"),
@@ -83,7 +102,18 @@ fn a_slip_is_refused_with_its_cause_and_without_the_password() {
         ("h/d?application_name=a;password=sesame", "joined by &"),
         ("h/d?sslmode=require?password=sesame", "joined by &"),
         ("h/d # staging", "comment"),
-        ("h/d?dbname=e", "dbname twice"),
+        ("h/d?options=-ca=b?lock_schema=locks", "joined by &"),
+        ("h/d?dbname=postgres://u:sesame@h/d", "another address"),
+        ("h/d?database=e", "\"database\""),
+        ("h/d?host=a:1&host=b:2", "host name"),
+        ("h/d?unix_sock=/cloudsql/p:r:i", ".s.PGSQL.PORT"),
+        ("h/d?ssl=false&sslmode=require", "disagree"),
+        ("h/d?ssl=maybe", "verify-full"),
+        ("h/d?sslaccept=yes", "strict"),
+        ("h/d?sslaccept=accept_invalid_certs&sslmode=verify-ca", "disagree"),
+        ("h/d?sslaccept=strict&sslcert=a&sslrootcert=b", "keep one"),
+        ("h/d?sslidentity=a.p12&sslpassword=sesame", "in PEM"),
+        ("h/d?sslfactory=org.postgresql.ssl.NonValidatingFactory", "unknown option"),
         ("h/d?lock_schema=a&lock_schema=b", "schema twice"),
         ("h/d?lock_schema=", "no value"),
         ("h/d?shema=a", "\"shema\""),
@@ -102,7 +132,7 @@ fn a_slip_is_refused_with_its_cause_and_without_the_password() {
         ("h?require_auth=md5", "cannot honour"),
         ("h?gssencmode=require", "gssencmode"),
         ("h?target_session_attrs=standby", "read-write"),
-        ("h?ssl_min_protocol_version=TLSv1.3", "TLSv1.2"),
+        ("h?ssl_min_protocol_version=TLSv1.3&ssl_max_protocol_version=TLSv1.2", "above"),
         ("h?sslrootcert=system&sslmode=require", "verify-full"),
         ("h?sslnegotiation=direct", "require"),
         ("h?listen=g:5432", "in listen"),
@@ -110,23 +140,96 @@ fn a_slip_is_refused_with_its_cause_and_without_the_password() {
     ] {
         let why = parse_with(text, &[]).expect_err(text);
         assert!(why.contains(cause), "{text}: {why}");
-        let error = crate::backend::Address::parse(&format!("postgresql://{text}")).expect_err(text);
+        let error = Address::parse(&format!("postgresql://{text}")).expect_err(text);
         assert!(text == "u:sesame" || !error.to_string().contains("sesame"), "{error}");
     }
 }
 
 #[test]
-fn other_forms_of_address_are_met_with_advice() {
-    for text in [
-        "host=h password=sesame dbname=d",
-        "host=h Password = 'ses@me sesame' dbname=d",
-        "postgresql+psycopg2://u:sesame@h/d",
-        "jdbc:postgresql://h/d?password=sesame",
-        "u:sesame@h:5432/d",
-        "u:password=sesame@h:5432/d",
-        "postgres:/u:sesame@h/d",
+fn prismas_schema_is_passed_on_unless_the_locks_have_their_own() {
+    for (text, other) in [
+        ("h?schema=public", Some("public")),
+        ("h?schema=a&schema=Shop", Some("Shop")),
+        ("h?schema=", None),
+        ("h?schema=shop&lock_schema=locks", None),
     ] {
-        let error = crate::backend::Address::parse(text).expect_err(text).to_string();
-        assert!(error.contains("postgres://") && !error.contains("sesame"), "{error}");
+        assert_eq!(parse_with(text, &[]).unwrap().other_schema.as_deref(), other, "{text}");
+    }
+}
+
+#[test]
+fn every_form_resolves_to_libpqs_words() {
+    let variables = [("PGUSER", "u"), ("PGHOST", "v"), ("PGPORT", "9"), ("PGDATABASE", "e")];
+    for (text, shown) in [
+        ("POSTGIS://h/d", "u@h:9/d"),
+        ("ecto://h/d?socket=/run/.s.PGSQL.7", "u@%2Frun:7/d"),
+        ("postgresql+psycopg_async://?host=a:1&host=b:2", "u@a:1,b:2/e"),
+        ("postgresql+psycopg2://?host=a&host=b", "u@a:9,b:9/e"),
+        ("postgresql+asyncpg://?host=/cloudsql/p:r:i/.s.PGSQL.7", "u@%2Fcloudsql%2Fp%3Ar%3Ai:7/e"),
+        ("postgresql://h?sslaccept=strict&sslcert=ca", "u@h:9/e?sslmode=verify-full&sslrootcert=ca"),
+        ("postgresql://h?sslaccept=accept_invalid_certs&sslmode=require", "u@h:9/e?sslmode=no-verify"),
+        ("host=h listen='postgres://g:2'", "u@h:9/e?listen=postgres%3A//u%40g%3A2/e"),
+        ("jdbc:postgresql:d", "u@localhost:5432/d"),
+        ("jdbc:postgresql://a,b:2/?loadBalanceHosts=true", "u@a:5432,b:2/u?load_balance_hosts=random"),
+        ("jdbc:postgresql://h/d?ApplicationName=my+app", "u@h:5432/d?application_name=my%20app"),
+        ("jdbc:postgresql://h/d?ssl=true", "u@h:5432/d?sslmode=verify-full"),
+        ("jdbc:postgresql://h/d?sslmode=REQUIRE&ssl=true", "u@h:5432/d?sslmode=require"),
+        ("jdbc:postgresql://h/d?ssl=false&channelBinding=require", "u@h:5432/d?channel_binding=require"),
+        (
+            "jdbc:postgresql://h/d?sslmode=require&sslfactory=org.postgresql.ssl.DefaultJavaSSLFactory",
+            "u@h:5432/d?sslmode=verify-full&sslrootcert=system",
+        ),
+    ] {
+        let options = parse_form(Form::of(text).expect(text), &variables).expect(text);
+        assert_eq!(options.server.shown, format!("postgres://{shown}"), "{text}");
+    }
+}
+
+#[test]
+fn a_slip_in_any_form_is_refused_with_its_cause_and_without_the_password() {
+    for (text, cause) in [
+        ("host=h Password = 'ses@me sesame' dbname=d", "\"Password\""),
+        ("host=h password=open sesame=x", "after the password"),
+        ("host=h;dbname=d;password=sesame", "with spaces"),
+        ("host=h\u{a0}", "no-break space"),
+        ("host=h postgres://u:sesame@h/d?a=b", "NAME=VALUE"),
+        ("Host=h;Pwd=sesame", "lower case"),
+        ("DATABASE_URL=postgres://u:sesame@h/d", "address alone"),
+        ("\"host=h pwd=sesame\"", "in quotes"),
+        ("jdbc:postgresql:/h/d?password=sesame", "two slashes"),
+        ("jdbc:postgresql://h/d;pwd=sesame", "begin with ?"),
+        ("jdbc:postgresql://h/d?dbname=e&password=sesame", "before the ?"),
+        ("jdbc:postgresql://h/d?targetServerType=secondary", "primary"),
+        ("jdbc:postgresql://h/d?gssEncMode=require", "gssEncMode"),
+        ("jdbc:postgresql://h/d?sslfactory=com.example.Own", "sslfactory"),
+        ("jdbc:postgresql:///d?cloudSqlInstance=p:r:i&password=sesame", "host=/cloudsql/"),
+        ("jdbc:mysql://u:sesame@h/d", "unknown scheme"),
+        ("postgresql+psycopg2://u:sesame@h/d?pol=1", "\"postgresql+psycopg2://u:***@h/d?...\""),
+        ("prisma+postgres://h/?api_key=sesame", "direct"),
+        ("u:sesame@h:5432/d", "postgres://"),
+        ("u:password=sesame@h:5432/d", "postgres://"),
+        ("postgres:/u:sesame@h/d", "postgres://"),
+    ] {
+        let error = Address::parse(text).expect_err(text).to_string();
+        assert!(error.contains(cause) && !error.contains("sesame"), "{text}: {error}");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded::cases(2000))]
+
+    #[test]
+    fn no_form_shows_a_part_of_a_password(marks in vec(r"[:/@?&=,%# '\\;+]|://|%40|", 1..4)) {
+        let password = format!("QQ{}QQ", marks.join("QQ"));
+        for text in [
+            format!("postgresql://me:{password}@h/d"),
+            format!("postgresql+psycopg://me:{password}@h"),
+            format!("jdbc:postgresql://h/d?password={password}"),
+            format!("host=h password={password} dbname=d"),
+            format!("password='{password}' host=h"),
+        ] {
+            let shown = format!("{:?}", Address::parse(&text));
+            prop_assert!(!shown.to_uppercase().contains("QQ"), "{text} shows {shown}");
+        }
     }
 }
