@@ -107,3 +107,26 @@ fn unreadable(error: io::Error) -> Error {
     let message = format!("cannot read the default address in {PATH}: {error}; mend it, or give an address");
     Error::new(kind, message).with_source(error)
 }
+
+#[cfg(all(test, feature = "postgres"))]
+mod tests {
+    use super::{Address, parse};
+
+    #[test]
+    fn the_line_may_be_any_one_address_of_postgresql() {
+        for line in
+            ["host = /run/db dbname=shop", "jdbc:postgresql://h/shop", "postgresql+psycopg_async://h/shop"]
+        {
+            assert!(matches!(parse(line), Ok(Address::Postgres(_))), "{line}");
+        }
+        for (line, cause) in [
+            ("host=h password=sesame /var/lock", "NAME=VALUE"),
+            ("jdbc:postgresql://h/d?pasword=sesame", "unknown option"),
+            ("postgres://h/d jdbc:postgresql://g/d", "several"),
+            ("Host=h;Password=sesame", "not an address"),
+        ] {
+            let error = parse(line).expect_err(line).to_string();
+            assert!(error.contains(cause) && !error.contains("sesame"), "{line}: {error}");
+        }
+    }
+}

@@ -94,7 +94,7 @@ fn variables_and_files_count_as_they_do_for_psql() {
         ("PGREQUIRESSL=1 | user=app sslrootcert=other.pem", Neither("not trusted")),
         ("PGSSLCERT=missing | PGSSLKEY=missing | user=app", Both(TLS)),
         ("PGSSLROOTCERT=other.pem | user=app sslmode=require sslrootcert=''", Both(TLS)),
-        ("PGSSLROOTCERT={ca} | PGSSLMODE=verify-full | user=app", Both(TLS)),
+        ("PGSSLROOTCERT={ca} | PGSSLMODE=verify-full | user=app host=localhost", Both(TLS)),
         ("PGPASSWORD=sesame?=+ ' | user=ann dbname=app", Both(ANN)),
         ("PGPASSWORD=sesame?=+ ' | user=ann dbname=app password=''", Neither("needs a password")),
         ("PGSERVICE=shop | user=app", Neither("PGSERVICE")),

@@ -2,16 +2,27 @@
 
 use std::cell::Cell;
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ServerConfig, ServerConnection};
 
 use super::psql::Outcome::{Both, Neither, Refused};
 use super::psql::{Bench, Outcome, VERSION};
+use super::site::{expect, run};
+use crate::support::scratch_dir;
 
 const TLS: Outcome = Both("app@app tls");
 const PLAIN: Outcome = Both("app@app plain");
 
-/// `root NAME [COMMON_NAME]` signs itself. `sign NAME COMMON_NAME SIGNER [EXTENSIONS [X509 OPTIONS]]` is of version 1
-/// if it has no extensions. Each makes `NAME.pem`, and `NAME.key` unless that is there.
+/// `root NAME [COMMON_NAME]` is an authority. `sign NAME COMMON_NAME SIGNER [EXTENSIONS [X509 OPTIONS]]`, and `selfsign`
+/// with no signer, are of version 1 if they have no extensions. Each makes `NAME.pem`, and `NAME.key` unless it is there.
 const TOOLS: &str = r#"
     set -e
     key() { [ -e $1.key ] || openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:${2:-P-256} -out $1.key; }
@@ -22,8 +33,20 @@ const TOOLS: &str = r#"
         openssl req -new -key $1.key -subj "/CN=$2" |
             openssl x509 -req -set_serial 1 -CA $3.pem -CAkey $3.key ${4:+-extfile extensions} $5 -out $1.pem
     }
+    selfsign() {
+        key $1; printf "$3" > extensions
+        openssl req -new -key $1.key -subj "/CN=$2" |
+            openssl x509 -req -signkey $1.key ${3:+-extfile extensions} $4 -out $1.pem
+    }
     authority='basicConstraints=critical,CA:true'
 "#;
+
+fn make(directory: &Path, script: &str) {
+    let mut shell = Command::new("sh");
+    shell.arg("-c").arg(format!("{TOOLS}{script}")).current_dir(directory);
+    let output = shell.output().unwrap();
+    assert!(output.status.success(), "{script}: {output:?}");
+}
 
 struct Workshop {
     bench: Bench,
@@ -39,10 +62,7 @@ impl Workshop {
     }
 
     fn make(&self, script: &str) {
-        let mut shell = Command::new("sh");
-        let output = shell.arg("-c").arg(format!("{TOOLS}{script}")).current_dir(self.bench.home()).output();
-        let output = output.unwrap();
-        assert!(output.status.success(), "{script}: {output:?}");
+        make(self.bench.home(), script);
     }
 
     /// Has the server show these certificates, with the key of the first.
@@ -112,12 +132,58 @@ fn a_certificate_of_version_1_is_judged_as_by_psql() {
         shop.check("sslmode=verify-full sslrootcert=ca.pem", outcome);
     }
 
-    shop.make(
-        "key own; openssl req -new -key own.key -subj /CN=db.test | openssl x509 -req -signkey own.key -out own.pem",
-    );
+    shop.make("selfsign own db.test");
     shop.serve(&["own"]);
     shop.check("sslmode=verify-full sslrootcert=own.pem", TLS);
     shop.check("sslmode=verify-full sslrootcert=ca.pem", Neither("UnknownIssuer"));
+}
+
+#[test]
+fn a_server_must_have_the_key_of_its_certificate_of_version_1() {
+    let home = scratch_dir();
+    make(home.path(), "root ca; sign plain 127.0.0.1 ca; key other");
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let chain = vec![CertificateDer::from_pem_file(home.path().join("plain.pem")).unwrap()];
+    let key = PrivateKeyDer::from_pem_file(home.path().join("other.key")).unwrap();
+    let mismatched = CertifiedKey::new(chain, provider.key_provider.load_private_key(key).unwrap());
+    let mismatched = Arc::new(SingleCertAndKey::from(mismatched));
+    for version in rustls::ALL_VERSIONS {
+        let config = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[version]);
+        let config = config.unwrap().with_no_client_auth().with_cert_resolver(mismatched.clone());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!(
+            "postgres://app@{}?sslmode=verify-full&sslrootcert=ca.pem",
+            listener.local_addr().unwrap()
+        );
+        let server = std::thread::spawn(move || {
+            let (mut socket, _) = listener.accept().unwrap();
+            socket.read_exact(&mut [0; 8]).unwrap();
+            socket.write_all(b"S").unwrap();
+            ServerConnection::new(config.into()).unwrap().complete_io(&mut socket)
+        });
+        expect(run(&url).current_dir(&home), 77, "did not sign the handshake");
+        server.join().unwrap().expect_err("the handshake should not end");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_root_must_be_an_authority_that_is_in_force() {
+    let shop = Workshop::start();
+    shop.make(
+        r#"selfsign old old "$authority" '-days -1'; selfsign no_ca no_ca basicConstraints=CA:false
+        selfsign bare bare; cat old.pem no_ca.pem bare.pem ca.pem > all.pem"#,
+    );
+    for (root, outcome) in
+        [("old", Neither("expired")), ("no_ca", Neither("not an authority")), ("bare", TLS), ("ca", TLS)]
+    {
+        for extension in ["", "subjectAltName=DNS:db.test"] {
+            shop.make(&format!("sign server db.test {root} '{extension}'"));
+            shop.serve(&["server"]);
+            let roots = if matches!(outcome, Neither(_)) { root } else { "all" };
+            shop.check(&format!("sslmode=verify-full sslrootcert={roots}.pem"), outcome);
+        }
+    }
 }
 
 #[test]

@@ -150,21 +150,28 @@ impl<'a> Certificate<'a> {
         issuer.check_signature(&fitting, signed.map_err(|_| CertificateError::BadEncoding)?, signature)
     }
 
-    /// Whether it may sign for a server, with so many intermediates `below` it.
-    fn check_authority(&self, below: u8, now: UnixTime) -> Result<(), CertificateError> {
+    /// Whether it is in force, and may sign for a server.
+    pub(super) fn check_signer(&self, now: UnixTime) -> Result<(), CertificateError> {
         check_dates_and_purpose(&self.parsed, now)?;
-        // A root of version 1 has no way to say that it is an authority. Being trusted says so.
-        if self.is_version_1() && self.is_self_issued() {
-            return Ok(());
-        }
-        let may_sign = match self.fields().get_extension::<KeyUsage>() {
-            Ok(usage) => usage.is_none_or(|(_, usage)| usage.key_cert_sign()),
-            Err(_) => false,
+        let usage = self.fields().get_extension::<KeyUsage>().map_err(|_| CertificateError::BadEncoding)?;
+        let may_sign = usage.map(|(_, usage)| usage.key_cert_sign());
+        let is_authority = match self.basic_constraints()? {
+            Some(constraints) => constraints.ca && may_sign != Some(false),
+            // Old roots do not say that they are authorities. OpenSSL takes these two kinds.
+            None => self.is_self_issued() && (self.is_version_1() || may_sign == Some(true)),
         };
-        let limit = match self.fields().get_extension::<BasicConstraints>() {
-            Ok(Some((_, constraints))) if constraints.ca && may_sign => constraints.path_len_constraint,
-            _ => return Err(flaw("its signer is not an authority")),
-        };
+        if is_authority { Ok(()) } else { Err(flaw("its signer is not an authority")) }
+    }
+
+    fn basic_constraints(&self) -> Result<Option<BasicConstraints>, CertificateError> {
+        let found = self.fields().get_extension().map_err(|_| CertificateError::BadEncoding)?;
+        Ok(found.map(|(_, constraints)| constraints))
+    }
+
+    /// Whether it may stand in a chain, with so many intermediates `below` it.
+    fn check_authority(&self, below: u8, now: UnixTime) -> Result<(), CertificateError> {
+        self.check_signer(now)?;
+        let limit = self.basic_constraints()?.and_then(|constraints| constraints.path_len_constraint);
         if limit.is_some_and(|limit| below > limit) {
             return Err(flaw("its chain is longer than an authority allows"));
         }

@@ -70,14 +70,14 @@ async fn log_in(
     config.connect_raw(socket, agreed).await.map_err(|error| {
         let cause = error.source().map(ToString::to_string).unwrap_or_default();
         match (error.source().and_then(|cause| cause.downcast_ref()), password) {
-            (Some(error), _) => broken(member, error),
-            (_, Err(remedy)) if cause == "password missing" => {
-                Failure(denied(format!("{} needs a password; {remedy}", server.shown)), false)
-            }
-            _ if cause.contains("SCRAM iteration count") => {
+            _ if cause.starts_with("SCRAM iteration count") => {
                 let why = "the role's password is hashed with over 100,000 SCRAM rounds, which fairlock does not \
                            take; set it again with a lower scram_iterations";
                 Failure(denied(format!("cannot log in to {}: {why}", server.shown)), false)
+            }
+            (Some(error), _) => broken(member, error),
+            (_, Err(remedy)) if cause == "password missing" => {
+                Failure(denied(format!("{} needs a password; {remedy}", server.shown)), false)
             }
             _ if error.as_db_error().is_none() && error.source().is_some() => {
                 Failure(denied(format!("cannot log in to {}: {cause}", server.shown)), false)

@@ -81,7 +81,8 @@ fn split_login(text: &str) -> Result<(&str, &str), String> {
             return Ok(("", text));
         }
         // As in `db:5432?usr=me@corp`, which must not lead to the host `corp`.
-        let may_be_hosts = start.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok());
+        let is_port = |port: &str| port.bytes().all(|byte| byte.is_ascii_digit());
+        let may_be_hosts = split_ports(start).is_ok_and(|(_, ports)| ports.split(',').all(is_port));
         if may_be_hosts && query.contains('=') {
             return Err(ESCAPE_THEM.into());
         }
@@ -141,7 +142,7 @@ fn read_list(text: &str) -> Result<Vec<Pair>, String> {
     while !rest.is_empty() {
         let (name, after_sign) = rest.split_once('=').unwrap_or_default();
         let name = name.trim_ascii_end();
-        if name.is_empty() || name.contains(char::is_whitespace) {
+        if name.is_empty() || name.contains(|c: char| c.is_whitespace() || c == '/') {
             return Err(
                 "a word is not written as NAME=VALUE; put a value with spaces in single quotes".into()
             );

@@ -1,14 +1,16 @@
 //! Judges a server's certificate as far as `sslmode` asks. rustls does it wherever it can read the certificate.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::verify_server_name;
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, DigitallySignedStruct, Error, PeerMisbehaved, SignatureScheme};
+use rustls::{
+    CertificateError, DigitallySignedStruct, Error, PeerMisbehaved, RootCertStore, SignatureScheme,
+};
 use x509_cert::name::Name;
 
-use super::certificate::{Certificate, flaw};
+use super::certificate::{Algorithms, Certificate, flaw};
 use crate::driver::tls;
 use crate::driver::trust::Trust;
 
@@ -83,6 +85,21 @@ impl<'a> Chain<'a> {
         self.is_whole && !self.authorities().any(Certificate::constrains_names) && self.leaf.names(host)
     }
 
+    /// The verdict on a chain in which rustls has `found` a flaw.
+    fn reconsider(
+        &self,
+        found: CertificateError,
+        algorithms: Algorithms<'_>,
+        now: UnixTime,
+    ) -> Result<(), CertificateError> {
+        let verdict = if self.leaf.is_version_1() {
+            self.leaf.check_chain(&self.intermediates, &self.trusted, algorithms, now)
+        } else {
+            Err(found)
+        };
+        verdict.map_err(|found| self.own_limit(&found).unwrap_or(found))
+    }
+
     /// The true cause of a refusal, where that is a limit of ours which OpenSSL does not have.
     fn own_limit(&self, found: &CertificateError) -> Option<CertificateError> {
         let is_respelled =
@@ -102,6 +119,31 @@ impl<'a> Chain<'a> {
     }
 }
 
+/// rustls takes any trusted certificate for a root. libpq demands an authority that is in force.
+fn check_root(
+    leaf: &CertificateDer<'_>,
+    intermediates: &[CertificateDer<'_>],
+    trust: &Trust,
+    algorithms: Algorithms<'_>,
+    now: UnixTime,
+) -> Result<(), Error> {
+    if trust.certificates().contains(leaf) {
+        return Ok(());
+    }
+    let mut fit = RootCertStore::empty();
+    let mut unfit = None;
+    for root in trust.certificates() {
+        match Certificate::parse(root).map(|parsed| parsed.check_signer(now)) {
+            Ok(Err(found)) => unfit = Some(found),
+            _ => _ = fit.add_parsable_certificates([root.clone()]),
+        }
+    }
+    let Some(found) = unfit else { return Ok(()) };
+    let leaf = ParsedCertificate::try_from(leaf)?;
+    verify_server_cert_signed_by_trust_anchor(&leaf, &fit, intermediates, now, algorithms)
+        .map_err(|_| found.into())
+}
+
 fn loosely(name: &Name) -> String {
     name.to_string().to_lowercase().replace([' ', '\\'], "")
 }
@@ -117,23 +159,25 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         let Some(trust) = &self.trust else { return Ok(ServerCertVerified::assertion()) };
         let found = match trust.verify_server_cert(leaf, intermediates, host, ocsp, now) {
-            Err(Error::InvalidCertificate(found)) => found,
-            verdict => return verdict,
+            Ok(_) => None,
+            Err(Error::InvalidCertificate(found)) => Some(found),
+            Err(error) => return Err(error),
         };
         // rustls checks the name last, so all else is then in order.
-        let is_signed = is_about_the_name(&found);
-        if is_signed && !self.checks_name {
-            return Ok(ServerCertVerified::assertion());
-        }
-        let chain = Chain::parse(leaf, intermediates, trust)?;
-        let signer = if is_signed {
-            Ok(())
-        } else if chain.leaf.is_version_1() {
-            chain.leaf.check_chain(&chain.intermediates, &chain.trusted, self.algorithms.all, now)
-        } else {
-            Err(found)
+        let chain = match found {
+            Some(found) if !is_about_the_name(&found) => {
+                let chain = Chain::parse(leaf, intermediates, trust)?;
+                chain.reconsider(found, self.algorithms.all, now)?;
+                chain
+            }
+            _ => {
+                check_root(leaf, intermediates, trust, self.algorithms.all, now)?;
+                if found.is_none() || !self.checks_name {
+                    return Ok(ServerCertVerified::assertion());
+                }
+                Chain::parse(leaf, intermediates, trust)?
+            }
         };
-        signer.map_err(|found| chain.own_limit(&found).unwrap_or(found))?;
         if self.checks_name && !chain.names_by_libpqs_rule(host) {
             return Err(misnamed(leaf, &chain.leaf, host));
         }

@@ -90,6 +90,7 @@ fn a_slip_is_refused_with_its_cause_and_without_the_password() {
     for (text, cause) in [
         ("u:sesame/x@h/d", "%2F"),
         ("h:5432?pasword=a@sesame", "%3F"),
+        ("[::1]:1,b?pasword=a@sesame", "%3F"),
         ("u:12?sesame=x@h/d", "%3F"),
         ("u:sesame", "port"),
         ("u:sesame\r@h", "carriage return"),
@@ -191,7 +192,7 @@ fn a_slip_in_any_form_is_refused_with_its_cause_and_without_the_password() {
         ("host=h Password = 'ses@me sesame' dbname=d", "\"Password\""),
         ("host=h password=open sesame=x", "after the password"),
         ("host=h;dbname=d;password=sesame", "with spaces"),
-        ("host=h\u{a0}", "no-break space"),
+        ("host=h\u{a0} dbname=d", "no-break space"),
         ("host=h postgres://u:sesame@h/d?a=b", "NAME=VALUE"),
         ("Host=h;Pwd=sesame", "lower case"),
         ("DATABASE_URL=postgres://u:sesame@h/d", "address alone"),
