@@ -3,9 +3,8 @@
 import pickle
 import socket
 
-import pytest
-
 import fairlock
+import pytest
 
 
 @pytest.fixture
