@@ -2,12 +2,15 @@
 
 #![cfg(all(feature = "cli", feature = "postgres"))]
 
+mod addresses;
+mod certificates;
 mod copies;
 mod failover;
 mod fencing;
 mod logins;
 mod mock;
 mod neighbours;
+mod psql;
 mod replication;
 mod restarts;
 mod schema;

@@ -2,9 +2,12 @@
 //! and the ticket's number is both its place in the queue and its fence. `sql/` has the server's half.
 
 mod call;
+mod certificate;
 mod dial;
+mod dialects;
 mod door;
 mod fault;
+mod ignored;
 mod install;
 pub(super) mod keywords;
 mod link;
@@ -18,9 +21,11 @@ mod secured;
 mod service;
 mod session;
 mod site;
+mod spelling;
 mod statements;
 mod store;
 mod ticket;
+mod verifier;
 mod wait;
 mod wire;
 
