@@ -16,27 +16,23 @@ EXCEPTION WHEN OTHERS THEN
     RETURN NULL;
 END $$;
 
--- Null if none has begun on this server with these tables. The record //era has the number as its version. Its words
+-- Empty if none has begun on this server with these tables. The record //era has the number as its version. Its words
 -- are the transaction that wrote it, which no copy of the row shares; the file of the tickets; the site; and whether
 -- commits reached the disk.
-CREATE OR REPLACE FUNCTION @schema@.present_era() RETURNS bigint LANGUAGE plpgsql AS $$
-DECLARE
-    _era bigint;
-BEGIN
-    -- Until the transaction ends, the tickets cannot be truncated or dropped behind this check.
-    LOCK TABLE @schema@.tickets IN ACCESS SHARE MODE;
-    SELECT version INTO _era FROM @schema@.records noted
+--
+-- Lock the tickets first, or use them in the same statement. They can then not be truncated behind this check.
+CREATE OR REPLACE FUNCTION @schema@.present_era() RETURNS SETOF bigint LANGUAGE sql STABLE AS $$
+    SELECT version FROM @schema@.records
     WHERE name = '//era'
         AND starts_with(encode(data, 'escape'), concat(xmin, ' ', pg_relation_filepath('@schema@.tickets'), ' '))
-        AND (SELECT bool_and(xmin = noted.xmin AND server_started = pg_postmaster_start_time()) FROM @schema@.era);
-    RETURN _era;
-END $$;
+        AND ARRAY[xmin] = ARRAY(SELECT xmin FROM @schema@.era WHERE server_started = pg_postmaster_start_time())
+$$;
 
 CREATE OR REPLACE FUNCTION @schema@.check_era(_era bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF _era IS DISTINCT FROM @schema@.present_era() THEN
-        RAISE 'the server has restarted, or another has taken over' USING ERRCODE = 'FL001';
-    END IF;
+    LOCK TABLE @schema@.tickets IN ACCESS SHARE MODE;
+    PERFORM FROM @schema@.present_era() era WHERE era = _era;
+    IF NOT FOUND THEN RAISE 'the server has restarted, or another has taken over' USING ERRCODE = 'FL001'; END IF;
 END $$;
 
 -- Whether the store is known to have every commit of the last era.
@@ -113,8 +109,9 @@ BEGIN
     IF _commit IN ('off', 'local') THEN _commit := 'on'; END IF;
     -- Plans are kept, and one that was made for an empty table would read every dead row of a busy one.
     _ := concat(set_config('enable_seqscan', 'off', _is_local), set_config('enable_bitmapscan', 'off', _is_local),
-        set_config('jit', 'off', _is_local), set_config('lock_timeout', '2s', _is_local),
-        set_config('client_min_messages', 'warning', _is_local), set_config('synchronous_commit', _commit, _is_local));
+        set_config('plan_cache_mode', 'force_generic_plan', _is_local), set_config('jit', 'off', _is_local),
+        set_config('lock_timeout', '2s', _is_local), set_config('synchronous_commit', _commit, _is_local),
+        set_config('client_min_messages', 'warning', _is_local));
     IF NOT _is_local THEN
         SET default_transaction_isolation = 'read committed';
         SET fairlock.is_set_up = on;
@@ -151,10 +148,11 @@ END $$;
 CREATE OR REPLACE PROCEDURE @schema@.find_era(INOUT _era bigint) LANGUAGE plpgsql AS $$
 BEGIN
     CALL @schema@.enter(NULL);
-    SELECT @schema@.present_era() INTO _era FROM @schema@.store;
+    LOCK TABLE @schema@.tickets IN ACCESS SHARE MODE;
+    SELECT era INTO _era FROM @schema@.present_era() era, @schema@.store;
     IF _era IS NOT NULL THEN RETURN; END IF;
     PERFORM pg_advisory_xact_lock('@schema@.store'::regclass::integer, 0);
-    SELECT @schema@.present_era() INTO _era FROM @schema@.store;
+    SELECT era INTO _era FROM @schema@.present_era() era, @schema@.store;
     IF _era IS NULL THEN _era := @schema@.begin_era(NOT @schema@.is_whole()); END IF;
     COMMIT;
     CALL @schema@.enter(NULL);

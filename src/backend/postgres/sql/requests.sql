@@ -1,4 +1,5 @@
--- The requests. Each takes the caller's era and session first.
+-- The requests. Each takes the caller's era and session first. A join and a release make up every grant, so they check
+-- the era within a statement of their own.
 
 CREATE OR REPLACE PROCEDURE @schema@.open_session(INOUT _era bigint, _session bigint, INOUT _version bigint, INOUT _ttl_ms bigint,
     INOUT _lineage bigint DEFAULT NULL) LANGUAGE plpgsql AS $$
@@ -58,13 +59,13 @@ DECLARE
     _ text;
 BEGIN
     IF current_setting('fairlock.is_set_up', true) IS DISTINCT FROM 'on' THEN CALL @schema@.enter(NULL); END IF;
-    _ := @schema@.check_era(_era);
     -- Held until the commit can be seen, so that whoever sees a ticket of this name sees all with lower numbers.
     _ := pg_advisory_xact_lock('@schema@.tickets'::regclass::integer, hashtext(_name));
     SELECT (SELECT min(id) FROM @schema@.sessions WHERE id < 0) INTO _barrier FROM @schema@.sessions
     WHERE id = _session AND expires > '-infinity' AND settled < _request FOR SHARE;
     IF NOT FOUND THEN
         COMMIT;
+        CALL @schema@.enter(_era);
         PERFORM @schema@.check_session(_session);
         RETURN;
     END IF;
@@ -77,8 +78,10 @@ BEGIN
         FROM nextval('@schema@.numbers') number
         WHERE NOT EXISTS (SELECT FROM @schema@.tickets WHERE name = _name AND session = _barrier);
     END IF;
-    SELECT number, mode, session INTO _ahead, _ahead_mode, _owner FROM @schema@.tickets
-    WHERE name = _name ORDER BY number DESC LIMIT 1;
+    SELECT number, mode, session INTO _ahead, _ahead_mode, _owner FROM @schema@.present_era() era
+    LEFT JOIN (SELECT * FROM @schema@.tickets WHERE name = _name ORDER BY number DESC LIMIT 1) ahead ON true
+    WHERE era = _era;
+    IF NOT FOUND THEN RAISE 'the server has restarted, or another has taken over' USING ERRCODE = 'FL001'; END IF;
     _number := nextval('@schema@.numbers');
     -- A restore sets the sequence apart from the tables, and may be the last to do so.
     IF _number <= greatest(_era, _ahead) THEN
@@ -88,9 +91,9 @@ BEGIN
     END IF;
     INSERT INTO @schema@.tickets VALUES (_name, _number, _session, _request, _mode, _data);
     IF _watches AND _owner <> _session AND @schema@.conflict(_ahead_mode, _mode) THEN
-        IF @schema@.watch(_session, _name, _ahead) THEN
-            SELECT @schema@.millis_until(expires) INTO _expiry_ms FROM @schema@.sessions WHERE id = _owner;
-        END IF;
+        -- Where another watches it already, the caller sets its watch when it looks.
+        UPDATE @schema@.tickets SET watchers = ARRAY[_session] WHERE name = _name AND number = _ahead AND watchers = '{}'
+        RETURNING @schema@.millis_until((SELECT expires FROM @schema@.sessions WHERE id = _owner)) INTO _expiry_ms;
     END IF;
     COMMIT;
 END $$;
@@ -113,14 +116,19 @@ DECLARE
     _ text;
 BEGIN
     IF current_setting('fairlock.is_set_up', true) IS DISTINCT FROM 'on' THEN CALL @schema@.enter(NULL); END IF;
-    _ := @schema@.check_era(_era);
     _ := set_config('fairlock.own_act', CASE WHEN _clears THEN 'cleared' ELSE 'gone' END, true)
         || set_config('synchronous_commit', 'off', true);
-    -- Nearly always, nobody else has locked the row.
+    -- Nearly always, nobody else has locked the row and the era is the same.
     DELETE FROM @schema@.tickets WHERE ctid = (
-        SELECT ctid FROM @schema@.tickets WHERE session = _session AND request = _request FOR UPDATE SKIP LOCKED);
-    _outcome := CASE WHEN FOUND THEN 'deleted' ELSE @schema@.delete_ticket(_session, _request) END;
-    IF _outcome = 'missing' THEN PERFORM @schema@.check_session(_session); END IF;
+        SELECT ctid FROM @schema@.tickets WHERE session = _session AND request = _request FOR UPDATE SKIP LOCKED)
+        AND _era = (SELECT era FROM @schema@.present_era() era);
+    IF FOUND THEN
+        _outcome := 'deleted';
+    ELSE
+        PERFORM @schema@.check_era(_era);
+        _outcome := @schema@.delete_ticket(_session, _request);
+        IF _outcome = 'missing' THEN PERFORM @schema@.check_session(_session); END IF;
+    END IF;
     COMMIT;
 END $$;
 
