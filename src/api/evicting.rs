@@ -120,12 +120,7 @@ impl Client {
     }
 
     async fn remove(&self, name: &str, info: &TicketInfo) -> Result<()> {
-        let entry = info.entry.clone();
-        let remove = self.ask(Name::parse(name)?, move |session, name| {
-            let entry = entry.clone();
-            async move { session.remove(&name, &entry).await }
-        });
-        remove.await
+        self.sessions.remove(&Name::parse(name)?, &info.entry).await
     }
 
     async fn plead(

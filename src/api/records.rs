@@ -8,7 +8,7 @@ use super::client::Client;
 use crate::model::error::Result;
 use crate::model::name::Name;
 use crate::model::record::RecordedHold;
-use crate::queue::{keys, rank, record};
+use crate::queue::{holds, keys, rank, record};
 
 /// How many parts of a record are deleted at once.
 const BATCH: usize = 16;
@@ -30,7 +30,7 @@ impl Client {
     /// When a recorded hold of this lock last ended as [`Ok`](crate::Outcome::Ok), however many have followed it.
     pub async fn last_success(&self, name: &str) -> Result<Option<SystemTime>> {
         let name = Name::parse(name)?;
-        let read = self.ask(name, |session, name| async move { record::read(&*session, &name).await });
+        let read = self.ask(name, |session, name| async move { holds::read(&*session, &name).await });
         Ok(read.await?.0.last_success())
     }
 

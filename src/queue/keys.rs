@@ -11,19 +11,16 @@ use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
 
+use super::holds;
 use crate::model::error::Result;
 use crate::model::keys::{self, Bucket};
 use crate::model::name::Name;
 use crate::model::part::{self, Part};
-use crate::model::record::{Record, RecordedHold};
+use crate::model::record::RecordedHold;
 use crate::store::{Session, StoredRecord};
 
 /// How many buckets are read or written at once.
 const BATCH: usize = 16;
-
-async fn read_holds(session: &dyn Session, name: &Name) -> Result<Record> {
-    Record::decode(name, &session.read_record(name, Part::Holds).await?.data)
-}
 
 /// Whether the key is in its bucket. With `needs_room`, one that is not must fit there.
 pub(super) async fn is_kept(session: &dyn Session, name: &Name, key: &str, needs_room: bool) -> Result<bool> {
@@ -36,7 +33,7 @@ pub(super) async fn is_kept(session: &dyn Session, name: &Name, key: &str, needs
 }
 
 pub(crate) async fn is_done(session: &dyn Session, name: &Name, key: &str) -> Result<bool> {
-    let record = read_holds(session, name).await?;
+    let (record, _) = holds::read(session, name).await?;
     if is_kept(session, name, key, false).await? {
         return Ok(true);
     }
@@ -64,7 +61,7 @@ async fn fill(session: &dyn Session, name: &Name, part: Part, holds: &[RecordedH
         if with_keys(name, part, &old, holds)?.is_none() {
             return Ok(());
         }
-        let now = read_holds(session, name).await?;
+        let (now, _) = holds::read(session, name).await?;
         let Some(bucket) = with_keys(name, part, &old, &now.holds)? else { return Ok(()) };
         if session.write_record(name, part, None, old.version, &bucket.encode()).await? {
             return Ok(());
@@ -84,14 +81,13 @@ fn with_keys(name: &Name, part: Part, old: &StoredRecord, holds: &[RecordedHold]
 
 pub(crate) async fn forget(session: &dyn Session, name: &Name, key: &str) -> Result<()> {
     loop {
-        let old = session.read_record(name, Part::Holds).await?;
-        let mut record = Record::decode(name, &old.data)?;
+        let (mut record, version) = holds::read(session, name).await?;
         if !record.has_done(key) {
             break;
         }
         let is_its = |hold: &&mut RecordedHold| hold.done().is_some_and(|(done, _)| done == key);
         record.holds.iter_mut().filter(is_its).for_each(RecordedHold::forget_key);
-        if session.write_record(name, Part::Holds, None, old.version, &record.encode(name)).await? {
+        if session.write_record(name, Part::Holds, None, version, &record.encode(name)).await? {
             break;
         }
     }

@@ -6,6 +6,7 @@
 
 mod acquire;
 pub(crate) mod connection;
+pub(crate) mod holds;
 pub(crate) mod keys;
 mod long_holds;
 pub(crate) mod rank;

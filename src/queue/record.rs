@@ -3,6 +3,7 @@
 //! Every write is conditional on the version that was read, and a holder's on its ticket too. So one that lands
 //! late does nothing, and each change can be made again after an unknown outcome.
 
+use super::holds::read;
 use super::keys;
 use super::ticket_state::lost;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -113,11 +114,6 @@ pub(super) async fn close(
 /// Fences can repeat on a store that was restored.
 fn is_same(one: &RecordedHold, other: &RecordedHold) -> bool {
     (one.fence(), one.began()) == (other.fence(), other.began())
-}
-
-pub(crate) async fn read(session: &dyn Session, name: &Name) -> Result<(Record, Version)> {
-    let stored = session.read_record(name, Part::Holds).await?;
-    Ok((Record::decode(name, &stored.data)?, stored.version))
 }
 
 /// False means that the record is to be read again.

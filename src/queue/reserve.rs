@@ -54,7 +54,7 @@ impl Drop for Unclaimed {
         runtime.spawn(Box::pin(async move {
             let lifted = tokio::select! {
                 biased;
-                lifted = lift(&unsettled.0, &name, &ticket) => lifted,
+                lifted = unsettled.0.remove(&name, &ticket) => lifted,
                 never = warn_if_slow(&unsettled.0, &name, &ticket) => match never {},
             };
             if let Err(cause) = lifted {
@@ -103,7 +103,7 @@ async fn convert(sessions: &Arc<Sessions>, name: &Name, own: &dyn OwnTicket) -> 
             Ok(true) => return Ok(()),
             Ok(false) => revoked(),
             // Only a removal by its id is sure to reach what it may have become, also after its session.
-            Err(failure) => match lift(sessions, name, own.entry()).await {
+            Err(failure) => match sessions.remove(name, own.entry()).await {
                 Ok(()) => refusal(failure),
                 Err(cause) => in_doubt(name, own.entry(), &cause),
             },
@@ -120,15 +120,6 @@ async fn warn_if_slow(sessions: &Sessions, name: &Name, ticket: &Entry) -> Infal
     sleep(SETTLE).await;
     tracing::warn!("{}", in_doubt(name, ticket, &sessions.backend.stalled()));
     std::future::pending().await
-}
-
-async fn lift(sessions: &Arc<Sessions>, name: &Name, ticket: &Entry) -> Result<()> {
-    let (name, ticket) = (name.clone(), ticket.clone());
-    let remove = sessions.ask(move |session| {
-        let (name, ticket) = (name.clone(), ticket.clone());
-        async move { session.remove(&name, &ticket).await }
-    });
-    remove.await
 }
 
 pub(crate) fn in_doubt(name: &Name, ticket: &Entry, cause: &Error) -> Error {

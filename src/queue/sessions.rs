@@ -12,6 +12,8 @@ use super::long_holds::LongHolds;
 use super::siblings::SiblingsByName;
 use crate::model::data::Owner;
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::name::Name;
+use crate::model::ticket::Entry;
 use crate::runtime::watched::{Watched, lock};
 use crate::runtime::{AtExit, CleanUp, Moment, Runtime, tell_at_exit};
 use crate::store::{Backend, Session};
@@ -213,6 +215,16 @@ impl Sessions {
             }
         };
         self.runtime.run(work).await
+    }
+
+    /// Deletes anyone's ticket or reservation, on any session.
+    pub(crate) async fn remove(self: &Arc<Self>, name: &Name, ticket: &Entry) -> Result<()> {
+        let (name, ticket) = (name.clone(), ticket.clone());
+        let remove = self.ask(move |session| {
+            let (name, ticket) = (name.clone(), ticket.clone());
+            async move { session.remove(&name, &ticket).await }
+        });
+        remove.await
     }
 
     pub(super) fn live(&self) -> Vec<Arc<SessionHandle>> {
