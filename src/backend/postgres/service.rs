@@ -46,9 +46,17 @@ pub(super) struct Postgres {
     runtime: Arc<dyn Runtime>,
     /// One for each member.
     doors: Vec<Door>,
-    /// Whether a session of this client has had a row.
-    knew_a_store: AtomicBool,
+    memory: Mutex<Memory>,
     has_warned_of_ttl: AtomicBool,
+}
+
+/// What this client has seen at its address.
+#[derive(Clone, Copy, PartialEq)]
+enum Memory {
+    NoStoreYet,
+    Store,
+    /// When it first found the store gone.
+    Vanished(Moment),
 }
 
 pub(super) struct State {
@@ -103,11 +111,18 @@ pub(super) async fn send(driver: &Driver<Postgres>, link: &Link, call: &Call) ->
 impl Postgres {
     pub(super) fn new(options: Options, runtime: Arc<dyn Runtime>) -> Self {
         let doors = options.server.members.iter().map(|_| Door::new(runtime.clone())).collect();
-        Self { options, runtime, doors, knew_a_store: false.into(), has_warned_of_ttl: false.into() }
+        Self { options, runtime, doors, memory: Memory::NoStoreYet.into(), has_warned_of_ttl: false.into() }
     }
 
     fn knew_a_store(&self) -> bool {
-        self.knew_a_store.load(Ordering::Relaxed)
+        *lock(&self.memory) != Memory::NoStoreYet
+    }
+
+    fn note_vanished(&self) {
+        let mut memory = lock(&self.memory);
+        if *memory == Memory::Store {
+            *memory = Memory::Vanished(self.runtime.now());
+        }
     }
 
     /// Connects to a member that takes writes.
@@ -143,8 +158,9 @@ impl Postgres {
 
     /// Whether the store has been made. With `create` it is made now.
     pub(super) async fn has_store(&self, wire: &Wire, create: bool) -> Result<bool, Fault> {
-        if create && self.knew_a_store() {
-            sleep(RESTORE_PATIENCE).await;
+        let memory = *lock(&self.memory);
+        if create && let Memory::Vanished(since) = memory {
+            sleep(since + RESTORE_PATIENCE - self.runtime.now()).await;
         }
         if site::survey(wire).await?.found != Found::NoStore {
             return Ok(true);
@@ -170,7 +186,7 @@ impl Postgres {
         let open = Call::to("open_session").number(VERSION).number(ttl.as_millis() as i64);
         let reply = wire.query(open.by(None, session)).await?;
         self.check_version(&reply)?;
-        self.knew_a_store.store(true, Ordering::Relaxed);
+        *lock(&self.memory) = Memory::Store;
         let granted = Duration::from_millis(reply.get::<i64>("_ttl_ms")?.unsigned_abs());
         let is_cut = granted.as_millis() < ttl.as_millis() && ttl != DEFAULT_TTL;
         if is_cut && !self.has_warned_of_ttl.swap(true, Ordering::Relaxed) {
@@ -264,6 +280,7 @@ impl Service for Postgres {
             era = Some(opened_in);
             ttl = ttl.min(granted);
         } else if self.knew_a_store() {
+            self.note_vanished();
             settle(&wire, statements::SHOW_USE).await?;
         }
         let state = State { session, era: era.into(), is_reader: site.is_reader, news: Arc::default() };
