@@ -45,5 +45,8 @@ fn script(address: Option<&str>, script: &str) -> Result<String> {
     let Address::Postgres(options) = address else {
         return Err(Error::invalid("only PostgreSQL has a schema; give a postgres:// address"));
     };
+    if options.other_schema.as_ref().is_some_and(|name| name != "public") {
+        tracing::warn!("schema= is ignored, so this is for {}; lock_schema= names another", options.schema);
+    }
     Ok(options.schema.script(script, "BEGIN ISOLATION LEVEL READ COMMITTED;\n") + "\nCOMMIT;\n")
 }

@@ -145,7 +145,9 @@ fn advise_on_bare(text: &str) -> String {
         format!("a scheme ends in ://; write {}", secret::redact(&mended).escape_debug())
     } else if text.split([':', '/', '?']).next().is_some_and(|start| start.contains('=')) {
         NOT_A_LIST.into()
-    } else if text.contains(":5432") {
+    } else if text.contains(":5432")
+        || text.contains('@') && !text.contains(":2181") && !text.contains(":2379")
+    {
         format!("it has no scheme; for PostgreSQL, write {}", rewrite("postgres", text))
     } else if text.contains(":2181") {
         format!("it has no scheme; for ZooKeeper, write {}", rewrite("zk", text))

@@ -33,7 +33,9 @@ impl<'a> Form<'a> {
             !driver.is_empty() && driver.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         };
         let dialect = match scheme.split_once('+') {
-            None if ["postgres", "postgresql", "postgis", "ecto"].contains(&&*scheme) => Dialect::Libpq,
+            None if ["postgres", "postgresql", "postgis", "psql", "pgsql", "ecto"].contains(&&*scheme) => {
+                Dialect::Libpq
+            }
             Some(("postgres" | "postgresql", driver)) if is_a_name(driver) => Dialect::SqlAlchemy,
             _ => return None,
         };

@@ -118,7 +118,7 @@ pub(crate) fn remedy(flaw: &CertificateError, option: &str) -> String {
     use CertificateError::*;
     match flaw {
         NotValidForName | NotValidForNameContext { .. } => {
-            "write the host as one of the certificate's subject alternative names".into()
+            "write the host as one of the names that the certificate has".into()
         }
         Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
             "renew it, or check this machine's clock".into()

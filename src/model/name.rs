@@ -18,6 +18,12 @@ pub(crate) struct Name(Arc<str>);
 
 impl Name {
     pub(crate) fn parse(text: &str) -> Result<Self> {
+        if text.contains("://") {
+            // It may have a password.
+            return Err(Error::invalid(
+                "invalid lock name: it has a doubled slash, as an address has; give an address with --url, or to the client",
+            ));
+        }
         Self::check(text).map_err(|reason| {
             let shown: String = text.chars().take(60).collect();
             let more = if shown.len() < text.len() { "..." } else { "" };

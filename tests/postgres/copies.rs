@@ -178,3 +178,42 @@ async fn a_client_that_knew_a_dropped_store_waits_out_its_leases() {
     drop(enqueue(&pooled, "other").await);
     assert_failover(&site.url, old.fence()).await;
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_look_at_a_copy_does_not_start_the_wait() {
+    let site = Site::shared().with_longest_ttl(LONGEST_TTL);
+    site.server.atomically(&site.server.dump(site.schema(), &["--clean"]));
+    expect(&mut fairlock(&site.url, &["status"]), 0, "");
+    assert_eq!(site.sql("SELECT expires FROM sessions WHERE id < 0"), "infinity");
+    // What the original may have given since.
+    let later = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint + 100000000";
+    assert_failover(&site.url, site.sql(later).parse().unwrap()).await;
+    assert_eq!(site.sql("SELECT bool_and(expires <= now() + ttl) FROM sessions WHERE id < 0"), "t");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn records_are_loaded_also_into_a_store_that_a_client_has_made_meanwhile() {
+    let site = Site::shared();
+    expect(&mut fairlock(&site.url, &["run", "--once", "v1", "job", "true"]), 0, "");
+    let records = format!("--table={}.records", site.schema());
+    let dump = site.server.dump(site.schema(), &["--data-only", &records]);
+    site.sql(&format!("DROP SCHEMA {} CASCADE", site.schema()));
+    expect(&mut run(&site.url), 0, "");
+    site.server.sql(&dump);
+    assert_failover(&site.url, 0).await;
+    assert!(ok(site.client().is_done("job", "v1")).await);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn no_store_is_made_while_pg_restore_is_at_work() {
+    let cluster = Cluster::start(Service::Postgres);
+    let site = Site::on(&cluster);
+    let restore = site.connect().await;
+    restore.batch_execute("SET application_name = pg_restore").await.unwrap();
+    expect(&mut fairlock(&site.url, &["run", "--connect-timeout=3", "job", "true"]), 69, "pg_restore");
+    restore.batch_execute("RESET application_name").await.unwrap();
+    expect(&mut run(&site.url), 0, "");
+}

@@ -33,7 +33,11 @@ fn no_schema_is_made_that_would_stop_a_subscriber_and_the_remedy_works() {
     let site = Site::on(&blue);
     let green = green.member(0);
     green.subscribe(site.server);
-    expect(&mut run(&site.url), 78, "`fairlock schema | psql ADDRESS` for every subscriber");
+    expect(
+        &mut run(&site.url),
+        78,
+        &format!("lock_schema={}' | psql ADDRESS` for every subscriber", site.schema()),
+    );
     assert_eq!(site.sql(&format!("SELECT to_regnamespace('{}')", site.schema())), "");
     assert_replicates(site.server, green, 1);
 
@@ -85,4 +89,21 @@ async fn an_old_primary_that_an_administrator_has_made_read_only_grants_nothing(
         expect(&mut fairlock(&url, &["run", "--connect-timeout=2", "other", "true"]), 69, "read-only");
     }
     soon(holder.lost()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_store_that_was_made_before_its_database_subscribed_is_a_copy_all_the_same() {
+    let (blue, green) = (publisher(), subscriber());
+    let site = Site::on(&blue).with_longest_ttl(Duration::from_secs(60));
+    let green = green.member(0);
+    green.try_sql("app", &fairlock::postgres::schema(&site.url).unwrap()).unwrap();
+    // Its row would keep that table from being copied.
+    site.sql(
+        "DROP PUBLICATION everything; CREATE PUBLICATION everything FOR TABLE records, sessions, tickets",
+    );
+    green.subscribe(site.server);
+    green.sql("DROP SUBSCRIPTION everything");
+    let old = lock(&client(&site.url), "job").await;
+    assert_failover(&green.url(&site.root), old.fence()).await;
 }

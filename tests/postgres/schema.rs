@@ -169,11 +169,11 @@ fn a_hold_spans_steps_and_a_recorded_one_leaves_only_its_record() {
         expect(&mut fairlock(&site.url, &["run", "--once", "v1", "job", job]), 0, "");
     }
     assert_eq!(
-        site.sql("SELECT name FROM records UNION ALL SELECT name FROM tickets ORDER BY 1"),
-        "//era\njob\njob//a2f"
+        site.sql("SELECT name FROM records WHERE name > '0' UNION ALL SELECT name FROM tickets ORDER BY 1"),
+        "job\njob//a2f"
     );
     expect(&mut fairlock(&site.url, &["log", "--clear", "job"]), 0, "");
-    assert_eq!(site.sql("SELECT name FROM records"), "//era");
+    assert_eq!(site.sql("SELECT left(name, 5) FROM records"), "//era");
 }
 
 #[test]
@@ -232,4 +232,13 @@ fn numbers_that_would_not_rise_are_refused() {
     expect(&mut run(&disguised), 64, "YugabyteDB");
     site.sql("ALTER SEQUENCE numbers CACHE 100");
     expect(&mut run(&site.url), 78, "CACHE 1");
+}
+
+#[test]
+fn an_address_in_the_place_of_a_name_shows_no_password() {
+    let url = "postgres://app:sesame@db.invalid/shop";
+    let directory = crate::support::scratch_dir();
+    for args in [&[url][..], &["status", url], &["run", url, "true"], &["schema", url], &["log", url]] {
+        expect(&mut fairlock(directory.path().to_str().unwrap(), args), 64, "--url");
+    }
 }

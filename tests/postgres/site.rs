@@ -104,13 +104,15 @@ pub async fn enqueue(client: &Client, name: &str) -> Ticket {
 pub async fn assert_failover(url: &str, fence: u64) {
     let newcomer = client(url);
     let ticket = enqueue(&newcomer, "unused").await;
-    let first = ok(newcomer.queue("unused")).await.remove(0);
-    assert!(first.label().is_some_and(|label| label.contains("failover")), "{first:?}");
+    let queue = ok(newcomer.queue("unused")).await;
+    let barrier = &queue[queue.len().saturating_sub(2)];
+    assert!(barrier.label().is_some_and(|label| label.contains("failover")), "{queue:?}");
+    assert!(barrier.deadline().is_some());
     assert!(ticket.sequence() > fence, "the fence fell from {fence} to {}", ticket.sequence());
 }
 
 pub async fn assert_no_failover(url: &str) {
-    drop(ok(client(url).mutex("unused").unwrap().try_lock()).await);
+    ok(ok(client(url).mutex("free").unwrap().try_lock()).await.release()).await;
 }
 
 /// The command, with no `PG*` variable and no home.

@@ -103,9 +103,16 @@ fn a_role_that_may_not_upgrade_is_told_how_and_keeps_its_rights() {
     holder.started();
     let refused = site.command(Today, &["run", "other", "true"]).output().unwrap();
     assert_eq!(refused.status.code(), Some(77));
-    assert!(String::from_utf8_lossy(&refused.stderr).contains("fairlock schema --upgrade"), "{refused:?}");
+    assert!(
+        String::from_utf8_lossy(&refused.stderr).contains(&format!("={schema}' --upgrade")),
+        "{refused:?}"
+    );
 
-    server.sql(&site.expect(Today, 0, &["schema", "--upgrade"]));
+    assert_eq!(site.tickets(Today).len(), 1);
+    for _ in 0..2 {
+        server.sql(&site.expect(Today, 0, &["schema", "--upgrade"]));
+    }
+    assert_eq!(server.sql(&format!("SELECT version, lineage FROM {schema}.store")), "2|0");
     site.expect(Today, 75, &["run", "-n", "job", "true"]);
     holder.finish();
     site.expect(Today, 0, &["reserve", "--label", "sale", "job"]);
@@ -143,4 +150,20 @@ fn the_releases_address_with_a_schema_is_refused_where_it_has_a_store() {
     site.url = site.url.replace("lock_schema=", "schema=");
     site.expect(Released, 0, &["run", "job", "true"]);
     site.expect(Today, 64, &["run", "job", "true"]);
+}
+
+/// The routines that only the new version has are left standing, so the dump cannot drop the schema itself.
+#[test]
+#[ignore = "needs the last release and PostgreSQL"]
+fn a_dump_of_the_release_that_is_restored_over_the_upgrade_is_a_failover() {
+    let server = Cluster::shared(Service::Postgres).member(0);
+    let site = Site::at_a_root(Service::Postgres);
+    site.expect(Released, 0, &["run", "job", "true"]);
+    let dump = server.dump(&site.root[1..], &["--clean"]);
+    let mut holder = site.join(Today, &[]);
+    holder.started();
+    server.sql(&format!("\\set ON_ERROR_STOP off\n{dump}"));
+    site.expect(Today, 75, &["run", "-n", "job", "true"]);
+    assert!(store(&site).starts_with("2|1"));
+    holder.kill();
 }

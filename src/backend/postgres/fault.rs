@@ -11,8 +11,8 @@ pub(super) const INCOMPLETE: &str = "a part of fairlock's schema is missing; if 
 
 pub(super) fn denied(address: &str, what: &str) -> Error {
     let message = format!(
-        "{address} says: {what}; the role needs CONNECT on the database, and the grants at the top of what `fairlock \
-         schema` prints; to make the schema itself it needs CREATE"
+        "{address} says: {what}; the role needs CONNECT on the database, and either CREATE there, or an administrator \
+         who runs what `fairlock schema` prints and then the grants at its top"
     );
     Error::new(ErrorKind::Denied, message)
 }

@@ -22,6 +22,13 @@ const REFUSE_IF_PUBLISHED: &str = "
         IF FOUND THEN RAISE '%', quote_ident(_publication) USING ERRCODE = 'FL004'; END IF;
     END $$";
 
+/// Each further run would hold up every session for a moment.
+const STOP_IF_UPGRADED: &str = "
+    DO $$ BEGIN
+        PERFORM pg_advisory_xact_lock(hashtextextended('fairlock installs @schema@', 0));
+        IF @is_upgraded@ THEN RAISE duplicate_function; END IF;
+    END $$;";
+
 /// `knew_a_store` says that this client has used one at the address, whose leases may still run.
 fn opening(knew_a_store: bool) -> String {
     let knew = if knew_a_store { "on" } else { "off" };
@@ -31,6 +38,11 @@ fn opening(knew_a_store: bool) -> String {
 }
 
 pub(super) async fn create(wire: &Wire, knew_a_store: bool) -> Result<(), Fault> {
+    if site::is_being_restored(wire).await? {
+        return Err(Fault::Passing(
+            "it has no store yet, and pg_restore is at work there and may bring one".into(),
+        ));
+    }
     let script = wire.schema.script(CREATE, &opening(knew_a_store)) + &wire.schema.fill(REFUSE_IF_PUBLISHED);
     let Err(error) = wire.run(script).await? else { return Ok(()) };
     let Some(reported) = error.as_db_error() else { return Err(wire.fault(&error)) };
@@ -42,16 +54,18 @@ pub(super) async fn create(wire: &Wire, knew_a_store: bool) -> Result<(), Fault>
         &SqlState::DUPLICATE_TABLE => format!("{text}; give fairlock a schema of its own"),
         code if code.code() == PUBLISHED => format!(
             "the publication {text} would take in fairlock's new tables, and that stops a subscriber which lacks \
-             them; run `fairlock schema | psql ADDRESS` for every subscriber and then for this database, or keep the \
-             locks in another database"
+             them; run `{} | psql ADDRESS` for every subscriber and then for this database, or keep the locks in \
+             another database",
+            wire.schema.command()
         ),
         _ => return Err(wire.fault(&error)),
     };
     Err(Error::new(ErrorKind::Conflict, format!("{}: {problem}", wire.address)).into())
 }
 
+/// It is `Denied` if the role may not.
 pub(super) async fn upgrade(wire: &Wire, knew_a_store: bool) -> Result<(), Fault> {
-    let script = wire.schema.script(UPGRADE, &opening(knew_a_store));
+    let script = wire.schema.script(UPGRADE, &(opening(knew_a_store) + &wire.schema.fill(STOP_IF_UPGRADED)));
     let Err(error) = wire.run(script).await? else { return Ok(()) };
     let Some(reported) = error.as_db_error() else { return Err(wire.fault(&error)) };
     if site::survey(wire).await?.found == Found::Store {
@@ -61,10 +75,11 @@ pub(super) async fn upgrade(wire: &Wire, knew_a_store: bool) -> Result<(), Fault
         return Err(wire.fault(&error));
     }
     let message = format!(
-        "the schema at {} has version 1, and this role may not upgrade it ({}); have its owner run `fairlock schema \
-         --upgrade | psql ADDRESS`",
+        "the schema at {} has version 1, and this role may not upgrade it ({}); have its owner run `{} --upgrade | psql \
+         ADDRESS`",
         wire.address,
-        reported.message().replace(char::is_control, " ")
+        reported.message().replace(char::is_control, " "),
+        wire.schema.command()
     );
     Err(Error::new(ErrorKind::Denied, message).into())
 }

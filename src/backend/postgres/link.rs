@@ -11,12 +11,13 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
+use super::call::{Call, Reply};
+use super::connector::{Connector, Logins};
 use super::login::Login;
-use super::service::Postgres;
 use super::site;
+use super::state::State;
 use super::wire::Wire;
-use crate::driver::service::{Fault, Service, Way};
-use crate::driver::session::Driver;
+use crate::driver::service::{Fault, Way};
 use crate::runtime::watched::Watched;
 
 /// How long a session has to wait before it counts as a waiter.
@@ -30,23 +31,42 @@ pub(super) struct Link {
     /// None while it rests. The lock is fair, so requests keep their order while one of them connects.
     wire: Mutex<Option<Arc<Wire>>>,
     is_resting: Watched<bool>,
-    way: Way<<Postgres as Service>::Credentials>,
+    connector: Arc<Connector>,
+    way: Way<Logins>,
+    pub(super) state: Arc<State>,
     pub(super) is_direct: bool,
 }
 
 impl Link {
-    pub(super) fn new(wire: Wire, way: Way<<Postgres as Service>::Credentials>) -> Self {
+    pub(super) fn new(connector: &Arc<Connector>, state: &Arc<State>, way: Way<Logins>, wire: Wire) -> Self {
         Self {
             is_direct: wire.is_direct,
             wire: Mutex::new(Some(Arc::new(wire))),
             is_resting: Watched::default(),
+            connector: connector.clone(),
             way,
+            state: state.clone(),
         }
+    }
+
+    /// An answer counts only in the era that gave it: the next may have forgotten it.
+    pub(super) async fn send(&self, call: &Call) -> Result<Reply, Fault> {
+        let wire = self.wire().await?;
+        let era = self.state.era();
+        let reply = wire.query(call.by(era, self.state.session)).await;
+        if matches!(reply, Err(Fault::Expired)) && self.is_direct && self.state.news.may_hold() {
+            // If the store has been dropped, whoever makes the next must see that a holder has yet to stop.
+            wire.linger(self.state.ttl);
+        }
+        if era != self.state.era() {
+            return Err(Fault::Passing("another server has taken over".into()));
+        }
+        reply
     }
 
     /// For the address's `listen`.
     pub(super) fn listeners_login(&self) -> Option<&Login> {
-        self.way.credentials.1.as_ref()
+        self.way.credentials.listener.as_ref()
     }
 
     pub(super) fn is_resting(&self) -> bool {
@@ -54,42 +74,42 @@ impl Link {
     }
 
     /// The connection, which is made anew after a rest. If the server has restarted, the era tells.
-    pub(super) async fn wire(&self, driver: &Driver<Postgres>) -> Result<Arc<Wire>, Fault> {
+    pub(super) async fn wire(&self) -> Result<Arc<Wire>, Fault> {
         let mut kept = self.wire.lock().await;
         if let Some(wire) = &*kept {
             return Ok(wire.clone());
         }
-        let wire = match Box::pin(Postgres::reconnect(driver, &self.way)).await {
+        let wire = match Box::pin(self.connector.reconnect(&self.way, &self.state, false)).await {
             Ok(attempt) if attempt.is_direct => attempt.finish(),
             Ok(_) => return Err(Fault::Unknown("a pooler has taken the server's place".into())),
             // The driver will try with the password as it is now.
             Err(Fault::Refused(error)) => return Err(Fault::Unknown(error.to_string())),
             Err(fault) => return Err(fault),
         };
-        driver.state.news.doubt();
+        self.state.news.doubt();
         self.is_resting.set(false);
-        driver.replan_beat();
         Ok(kept.insert(Arc::new(wire)).clone())
     }
 
     /// Passes on the notifications, and rests when that is due.
-    pub(super) async fn serve(&self, driver: &Driver<Postgres>) -> Result<Infallible, Fault> {
-        let news = &driver.state.news;
+    pub(super) async fn serve(&self, on_waking: impl Fn()) -> Result<Infallible, Fault> {
+        let news = &self.state.news;
         loop {
-            let wire = self.wire(driver).await?;
+            let wire = self.wire().await?;
+            on_waking();
             let _hang_up = HangUp(&wire);
             let hearing = async {
                 loop {
-                    let payload = wire.hear(driver.state.session).await?;
+                    let payload = wire.hear(self.state.session).await?;
                     if self.is_direct {
-                        news.heed(&payload, driver.runtime.now());
+                        news.heed(&payload, self.connector.runtime.now());
                     }
                 }
             };
             tokio::select! {
                 biased;
                 outcome = hearing => return outcome,
-                outcome = self.let_go(driver, &wire), if self.is_direct => outcome?,
+                outcome = self.let_go(&wire), if self.is_direct => outcome?,
             }
             wire.hang_up();
             let woken = self.is_resting.when(|is_resting| !is_resting);
@@ -98,8 +118,8 @@ impl Link {
     }
 
     /// Returns once the link has given up `wire`, at a moment when no request uses it.
-    async fn let_go(&self, driver: &Driver<Postgres>, wire: &Arc<Wire>) -> Result<(), Fault> {
-        let news = &driver.state.news;
+    async fn let_go(&self, wire: &Arc<Wire>) -> Result<(), Fault> {
+        let news = &self.state.news;
         loop {
             news.wait_began().await;
             sleep(IDLE).await;

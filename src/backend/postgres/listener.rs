@@ -1,17 +1,17 @@
 //! The second connection of an address with `listen`. It only hastens wake-ups, so its failure ends nothing.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
 use super::call::Call;
 use super::link::Link;
-use super::service::{self, Postgres};
 use super::wire::{Target, Wire};
 use super::{site, statements};
 use crate::driver::service::Fault;
-use crate::driver::session::Driver;
+use crate::runtime::Runtime;
 
 /// Between two checks of a connection, and the longest that one may take.
 const PERIOD: Duration = Duration::from_secs(5);
@@ -20,7 +20,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 const ECHO_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Listener<'a> {
-    pub(super) driver: &'a Driver<Postgres>,
+    pub(super) runtime: &'a Arc<dyn Runtime>,
     /// The session's own connection, to a pooler.
     pub(super) link: &'a Link,
     pub(super) target: Target<'a>,
@@ -49,7 +49,7 @@ impl Listener<'_> {
                 }
                 Err(Fault::Unknown(cause) | Fault::Passing(cause)) => cause,
                 Err(Fault::Refused(error)) => error.to_string(),
-                Err(Fault::Expired) => "it is another database".into(),
+                Err(Fault::Expired) => "it is another database than the pooler's".into(),
             };
             failures += 1;
             if failures == count {
@@ -68,12 +68,15 @@ impl Listener<'_> {
     }
 
     async fn listen(&self, member: usize, turn: usize) -> Result<Unfit, Fault> {
-        let state = &self.driver.state;
-        let wire = in_time(Wire::open(&self.driver.runtime, self.target, member, turn)).await?;
+        let state = &self.link.state;
+        let wire = in_time(Wire::open(self.runtime, self.target, member, turn)).await?;
         let site = in_time(site::survey(&wire)).await?;
         // Only the server that has our session in this era passes.
         let read_own = Call::to("read_own").by(state.era(), state.session);
-        in_time(wire.query(read_own.clone())).await?;
+        match in_time(wire.query(read_own.clone())).await {
+            Err(Fault::Passing(_)) => return Err(Fault::Expired),
+            outcome => outcome?,
+        };
         if in_time(site::is_crowded(&wire)).await? {
             return Ok(Unfit::Crowded);
         }
@@ -92,7 +95,7 @@ impl Listener<'_> {
         };
         let hearing = async {
             loop {
-                state.news.heed(&wire.hear(state.session).await?, self.driver.runtime.now());
+                state.news.heed(&wire.hear(state.session).await?, self.runtime.now());
             }
         };
         tokio::select! {
@@ -104,8 +107,8 @@ impl Listener<'_> {
     /// Some proxies change the process id and still give each client its own server. Only through such a one does a
     /// notification reach a connection that has no request under way.
     async fn hears_echo(&self, wire: &Wire) -> Result<bool, Fault> {
-        let session = self.driver.state.session;
-        service::send(self.driver, self.link, &statements::notify(session)).await?;
+        let session = self.link.state.session;
+        self.link.send(&statements::notify(session)).await?;
         Ok(timeout(ECHO_PATIENCE, wire.hear(session)).await.ok().transpose()?.is_some())
     }
 }

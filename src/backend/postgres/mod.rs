@@ -3,6 +3,7 @@
 
 mod call;
 mod certificate;
+mod connector;
 mod dial;
 mod dialects;
 mod door;
@@ -22,6 +23,7 @@ mod service;
 mod session;
 mod site;
 mod spelling;
+mod state;
 mod statements;
 mod store;
 mod ticket;
@@ -31,6 +33,7 @@ mod wire;
 
 use std::sync::Arc;
 
+use self::connector::Connector;
 use self::options::Options;
 use self::service::Postgres;
 use self::session::PostgresSession;
@@ -40,5 +43,6 @@ use crate::runtime::Runtime;
 use crate::store::Backend;
 
 pub(super) fn backend(options: Options, runtime: Arc<dyn Runtime>) -> Result<Arc<dyn Backend>> {
-    upkeep::backend(Postgres::new(options, runtime.clone()), runtime, PostgresSession::start)
+    let connector = Arc::new(Connector::new(options, runtime.clone()));
+    upkeep::backend(Postgres(connector), runtime, PostgresSession::start)
 }

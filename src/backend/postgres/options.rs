@@ -26,7 +26,7 @@ const PASSWORDS: [&str; 3] = ["password", "password_file", "password_env"];
 pub(crate) struct Options {
     pub(crate) schema: Schema,
     /// The application's own schema, where the address names one and none for the locks. 0.1.0 kept its locks there.
-    pub(super) other_schema: Option<String>,
+    pub(crate) other_schema: Option<String>,
     pub(super) server: Server,
     /// A way round a pooler, for wake-ups.
     pub(super) listen: Option<Server>,

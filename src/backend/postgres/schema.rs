@@ -7,6 +7,8 @@ use crate::model::ticket::{Entry, MAX_SLOTS, Mode};
 pub(super) const VERSION: i64 = 2;
 pub(crate) const CREATE: &str = include_str!("sql/create.sql");
 pub(crate) const UPGRADE: &str = include_str!("sql/upgrade.sql");
+const IS_UPGRADED: &str =
+    "EXISTS (SELECT FROM pg_proc WHERE oid = to_regproc('@schema@.enter') AND prosrc LIKE '%-- Version 2.%')";
 const ROUTINES: [&str; 3] =
     [include_str!("sql/eras.sql"), include_str!("sql/tickets.sql"), include_str!("sql/requests.sql")];
 
@@ -35,8 +37,16 @@ impl Schema {
         self.fill(&whole)
     }
 
+    /// The command that prints its SQL.
+    pub(super) fn command(&self) -> String {
+        match &*self.0 {
+            "fairlock" => "fairlock schema".into(),
+            name => format!("fairlock schema --url 'postgres://?lock_schema={name}'"),
+        }
+    }
+
     pub(super) fn fill(&self, sql: &str) -> String {
-        sql.replace("@schema@", &self.to_string())
+        sql.replace("@is_upgraded@", IS_UPGRADED).replace("@schema@", &self.to_string())
     }
 }
 

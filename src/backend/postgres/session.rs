@@ -36,7 +36,7 @@ impl PostgresSession {
 
     /// The tickets of the names from `first` to `last`, in any order.
     async fn read(&self, first: &str, last: Option<String>, with_data: bool) -> Result<(Vec<Entry>, Reply)> {
-        let call = match self.0.state.is_reader {
+        let call = match self.0.state.is_reader() {
             true => statements::queues_for_reader(first, last),
             false => Call::to("read_queues").text(first).with(Type::TEXT, last).flag(with_data),
         };

@@ -17,7 +17,7 @@ const SURVEY: &str = "
         NOT pg_is_in_recovery() AS is_primary,
         current_setting('transaction_read_only') = 'on' AS is_read_only,
         to_regproc('@schema@.enter') IS NOT NULL AS has_store,
-        to_regproc('@schema@.begin_era') IS NOT NULL AS is_upgraded,
+        @is_upgraded@ AS is_upgraded,
         coalesce(NOT has_table_privilege(to_regclass('@schema@.sessions'), 'INSERT'), false) AS is_reader,
         (SELECT seqcache FROM pg_sequence WHERE seqrelid = to_regclass('@schema@.numbers')) AS cache";
 
@@ -29,6 +29,10 @@ const IS_MEANT_READ_ONLY: &str =
 const IS_A_STORE: &str = "
     SELECT count(*) = 2 AS is_a_store FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
     WHERE nspname = $1::name AND proname IN ('join_queue', 'settle_join')";
+
+const IS_BEING_RESTORED: &str = "
+    SELECT count(*) > 0 AS is_being_restored FROM pg_stat_activity
+    WHERE datname = current_database() AND application_name = 'pg_restore'";
 
 /// The limits are the server's, the database's and the role's. A limit of -1 is none.
 const IS_CROWDED: &str = "
@@ -107,6 +111,10 @@ pub(super) async fn check_other_schema(wire: &Wire, schema: &str) -> Result<(), 
         wire.address
     );
     Err(Error::invalid(message).into())
+}
+
+pub(super) async fn is_being_restored(wire: &Wire) -> Result<bool, Fault> {
+    Ok(wire.query(Call::statement(IS_BEING_RESTORED)).await?.get("is_being_restored")?)
 }
 
 /// Whether more than four fifths of the connections are taken, ours included.

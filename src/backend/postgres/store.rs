@@ -11,10 +11,10 @@ use tokio::time::{sleep, timeout};
 use tokio_postgres::types::Type;
 
 use super::call::{Call, Reply};
-use super::service::{self, PINNED_PAUSE, Postgres};
-use super::{fault, schema};
+use super::schema;
+use super::service::{PINNED_PAUSE, Postgres};
 use crate::driver::connection::Connection;
-use crate::driver::service::{Fault, Service};
+use crate::driver::service::Fault;
 use crate::driver::session::Driver;
 use crate::model::data;
 use crate::model::error::Result;
@@ -77,7 +77,7 @@ impl Store {
     }
 
     pub(super) async fn send(&self, connection: &Connection<Postgres>, call: &Call) -> Result<Reply, Fault> {
-        service::send(self, &connection.wire, call).await.inspect(|_| connection.hear(self.runtime.now()))
+        connection.wire.send(call).await.inspect(|_| connection.hear(self.runtime.now()))
     }
 
     /// Sends a request once. `None` means that its outcome is unknown.
@@ -98,16 +98,16 @@ impl Store {
 
     /// A session that began with no store ends here once there is one, and the queue goes on with the next.
     pub(super) async fn has_store(&self, create: bool) -> Result<bool> {
-        if self.state.is_reader && create {
+        if create && let Some(denial) = &self.state.denial {
             // The next session finds out whether it has been granted more.
             self.lease.expire();
-            return Err(fault::denied(self.service.address(), "permission denied: this role may only read"));
+            return Err(denial.clone());
         }
-        if self.state.has_row() || self.state.is_reader {
+        if self.state.has_row() || self.state.is_reader() {
             return Ok(true);
         }
         let ask = |connection: Arc<Connection<Postgres>>| async move {
-            self.service.has_store(&*connection.wire.wire(self).await?, create).await
+            self.service.0.has_store(&*connection.wire.wire().await?, create).await
         };
         if Box::pin(self.driver.call(ask)).await? { Err(self.lease.expire()) } else { Ok(false) }
     }

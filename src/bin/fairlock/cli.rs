@@ -106,6 +106,7 @@ impl Cli {
                            'fairlock flock' with the arguments of flock(1)";
                 error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
             }
+            hide_addresses(&mut error);
             match error.print().and_then(|()| io::stdout().flush()) {
                 _ if error.use_stderr() => Failure::silent(exit::BAD_INPUT),
                 Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -136,6 +137,19 @@ impl Cli {
             #[cfg(feature = "postgres")]
             Command::Schema(args) => schema::main(&args, &connection),
             Command::Man => man::main(&Self::command()),
+        }
+    }
+}
+
+/// An address that was given without `--url` may have a password.
+fn hide_addresses(error: &mut clap::Error) {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidSubcommand, ContextKind::InvalidValue] {
+        if let Some(ContextValue::String(word)) = error.get(kind)
+            && (word.contains("://") || word.contains("password="))
+        {
+            error.insert(kind, ContextValue::String("ADDRESS".into()));
+            let tip = "give an address with --url, or in FAIRLOCK_URL";
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
         }
     }
 }

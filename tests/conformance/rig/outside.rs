@@ -75,7 +75,7 @@ impl Rig {
                 count => count.unwrap(),
             },
             Backend::Postgres => {
-                let counts = ["sessions", "tickets", "records WHERE name <> '//era'"]
+                let counts = ["sessions", "tickets", "records WHERE name NOT LIKE '//era/%'"]
                     .map(|table| format!("(SELECT count(*) FROM {table})"));
                 self.sql(&format!("SELECT {}", counts.join(" + "))).parse().unwrap()
             }

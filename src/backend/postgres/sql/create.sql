@@ -5,7 +5,7 @@
 --   GRANT USAGE, UPDATE ON ALL SEQUENCES IN SCHEMA @schema@ TO the_role;
 --   GRANT EXECUTE ON ALL ROUTINES IN SCHEMA @schema@ TO the_role;
 --
--- If the database publishes all its tables, run this on every subscriber first.
+-- If the database publishes all its tables, run this on every subscriber that it has first.
 
 @begin@
 DO $$ BEGIN

@@ -16,16 +16,16 @@ EXCEPTION WHEN OTHERS THEN
     RETURN NULL;
 END $$;
 
--- Empty if none has begun on this server with these tables. The record //era has the number as its version. Its words
--- are the transaction that wrote it, which no copy of the row shares; the file of the tickets; the site; and whether
--- commits reached the disk.
+-- Empty if none has begun on this server with these tables. Each era leaves a note among the records, whose version
+-- is its number. Its words are the transaction that wrote it, which no copy of the row shares; the file of the
+-- tickets; the site; and whether commits reached the disk. Any second note has come from elsewhere.
 --
 -- Lock the tickets first, or use them in the same statement. They can then not be truncated behind this check.
 CREATE OR REPLACE FUNCTION @schema@.present_era() RETURNS SETOF bigint LANGUAGE sql STABLE AS $$
-    SELECT version FROM @schema@.records
-    WHERE name = '//era'
-        AND starts_with(encode(data, 'escape'), concat(xmin, ' ', pg_relation_filepath('@schema@.tickets'), ' '))
-        AND ARRAY[xmin] = ARRAY(SELECT xmin FROM @schema@.era WHERE server_started = pg_postmaster_start_time())
+    SELECT max(version) FROM @schema@.records WHERE name > '//era/' AND name < '//era0'
+    HAVING bool_and(
+        starts_with(encode(data, 'escape'), concat(xmin, ' ', pg_relation_filepath('@schema@.tickets'), ' '))
+        AND ARRAY[xmin] = ARRAY(SELECT xmin FROM @schema@.era WHERE server_started = pg_postmaster_start_time()))
 $$;
 
 CREATE OR REPLACE FUNCTION @schema@.check_era(_era bigint) RETURNS void LANGUAGE plpgsql AS $$
@@ -37,11 +37,11 @@ END $$;
 
 -- Whether the store is known to have every commit of the last era.
 CREATE OR REPLACE FUNCTION @schema@.is_whole() RETURNS boolean LANGUAGE sql AS $$
-    SELECT EXISTS (
-        SELECT FROM @schema@.store, @schema@.records noted, string_to_array(encode(data, 'escape'), ' ') words
-        WHERE name = '//era' AND words[1] = noted.xmin::text AND words[3] = @schema@.site()
-            -- Only a crash leaves no row.
-            AND coalesce((SELECT bool_and(xmin = noted.xmin) FROM @schema@.era), words[4] = 'durable'))
+    SELECT coalesce(bool_and(words[1] = noted.xmin::text AND words[3] IS NOT DISTINCT FROM @schema@.site()
+        -- Only a crash leaves no row.
+        AND coalesce((SELECT bool_and(xmin = noted.xmin) FROM @schema@.era), words[4] = 'durable')), false)
+    FROM @schema@.store, @schema@.records noted, string_to_array(encode(data, 'escape'), ' ') words
+    WHERE name > '//era/' AND name < '//era0'
 $$;
 
 -- Whether a client has been using a store of this name. A direct connection keeps a shared lock, which outlasts a
@@ -52,7 +52,7 @@ CREATE OR REPLACE FUNCTION @schema@.replaces_a_store() RETURNS boolean LANGUAGE 
 $$;
 
 -- Every session gets its TTL afresh, and numbers leap past any that were given and forgotten. After a failover, a
--- session that nobody renews stands for the holders that this store never heard of.
+-- session that nobody renews stands for the holders that this store never heard of. Its time does not run yet.
 CREATE OR REPLACE FUNCTION @schema@.begin_era(_is_failover boolean) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     _store record;
@@ -60,9 +60,11 @@ DECLARE
     _ttl interval;
     _is_durable boolean;
 BEGIN
-    -- A restore makes it last, and must not find rows of ours in its way.
-    PERFORM FROM pg_constraint WHERE conrelid = '@schema@.tickets'::regclass AND contype = 'f';
-    IF NOT FOUND THEN RAISE 'the tickets have no foreign key' USING ERRCODE = 'FL003'; END IF;
+    -- A restore makes them last, and must not find rows of ours in its way.
+    IF (SELECT count(*) FROM pg_constraint WHERE connamespace = '@schema@'::regnamespace AND contype IN ('p', 'u', 'f')) < 6
+    THEN
+        RAISE 'the tables lack their keys' USING ERRCODE = 'FL003';
+    END IF;
     INSERT INTO @schema@.store (version, timeline) SELECT 2, 1 WHERE NOT EXISTS (SELECT FROM @schema@.store);
     UPDATE @schema@.store SET version = 2, timeline = greatest(timeline, @schema@.timeline()) WHERE true
     RETURNING * INTO STRICT _store;
@@ -70,35 +72,40 @@ BEGIN
     -- a standby whose clock is behind. The first term is for a clock that is further behind.
     _era := setval('@schema@.numbers', greatest(
         1000000 + greatest(nextval('@schema@.numbers'), _store.lineage, (SELECT max(number) FROM @schema@.tickets),
-            (SELECT version FROM @schema@.records WHERE name = '//era')),
+            (SELECT max(version) FROM @schema@.records WHERE name > '//era/' AND name < '//era0')),
         (extract(epoch FROM clock_timestamp()) * 1000000)::bigint + _store.timeline * 100000000));
     UPDATE @schema@.sessions SET expires = greatest(expires, clock_timestamp() + ttl) WHERE expires > '-infinity';
     IF _is_failover THEN
         SELECT greatest(max(ttl), _store.longest_ttl) INTO _ttl FROM @schema@.sessions;
-        INSERT INTO @schema@.sessions VALUES (-_era, _ttl, clock_timestamp() + _ttl);
+        INSERT INTO @schema@.sessions VALUES (-_era, _ttl, 'infinity');
         UPDATE @schema@.store SET lineage = _era WHERE true;
     END IF;
     DELETE FROM @schema@.era WHERE true;
     INSERT INTO @schema@.era VALUES (_era, pg_postmaster_start_time());
     -- Neon keeps its log on other machines, and so runs without fsync.
     _is_durable := current_setting('fsync') = 'on' OR current_setting('neon.timeline_id', true) IS NOT NULL;
+    DELETE FROM @schema@.records WHERE name > '//era/' AND name < '//era0';
+    -- With the number in its name, it is not in the way of a dump that is being loaded.
     INSERT INTO @schema@.records
-    VALUES ('//era', _era, convert_to(concat_ws(' ', txid_current() % 4294967296,
+    VALUES ('//era/' || _era, _era, convert_to(concat_ws(' ', txid_current() % 4294967296,
         pg_relation_filepath('@schema@.tickets'), coalesce(@schema@.site(), 'unknown'),
-        CASE WHEN _is_durable THEN 'durable' ELSE 'volatile' END), 'UTF8'))
-    ON CONFLICT (name) DO UPDATE SET version = excluded.version, data = excluded.data;
+        CASE WHEN _is_durable THEN 'durable' ELSE 'volatile' END), 'UTF8'));
     RETURN _era;
 END $$;
 
 -- TRUNCATE passes the tickets' own trigger by, and would look like a VACUUM FULL.
 CREATE OR REPLACE FUNCTION @schema@.end_era() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM @schema@.records WHERE name = '//era';
+    DELETE FROM @schema@.records WHERE name > '//era/' AND name < '//era0';
     PERFORM pg_notify('fairlock_' || id, 'own') FROM @schema@.sessions;
     RETURN NULL;
 END $$;
-CREATE TRIGGER end_era BEFORE TRUNCATE ON @schema@.tickets EXECUTE FUNCTION @schema@.end_era();
-ALTER TABLE @schema@.tickets ENABLE ALWAYS TRIGGER end_era;
+DO $$ BEGIN
+    CREATE TRIGGER end_era BEFORE TRUNCATE ON @schema@.tickets EXECUTE FUNCTION @schema@.end_era();
+    ALTER TABLE @schema@.tickets ENABLE ALWAYS TRIGGER end_era;
+EXCEPTION WHEN duplicate_object THEN
+    -- The upgrade is being run again.
+END $$;
 
 -- What requests need, whatever the defaults of the database and the role are. A direct connection calls it once.
 CREATE OR REPLACE FUNCTION @schema@.set_up(_is_local boolean) RETURNS void LANGUAGE plpgsql AS $$
@@ -121,6 +128,7 @@ END $$;
 -- Each request is a procedure that commits before it answers, so a client that falls silent holds no database lock.
 -- This starts its transactions. Given an era, it refuses a client that has not seen the present one begin.
 CREATE OR REPLACE PROCEDURE @schema@.enter(_era bigint) LANGUAGE plpgsql AS $$
+-- Version 2. Clients read this line: a dump of version 1 replaces it, and leaves the new routines standing.
 DECLARE
     _was_left_read_only boolean := false;
     _ text;
@@ -156,4 +164,20 @@ BEGIN
     IF _era IS NULL THEN _era := @schema@.begin_era(NOT @schema@.is_whole()); END IF;
     COMMIT;
     CALL @schema@.enter(NULL);
+END $$;
+
+-- A copy is often looked at long before the clients move to it. So the wait after a failover starts only when a
+-- session resumes here, as one does that wants to join. Numbers leap again, past those given elsewhere meanwhile.
+CREATE OR REPLACE PROCEDURE @schema@.start_waiting(INOUT _era bigint) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL @schema@.find_era(_era);
+    IF NOT EXISTS (SELECT FROM @schema@.sessions WHERE id < 0 AND expires = 'infinity') THEN RETURN; END IF;
+    LOCK TABLE @schema@.tickets IN ACCESS SHARE MODE;
+    PERFORM pg_advisory_xact_lock('@schema@.store'::regclass::integer, 0);
+    IF EXISTS (SELECT FROM @schema@.sessions WHERE id < 0 AND expires = 'infinity') THEN
+        PERFORM @schema@.begin_era(true);
+        UPDATE @schema@.sessions SET expires = clock_timestamp() + ttl WHERE id < 0 AND expires = 'infinity';
+    END IF;
+    COMMIT;
+    CALL @schema@.find_era(_era);
 END $$;

@@ -22,7 +22,7 @@ END $$;
 CREATE OR REPLACE PROCEDURE @schema@.resume_session(INOUT _era bigint, _session bigint, INOUT _lineage bigint DEFAULT NULL,
     INOUT _requests bigint[] DEFAULT NULL) LANGUAGE plpgsql AS $$
 BEGIN
-    CALL @schema@.find_era(_era);
+    CALL @schema@.start_waiting(_era);
     SELECT lineage INTO STRICT _lineage FROM @schema@.store;
     IF EXISTS (SELECT FROM @schema@.sessions WHERE id = _session AND expires > '-infinity') THEN
         _requests := ARRAY(SELECT request FROM @schema@.tickets WHERE session = _session ORDER BY request);
@@ -56,6 +56,7 @@ CREATE OR REPLACE PROCEDURE @schema@.join_queue(_era bigint, _session bigint, _n
 DECLARE
     _owner bigint;
     _barrier bigint;
+    _barrier_ends timestamptz;
     _ text;
 BEGIN
     IF current_setting('fairlock.is_set_up', true) IS DISTINCT FROM 'on' THEN CALL @schema@.enter(NULL); END IF;
@@ -70,13 +71,15 @@ BEGIN
         RETURN;
     END IF;
     IF _barrier IS NOT NULL THEN
-        SELECT id INTO _barrier FROM @schema@.sessions WHERE id = _barrier AND expires > clock_timestamp() FOR KEY SHARE;
-    END IF;
-    IF _barrier IS NOT NULL THEN
+        SELECT expires INTO _barrier_ends FROM @schema@.sessions WHERE id = _barrier FOR KEY SHARE;
+        IF _barrier_ends = 'infinity' THEN RAISE 'the store has been moved or restored' USING ERRCODE = 'FL001'; END IF;
         INSERT INTO @schema@.tickets
-        SELECT _name, number, _barrier, number, 'exclusive', '{"fairlock":1,"label":"leases from before the failover"}'
+        SELECT _name, number, _barrier, number, 'exclusive', convert_to(json_build_object('fairlock', 1,
+            'label', 'leases from before the failover',
+            'until_ms', (extract(epoch FROM _barrier_ends) * 1000)::bigint)::text, 'UTF8')
         FROM nextval('@schema@.numbers') number
-        WHERE NOT EXISTS (SELECT FROM @schema@.tickets WHERE name = _name AND session = _barrier);
+        WHERE _barrier_ends > clock_timestamp()
+            AND NOT EXISTS (SELECT FROM @schema@.tickets WHERE name = _name AND session = _barrier);
     END IF;
     SELECT number, mode, session INTO _ahead, _ahead_mode, _owner FROM @schema@.present_era() era
     LEFT JOIN (SELECT * FROM @schema@.tickets WHERE name = _name ORDER BY number DESC LIMIT 1) ahead ON true
@@ -85,7 +88,7 @@ BEGIN
     _number := nextval('@schema@.numbers');
     -- A restore sets the sequence apart from the tables, and may be the last to do so.
     IF _number <= greatest(_era, _ahead) THEN
-        DELETE FROM @schema@.records WHERE name = '//era';
+        DELETE FROM @schema@.records WHERE name > '//era/' AND name < '//era0';
         COMMIT;
         RAISE 'the sequence of numbers has been set back' USING ERRCODE = 'FL001';
     END IF;

@@ -1,12 +1,13 @@
 -- Takes fairlock's store from version 1 to 2. Clients may hold and wait meanwhile, and rights stay as they are.
--- No table changes its columns, so logical subscribers need nothing.
+-- No table changes its columns, so logical subscribers need nothing. It can be run again.
 
 @begin@
 DO $$ BEGIN
     PERFORM pg_advisory_xact_lock(hashtextextended('fairlock installs @schema@', 0));
-    IF EXISTS (SELECT FROM pg_proc WHERE pronamespace = '@schema@'::regnamespace AND proname = 'begin_era') THEN
-        RAISE 'the schema @schema@ has been upgraded already' USING ERRCODE = 'duplicate_function';
+    IF (SELECT max(version) FROM @schema@.store) > 2 THEN
+        RAISE 'the schema @schema@ has a later version; upgrade fairlock to use it';
     END IF;
+    PERFORM set_config('fairlock.was_upgraded', (@is_upgraded@)::text, true);
     -- What is new belongs to the owner of the rest, who can then make the next upgrade.
     PERFORM set_config('role', pg_get_userbyid(proowner), true) FROM pg_proc WHERE oid = '@schema@.enter'::regproc;
     -- In the order in which requests take them. Neither waits for a dump or for check_grant.
@@ -23,12 +24,13 @@ DECLARE
     _is_in_use boolean;
     _is_unused boolean;
 BEGIN
+    IF current_setting('fairlock.was_upgraded')::boolean THEN RETURN; END IF;
     FOR _role IN SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
         FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
         WHERE oid = '@schema@.enter'::regproc
     LOOP
         EXECUTE 'GRANT EXECUTE ON ROUTINE @schema@.set_up, @schema@.site, @schema@.present_era, @schema@.is_whole,
-            @schema@.begin_era, @schema@.check_era, @schema@.reserve_ticket TO ' || _role;
+            @schema@.begin_era, @schema@.check_era, @schema@.start_waiting, @schema@.reserve_ticket TO ' || _role;
     END LOOP;
     -- Version 1 did not note where it was. But a restore loads the rows before it makes the foreign key, and a
     -- subscriber gets no era at all.
