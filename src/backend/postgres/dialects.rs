@@ -1,6 +1,6 @@
 //! The options by which frameworks say whom to reach and to trust, put into libpq's words.
 
-use super::keywords::Keywords;
+use super::honoured::Keywords;
 use super::spelling::split_ports;
 use crate::backend::form::Dialect;
 use crate::driver::address::choose;

@@ -2,51 +2,16 @@
 //!
 //! An option is honoured, or cannot matter, or is refused. No message quotes what may be a part of a password.
 
-use std::collections::BTreeMap;
-
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::dialects;
+use super::honoured::{HONOURED, Keywords, honoured};
 use super::ignored::is_ignored;
 use super::spelling::{self, Pair, Written};
 use crate::backend::form::{Dialect, Form};
 
-/// As in libpq, an empty value stands for the built-in default, whatever a variable says.
-pub(super) type Keywords = BTreeMap<&'static str, String>;
 /// Reads an environment variable.
 pub(super) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
-
-/// Each with its variable.
-const HONOURED: [(&str, &str); 28] = [
-    ("host", "PGHOST"),
-    ("hostaddr", "PGHOSTADDR"),
-    ("port", "PGPORT"),
-    ("dbname", "PGDATABASE"),
-    ("user", "PGUSER"),
-    ("password", ""),
-    ("passfile", "PGPASSFILE"),
-    ("options", "PGOPTIONS"),
-    ("application_name", "PGAPPNAME"),
-    ("fallback_application_name", ""),
-    ("target_session_attrs", "PGTARGETSESSIONATTRS"),
-    ("load_balance_hosts", "PGLOADBALANCEHOSTS"),
-    ("channel_binding", "PGCHANNELBINDING"),
-    ("gssencmode", "PGGSSENCMODE"),
-    ("sslmode", "PGSSLMODE"),
-    ("sslrootcert", "PGSSLROOTCERT"),
-    ("sslcert", "PGSSLCERT"),
-    ("sslkey", "PGSSLKEY"),
-    ("sslcertmode", "PGSSLCERTMODE"),
-    ("sslsni", "PGSSLSNI"),
-    ("sslnegotiation", "PGSSLNEGOTIATION"),
-    ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION"),
-    ("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION"),
-    ("password_file", ""),
-    ("password_env", ""),
-    ("schema", ""),
-    ("lock_schema", ""),
-    ("listen", ""),
-];
 
 /// An empty one of these is most likely a variable that was not set, and its default may be other locks or no TLS.
 const NEVER_EMPTY: [&str; 7] =
@@ -82,10 +47,6 @@ const REFUSED: [Refused; 13] = [
     refused("socketFactory", "", USE_THE_PROXY),
     refused("cloudSqlInstance", "", USE_THE_PROXY),
 ];
-
-pub(super) fn honoured(name: &str) -> Option<&'static str> {
-    HONOURED.iter().map(|&(key, _)| key).find(|&key| key == name)
-}
 
 pub(super) fn parse(form: Form<'_>) -> Result<Keywords, String> {
     let Written { dialect, location, options } = spelling::read(form)?;

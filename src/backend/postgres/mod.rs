@@ -8,6 +8,7 @@ mod dial;
 mod dialects;
 mod door;
 mod fault;
+mod honoured;
 mod ignored;
 mod install;
 pub(super) mod keywords;

@@ -8,7 +8,8 @@ use rustls::SupportedProtocolVersion;
 use rustls::version::{TLS12, TLS13};
 use tokio_postgres::config::ChannelBinding;
 
-use super::keywords::{self, Keywords, Variables, escape};
+use super::honoured::Keywords;
+use super::keywords::{self, Variables, escape};
 use super::schema::Schema;
 use super::verifier::Scrutiny;
 use crate::backend::form::Form;

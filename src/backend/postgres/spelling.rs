@@ -3,7 +3,7 @@
 //!
 //! No message quotes the address, since any part of one that is misspelled may be a part of a password.
 
-use super::keywords;
+use super::honoured::honoured;
 use crate::backend::form::{Dialect, Form};
 use crate::driver::address::{check_login, decode};
 use crate::driver::stray;
@@ -77,7 +77,7 @@ fn split_login(text: &str) -> Result<(&str, &str), String> {
     let Some(first_at) = before_path.find('@') else { return Ok(("", text)) };
     if let Some((start, query)) = before_path[..first_at].split_once('?') {
         let last_option = query.rsplit('&').next().and_then(|pair| pair.split_once('='));
-        if last_option.is_some_and(|(name, _)| keywords::honoured(name).is_some()) {
+        if last_option.is_some_and(|(name, _)| honoured(name).is_some()) {
             return Ok(("", text));
         }
         // As in `db:5432?usr=me@corp`, which must not lead to the host `corp`.
@@ -95,7 +95,7 @@ fn split_login(text: &str) -> Result<(&str, &str), String> {
 /// Whether an `@` shows that the `?` before it belongs to a password.
 fn has_stray_at(pair: &str) -> bool {
     let name = pair.split('=').next().unwrap_or_default();
-    pair.contains('@') && keywords::honoured(name).is_none() && name != "ApplicationName"
+    pair.contains('@') && honoured(name).is_none() && name != "ApplicationName"
 }
 
 /// From `a:1,b` to `a,b` and `1,`.
