@@ -31,14 +31,15 @@ async fn a_client_takes_one_place_at_a_pooler_whose_pool_is_busy() {
     let proxy = site.server.proxy();
     let hasty = fairlock::Client::builder(&proxy.url(&site.root)).connect_timeout(Duration::from_secs(6));
     let mutex = hasty.build().unwrap().mutex("job").unwrap();
-    for _ in 0..2 {
-        let error = soon(mutex.lock()).await.unwrap_err();
-        assert!(error.to_string().contains("its pool is busy"), "{error}");
-    }
-    let last = tokio::spawn(mutex.lock().into_future());
+    let is_kept_waiting =
+        async || soon(mutex.lock()).await.unwrap_err().to_string().contains("its pool is busy");
+    // On a busy machine, a login can be given up before the pooler has answered it.
+    soon(async { while !is_kept_waiting().await {} }).await;
+    let logins = proxy.counters().connections;
+    is_kept_waiting().await;
+    assert_eq!((proxy.counters().connections, proxy.open_connections()), (logins, 1));
     transactions[0].batch_execute("COMMIT").await.unwrap();
-    drop(soon(last).await.unwrap().unwrap());
-    assert_eq!(proxy.counters().connections, 1);
+    drop(ok(site.client().mutex("job").unwrap().lock()).await);
 }
 
 #[tokio::test]

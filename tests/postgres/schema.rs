@@ -182,7 +182,11 @@ fn a_role_that_may_only_read_sees_all_but_the_dead() {
     for setting in ["RESET ALL", "SET default_transaction_read_only = on"] {
         let site = Site::shared();
         let role = site.schema();
-        site.sql(&format!("CREATE ROLE {role} LOGIN IN ROLE pg_read_all_data; ALTER ROLE {role} {setting}"));
+        site.sql(&format!(
+            "CREATE ROLE {role} LOGIN; ALTER ROLE {role} {setting}; SET ROLE app; CREATE SCHEMA {role};
+             GRANT USAGE ON SCHEMA {role} TO {role};
+             ALTER DEFAULT PRIVILEGES IN SCHEMA {role} GRANT SELECT ON TABLES TO {role}"
+        ));
         let (directory, port) = (site.server.directory().display(), site.server.direct_address().port());
         let url = format!("postgres:///app?host={directory}&port={port}&user={role}&lock_schema={role}");
         crate::reading::assert_reads_and_cannot_write(&site.url, &url);

@@ -72,7 +72,9 @@ fn a_frozen_server_never_runs_two_jobs_at_once(shared: &Rig) {
 
 fn a_job_does_not_start_on_a_lease_that_is_running_out(rig: &Rig) {
     let proxy = rig.cluster.unwrap().member(0).proxy();
-    let words = format!("x --ttl 10 -w 8 --connect-timeout 1 --ready ./ready --url {}", proxy.url(&rig.root));
+    // To make the store can take longer than this run has to connect.
+    rig.run("x", "true").exits(0);
+    let words = format!("x --ttl 10 -w 8 --connect-timeout 3 --ready ./ready --url {}", proxy.url(&rig.root));
     // After that long a silence, 3 to 4.2 s of the lease are left: enough for a grant, but not for a job.
     rig.script("ready", "#!/bin/sh\ntouch asked; sleep 4.8");
     let mut run = rig.run(&words, "echo ran; exec sleep 60");
