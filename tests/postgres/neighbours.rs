@@ -87,8 +87,7 @@ async fn a_waiter_leaves_room_within_the_limit_of_its_role() {
     let site = Site::shared();
     let role = site.schema();
     site.sql(&format!("CREATE ROLE {role} LOGIN CONNECTION LIMIT 2 IN ROLE app"));
-    let (directory, port) = (site.server.directory().display(), site.server.direct_address().port());
-    let url = format!("postgres:///app?host={directory}&port={port}&user={role}&lock_schema={role}");
+    let url = site.server.url_for_role(role);
     let holder = lock(&client(&url), "job").await;
     let next = enqueue(&client(&url), "job").await;
     expect(&mut fairlock(&url, &["run", "-w", "40", "other", "true"]), 0, "");

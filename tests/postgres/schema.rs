@@ -44,8 +44,7 @@ fn a_role_that_may_not_create_works_once_the_printed_sql_has_been_run() {
     let site = Site::shared();
     let role = site.schema();
     site.sql(&format!("CREATE ROLE {role} LOGIN"));
-    let (directory, port) = (site.server.directory().display(), site.server.direct_address().port());
-    let url = format!("postgres:///app?host={directory}&port={port}&user={role}&lock_schema={role}");
+    let url = site.server.url_for_role(role);
     expect(&mut run(&url), 77, "fairlock schema");
     let sql = expect(&mut fairlock(&url, &["schema"]), 0, "");
     site.server.try_sql("app", &sql).unwrap();
@@ -187,8 +186,7 @@ fn a_role_that_may_only_read_sees_all_but_the_dead() {
              GRANT USAGE ON SCHEMA {role} TO {role};
              ALTER DEFAULT PRIVILEGES IN SCHEMA {role} GRANT SELECT ON TABLES TO {role}"
         ));
-        let (directory, port) = (site.server.directory().display(), site.server.direct_address().port());
-        let url = format!("postgres:///app?host={directory}&port={port}&user={role}&lock_schema={role}");
+        let url = site.server.url_for_role(role);
         crate::reading::assert_reads_and_cannot_write(&site.url, &url);
 
         site.sql(

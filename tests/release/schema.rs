@@ -96,8 +96,7 @@ fn a_role_that_may_not_upgrade_is_told_how_and_keeps_its_rights() {
          {script} {} GRANT EXECUTE ON ALL ROUTINES IN SCHEMA {schema} TO {schema}",
         grants.replace("the_role", &schema)
     ));
-    let (directory, port) = (server.directory().display(), server.direct_address().port());
-    site.url = format!("postgres:///app?host={directory}&port={port}&user={schema}&lock_schema={schema}");
+    site.url = server.url_for_role(&schema);
     site.expect(Released, 0, &["run", "job", "true"]);
     let mut holder = site.join(Released, &[]);
     holder.started();

@@ -140,6 +140,13 @@ impl Member {
         tool
     }
 
+    /// The fairlock address of the schema `name` for the role `name`, by the socket, where every role is let in.
+    pub fn url_for_role(&self, name: &str) -> String {
+        let directory = self.directory().display();
+        let port = self.direct_address().port();
+        format!("postgres:///app?host={directory}&port={port}&user={name}&lock_schema={name}")
+    }
+
     /// Runs statements as `user`, and gives the rows, with `|` between their columns.
     pub fn try_sql(&self, user: &str, sql: &str) -> Result<String, String> {
         run(self.postgres_tool("psql", user).args(["-XAtq", "--set=ON_ERROR_STOP=1"]), sql)

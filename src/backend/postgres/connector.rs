@@ -181,5 +181,5 @@ async fn settle(wire: &Wire, script: &str) -> Result<(), Fault> {
     if !wire.is_direct {
         return Ok(());
     }
-    wire.run(wire.schema.fill(script)).await?.map_err(|error| wire.fault(&error))
+    wire.execute(script).await
 }

@@ -2,6 +2,8 @@
 
 use std::error::Error as _;
 
+use tokio_postgres::error::DbError;
+
 use crate::driver::service::Fault;
 use crate::model::error::{Error, ErrorKind};
 
@@ -17,11 +19,16 @@ pub(super) fn denied(address: &str, what: &str) -> Error {
     Error::new(ErrorKind::Denied, message)
 }
 
+/// What the server has said, fit for a terminal.
+pub(super) fn text(reported: &DbError) -> String {
+    reported.message().replace(char::is_control, " ")
+}
+
 pub(super) fn of(error: &tokio_postgres::Error, address: &str) -> Fault {
     let Some(reported) = error.as_db_error() else {
         return Fault::Unknown(error.source().map_or(error.to_string(), ToString::to_string));
     };
-    let (code, text) = (reported.code().code(), reported.message().replace(char::is_control, " "));
+    let (code, text) = (reported.code().code(), text(reported));
     let fail = |kind, remedy: &str| Error::new(kind, format!("{address} says: {text}; {remedy}")).into();
     // Each pooler has one code for nearly everything: PgBouncer the first, Supavisor and Neon the second, pgcat the third.
     let is_poolers = matches!(code, "08P01" | "XX000" | "58000");

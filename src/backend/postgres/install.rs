@@ -3,6 +3,7 @@
 
 use tokio_postgres::error::SqlState;
 
+use super::fault;
 use super::schema::{CREATE, UPGRADE};
 use super::site::{self, Found};
 use super::wire::Wire;
@@ -49,7 +50,7 @@ pub(super) async fn create(wire: &Wire, knew_a_store: bool) -> Result<(), Fault>
     if site::survey(wire).await?.found != Found::NoStore {
         return Ok(());
     }
-    let text = reported.message().replace(char::is_control, " ");
+    let text = fault::text(reported);
     let problem = match reported.code() {
         &SqlState::DUPLICATE_TABLE => format!("{text}; give fairlock a schema of its own"),
         code if code.code() == PUBLISHED => format!(
@@ -78,7 +79,7 @@ pub(super) async fn upgrade(wire: &Wire, knew_a_store: bool) -> Result<(), Fault
         "the schema at {} has version 1, and this role may not upgrade it ({}); have its owner run `{} --upgrade | psql \
          ADDRESS`",
         wire.address,
-        reported.message().replace(char::is_control, " "),
+        fault::text(reported),
         wire.schema.command()
     );
     Err(Error::new(ErrorKind::Denied, message).into())

@@ -80,9 +80,7 @@ impl Listener<'_> {
         if in_time(site::is_crowded(&wire)).await? {
             return Ok(Unfit::Crowded);
         }
-        let listen =
-            async { wire.run(statements::listen(state.session)).await?.map_err(|error| wire.fault(&error)) };
-        in_time(listen).await?;
+        in_time(wire.execute(&statements::listen(state.session))).await?;
         if !site.is_direct && !self.hears_echo(&wire).await? {
             return Ok(Unfit::Deaf);
         }

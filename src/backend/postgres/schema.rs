@@ -9,6 +9,8 @@ pub(crate) const CREATE: &str = include_str!("sql/create.sql");
 pub(crate) const UPGRADE: &str = include_str!("sql/upgrade.sql");
 const IS_UPGRADED: &str =
     "EXISTS (SELECT FROM pg_proc WHERE oid = to_regproc('@schema@.enter') AND prosrc LIKE '%-- Version 2.%')";
+/// Of a row of `records`: whether it is an era's note. In the order of bytes, `0` follows the slash.
+const IS_NOTE: &str = "name > '//era/' AND name < '//era0'";
 const ROUTINES: [&str; 3] =
     [include_str!("sql/eras.sql"), include_str!("sql/tickets.sql"), include_str!("sql/requests.sql")];
 
@@ -34,7 +36,7 @@ impl Schema {
     /// Fills in a script, which must run in one transaction. `begin` comes before its first statement.
     pub(crate) fn script(&self, script: &str, begin: &str) -> String {
         let whole = script.replace("@begin@", begin).replace("@routines@", &ROUTINES.join("\n"));
-        self.fill(&whole)
+        self.fill(&whole.replace("@is_note@", IS_NOTE))
     }
 
     /// The command that prints its SQL.

@@ -119,6 +119,11 @@ impl Wire {
         usage.statement.get().cloned()
     }
 
+    /// [`run`](Self::run), for a caller that makes nothing of the server's error. `@schema@` is filled in.
+    pub(super) async fn execute(&self, script: &str) -> Result<(), Fault> {
+        self.run(self.schema.fill(script)).await?.map_err(|error| self.fault(&error))
+    }
+
     /// Runs statements in one transaction.
     pub(super) async fn run(&self, script: String) -> Result<Result<(), tokio_postgres::Error>> {
         let client = self.client.clone();

@@ -22,7 +22,7 @@ END $$;
 --
 -- Lock the tickets first, or use them in the same statement. They can then not be truncated behind this check.
 CREATE OR REPLACE FUNCTION @schema@.present_era() RETURNS SETOF bigint LANGUAGE sql STABLE AS $$
-    SELECT max(version) FROM @schema@.records WHERE name > '//era/' AND name < '//era0'
+    SELECT max(version) FROM @schema@.records WHERE @is_note@
     HAVING bool_and(
         starts_with(encode(data, 'escape'), concat(xmin, ' ', pg_relation_filepath('@schema@.tickets'), ' '))
         AND ARRAY[xmin] = ARRAY(SELECT xmin FROM @schema@.era WHERE server_started = pg_postmaster_start_time()))
@@ -41,7 +41,7 @@ CREATE OR REPLACE FUNCTION @schema@.is_whole() RETURNS boolean LANGUAGE sql AS $
         -- Only a crash leaves no row.
         AND coalesce((SELECT bool_and(xmin = noted.xmin) FROM @schema@.era), words[4] = 'durable')), false)
     FROM @schema@.store, @schema@.records noted, string_to_array(encode(data, 'escape'), ' ') words
-    WHERE name > '//era/' AND name < '//era0'
+    WHERE @is_note@
 $$;
 
 -- Whether a client has been using a store of this name. A direct connection keeps a shared lock, which outlasts a
@@ -72,7 +72,7 @@ BEGIN
     -- a standby whose clock is behind. The first term is for a clock that is further behind.
     _era := setval('@schema@.numbers', greatest(
         1000000 + greatest(nextval('@schema@.numbers'), _store.lineage, (SELECT max(number) FROM @schema@.tickets),
-            (SELECT max(version) FROM @schema@.records WHERE name > '//era/' AND name < '//era0')),
+            (SELECT max(version) FROM @schema@.records WHERE @is_note@)),
         (extract(epoch FROM clock_timestamp()) * 1000000)::bigint + _store.timeline * 100000000));
     UPDATE @schema@.sessions SET expires = greatest(expires, clock_timestamp() + ttl) WHERE expires > '-infinity';
     IF _is_failover THEN
@@ -84,7 +84,7 @@ BEGIN
     INSERT INTO @schema@.era VALUES (_era, pg_postmaster_start_time());
     -- Neon keeps its log on other machines, and so runs without fsync.
     _is_durable := current_setting('fsync') = 'on' OR current_setting('neon.timeline_id', true) IS NOT NULL;
-    DELETE FROM @schema@.records WHERE name > '//era/' AND name < '//era0';
+    DELETE FROM @schema@.records WHERE @is_note@;
     -- With the number in its name, it is not in the way of a dump that is being loaded.
     INSERT INTO @schema@.records
     VALUES ('//era/' || _era, _era, convert_to(concat_ws(' ', txid_current() % 4294967296,
@@ -96,7 +96,7 @@ END $$;
 -- TRUNCATE passes the tickets' own trigger by, and would look like a VACUUM FULL.
 CREATE OR REPLACE FUNCTION @schema@.end_era() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM @schema@.records WHERE name > '//era/' AND name < '//era0';
+    DELETE FROM @schema@.records WHERE @is_note@;
     PERFORM pg_notify('fairlock_' || id, 'own') FROM @schema@.sessions;
     RETURN NULL;
 END $$;

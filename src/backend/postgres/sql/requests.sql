@@ -88,7 +88,7 @@ BEGIN
     _number := nextval('@schema@.numbers');
     -- A restore sets the sequence apart from the tables, and may be the last to do so.
     IF _number <= greatest(_era, _ahead) THEN
-        DELETE FROM @schema@.records WHERE name > '//era/' AND name < '//era0';
+        DELETE FROM @schema@.records WHERE @is_note@;
         COMMIT;
         RAISE 'the sequence of numbers has been set back' USING ERRCODE = 'FL001';
     END IF;
