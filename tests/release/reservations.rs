@@ -21,7 +21,7 @@ fn a_newcomer_never_passes(site: &Site) {
         // This sweeps what it takes for unused.
         site.command(Released, &["status"]).output().unwrap();
         for sharing in [&[][..], &["--shared"], &["--slots", "1"]] {
-            let run = [&["run", "-w", "0.3"], sharing, &["job", "true"]].concat();
+            let run = [&["run", "-n"], sharing, &["job", "true"]].concat();
             site.expect(Released, if is_refused(site) { 74 } else { 75 }, &run);
         }
         site.expect(Today, 75, &["run", "-n", "job", "true"]);
@@ -39,7 +39,7 @@ fn nor_does_one_that_was_waiting(site: &Site) {
     holder.finish();
     let ticket = reserving.line();
     reserving.exits(0);
-    site.expect(Today, 75, &["run", "-w", "0.5", "job", "true"]);
+    site.expect(Today, 75, &["run", "-n", "job", "true"]);
     assert!(!site.path("inside").exists());
     lift(site, &ticket);
     if is_refused(site) {

@@ -32,7 +32,7 @@ fn the_release_waits_for_a_nested_run(rig: &Rig) {
     );
     let mut outer = rig.hold("x", &script);
     let mut next = rig.join("x", "echo next >> log");
-    rig.run("-w 0.5 x", "true").exits(75);
+    rig.run("-n x", "true").exits(75);
     outer.end_input().exits(4).is_silent();
     next.exits(0);
     assert_eq!(rig.read("log"), "inner\nnext\n");

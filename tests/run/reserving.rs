@@ -30,7 +30,7 @@ fn ticket_in(output: &str) -> String {
 
 fn it_waits_its_turn_and_stands_until_it_is_released(rig: &Rig) {
     let mut holder = rig.hold("x", IDLE);
-    rig.fairlock("reserve x --label sale -w 0.2").exits(75).says("held by").prints("");
+    rig.fairlock("reserve x --label sale -n").exits(75).says("held by").prints("");
     let mut reserving = rig.fairlock("reserve x --label sale");
     eventually("its ticket", || rig.ticket_of(&reserving).is_some());
     let mut waiter = rig.join("x", "echo ran");

@@ -88,7 +88,7 @@ fn a_job_that_survives_a_signal_keeps_the_lock() {
     let mut holder = rig.hold("x --grace 0", &format!("trap 'echo reloaded' HUP; {IDLE}; read -r _; true"));
     holder.signal(Signal::HUP);
     holder.await_output("reloaded");
-    rig.run("-w 0.2 x", "true").exits(75);
+    rig.run("-n x", "true").exits(75);
     holder.end_input().exits(0).prints("up\nreloaded\n");
 }
 
