@@ -5,6 +5,7 @@
 
 mod bindings;
 mod expect;
+mod heap;
 mod support;
 
 mod command;

@@ -4,6 +4,7 @@ pub(crate) mod data;
 pub(crate) mod error;
 pub(crate) mod hash;
 pub(crate) mod keys;
+pub(crate) mod listing;
 pub(crate) mod name;
 pub(crate) mod part;
 pub(crate) mod pool;

@@ -64,7 +64,7 @@ fn disagree(one: &List, other: &List) -> bool {
 }
 
 /// Whether an earlier ticket must claim or leave before one with this list may claim.
-pub(crate) fn comes_first(entry: &Entry, list: &List) -> bool {
+fn comes_first(entry: &Entry, list: &List) -> bool {
     entry
         .list()
         .is_none_or(|theirs| disagree(&theirs, list) || entry.claim().is_none() && theirs.overlaps(list))

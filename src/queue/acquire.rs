@@ -1,21 +1,23 @@
-//! The acquire loop: read the queue, ask the rule, wait on what it names, and look again.
+//! The acquire loop: look at the queue, ask the rule, wait on what it names, and look again.
 //!
-//! A ticket reaches the front on one of two proofs: a listing that shows it and no conflict ahead, or the
-//! release of the last conflict ahead by its exclusive holder. Unless that listing is fresh, the ticket is
-//! also checked to stand.
+//! A ticket reaches the front on one of two proofs: every conflict that a listing showed ahead of it has gone, or the
+//! last of them was released by its exclusive holder. Unless that listing is fresh, the ticket is also checked to stand.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures_util::future::select_all;
+
+use super::lookout::{Lookout, Sight, Since};
 use super::rank;
 use super::request::{self, End, Request};
 use super::sessions::Sessions;
 use super::siblings::Siblings;
 use crate::model::data::{self, Newness, Note};
-use crate::model::error::{Error, ErrorKind};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::rule::{self, Verdict};
-use crate::model::ticket::{self, Entry, Mode, Plea, Until};
+use crate::model::ticket::{self, Entry, Plea, Until};
 use crate::runtime::Moment;
 use crate::store::{OwnTicket, Session, View, Wake};
 
@@ -23,8 +25,6 @@ use crate::store::{OwnTicket, Session, View, Wake};
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
 /// Wake-ups that change nothing are slowed to this pace, so that odd data cannot make a waiter spin.
 const IDLE_PACE: Duration = Duration::from_millis(25);
-/// How many of the tickets just ahead a pool ticket reads first. In a long queue one of them is in its way.
-const NEAR: usize = 8;
 
 pub(super) struct Waiter<'a> {
     pub(super) sessions: &'a Sessions,
@@ -39,64 +39,37 @@ pub(super) struct Waiter<'a> {
 impl Waiter<'_> {
     /// Waits until the ticket may hold the lock, and returns it with any claim.
     pub(super) async fn reach_front(&self, view: View) -> Result<Entry, End> {
-        let (name, mode) = (&self.request.name, self.request.mode);
-        let own = Entry { share: self.request.share.clone(), ..self.own.entry().clone() };
-        let (mut queue, mut fresh) = self.first_view(view).await?;
+        let Self { sessions, session, request, siblings, .. } = *self;
+        let lookout = Lookout { sessions, session, request, siblings, own: request.entry_of(self.own) };
+        let own = &lookout.own;
+        let mut sight = self.first_sight(&lookout, view).await?;
         let mut pace = Pace::default();
+        let mut is_first = true;
         loop {
-            let position = ticket::position(&queue, &own).ok_or(End::Removed)?;
-            let mut ahead = &queue[..position];
-            let with_claims;
-            if rule::needs_claims(ahead, mode) {
-                with_claims = self.read_claims(ahead, &own).await?;
-                ahead = &with_claims;
-            }
-            match rule::decide(ahead, &own) {
-                Verdict::Granted if fresh => return Ok(own),
-                Verdict::Granted => return self.verify().await.map(|()| own),
-                Verdict::Claim(places) => {
-                    let own = own.with_claim(places);
-                    let note = Note::of_claim(&own).ok_or_else(crate::runtime::crashed)?;
-                    return if self.own.note(&note).await? { Ok(own) } else { Err(End::Removed) };
-                }
-                Verdict::Mismatch(other) => self.refuse_if_standing(other, &own).await?,
+            match rule::decide(&sight.ahead, own) {
+                Verdict::Granted if sight.is_fresh => return Ok(own.clone()),
+                Verdict::Granted => return self.verify(own, Wake::Changed).await,
+                Verdict::Claim(places) => return self.claim(own.with_claim(places)).await,
+                Verdict::Mismatch(other) => Box::pin(self.refuse_if_standing(&lookout, other)).await?,
                 Verdict::Wait(tickets, until) => {
-                    let (ticket, behind) = (&*self.own.entry().id, &*tickets[tickets.len() - 1].id);
-                    tracing::debug!(
-                        name = name.as_str(),
-                        ticket,
-                        "waiting for {name:?} behind the ticket {behind}"
-                    );
-                    self.held_up.store(true, Ordering::Relaxed);
-                    pace.keep(&tickets, self.sessions.runtime.now()).await;
-                    let wake = self.wait(&tickets, until, self.deadline(ahead, &own)).await?;
-                    if wake == Wake::Cleared && !mode.claims() {
-                        self.siblings.note_cleared(&tickets[0]);
-                        return self.verify().await.map(|()| own);
+                    self.note_wait(&tickets);
+                    pace.keep(&tickets, sessions.runtime.now()).await;
+                    let deadline = self.deadline(&sight.ahead, own);
+                    let wake = match self.before(deadline, self.wait(&tickets, until)).await {
+                        Some(wake) => wake?,
+                        None => Box::pin(self.refuse_if_busy(&lookout, &tickets, until)).await?,
+                    };
+                    if wake == Wake::Cleared {
+                        siblings.listing(|listing| listing.remove_through(&tickets[0]));
+                        if !own.mode.claims() {
+                            return self.verify(own, wake).await;
+                        }
                     }
                 }
             }
-            (queue, fresh) = (self.read().await?, true);
+            sight = Box::pin(lookout.look(Since::Waking { is_first })).await?;
+            is_first = false;
         }
-    }
-
-    /// `ahead`, with as many of their shares as the verdict needs.
-    async fn read_claims(&self, ahead: &[Entry], own: &Entry) -> Result<Vec<Entry>, End> {
-        let name = &self.request.name;
-        // A `try` must know of them all whether they are about to claim.
-        if let Some(list) = own.list().filter(|_| ahead.len() > 2 * NEAR && !self.request.terms.is_try)
-            && (own.mode == Mode::Pool || rule::has_pool(ahead))
-        {
-            // The first is read for its slot count.
-            let (far, near) = ahead[1..].split_at(ahead.len() - 1 - NEAR);
-            let mut read = self.session.reread(name, &[&ahead[..1], near].concat()).await?;
-            let gap = read.partition_point(|entry| entry.id == ahead[0].id);
-            if read[gap..].iter().any(|entry| rule::comes_first(entry, &list)) {
-                read.splice(gap..gap, far.iter().cloned());
-                return Ok(read);
-            }
-        }
-        Ok(self.session.reread(name, ahead).await?)
     }
 
     /// [`reach_front`](Self::reach_front), for a superseding request. It looks again at its turn, in case a
@@ -136,84 +109,93 @@ impl Waiter<'_> {
     }
 
     /// Any listing that shows our ticket will do, however old: nothing can get ahead of a ticket.
-    async fn first_view(&self, view: View) -> Result<(Arc<[Entry]>, bool), End> {
-        let settles = |tail: &[Entry]| {
-            let position = ticket::position(tail, self.own.entry());
-            position.is_some_and(|position| rule::is_settled_by(&tail[..position], self.request.mode))
-        };
+    async fn first_sight(&self, lookout: &Lookout<'_>, view: View) -> Result<Sight, End> {
+        let own = &lookout.own;
         match view {
-            View::Whole(listing) => return Ok((self.siblings.remember(listing), true)),
+            View::Whole(queue) if queue.first().is_some_and(|first| first.id == own.id) => {
+                return Ok(Sight { ahead: Vec::new(), is_fresh: true });
+            }
+            View::Whole(queue) => {
+                self.siblings.remember(queue);
+                return Box::pin(lookout.look(Since::Listing)).await;
+            }
             // Siblings must not be given it: its first ticket would seem to be the queue's.
-            View::Tail(tail) if settles(&tail) => return Ok((tail.into(), false)),
-            View::Tail(_) | View::Unread => {}
+            View::Tail(mut tail) => {
+                tail.truncate(ticket::position(&tail, own).unwrap_or(0));
+                if rule::is_settled_by(&tail, own.mode) {
+                    return Ok(Sight { ahead: tail, is_fresh: false });
+                }
+            }
+            View::Unread => {}
         }
-        self.follow_siblings().await;
-        match self.siblings.last_listing().filter(|queue| ticket::position(queue, self.own.entry()).is_some())
-        {
-            Some(queue) => Ok((queue, false)),
-            None => Ok((self.read().await?, true)),
-        }
+        self.follow_siblings(own).await;
+        Box::pin(lookout.look(Since::Joining)).await
     }
 
     /// While a sibling ahead still waits, so must we, and there is nothing to ask the service. At the
     /// deadline there is: only the service can tell whether the lock is busy.
-    async fn follow_siblings(&self) {
-        let mode = self.request.mode;
-        while let Some(sibling) = self.siblings.waiting_ahead_of(self.own.entry()) {
-            if mode == Mode::Pool || mode.claims() && sibling.entry.mode != mode {
-                // It may wait for other members than ours, and an error about our count should not wait.
-                break;
-            }
-            self.held_up.fetch_or(sibling.blocks(mode), Ordering::Relaxed);
+    async fn follow_siblings(&self, own: &Entry) {
+        while let Some(sibling) = self.siblings.waiting_ahead_of(own) {
+            self.held_up.fetch_or(sibling.blocks(own.mode), Ordering::Relaxed);
             if self.before(self.request.terms.deadline, sibling.done_waiting()).await.is_none() {
                 break;
             }
         }
     }
 
-    async fn read(&self) -> Result<Arc<[Entry]>, End> {
-        let queue = self.siblings.read(self.session, &self.request.name).await?;
-        self.sessions.note_answer();
-        Ok(queue)
+    async fn verify(&self, own: &Entry, after: Wake) -> Result<Entry, End> {
+        if self.own.stands(after).await? { Ok(own.clone()) } else { Err(End::Removed) }
     }
 
-    async fn verify(&self) -> Result<(), End> {
-        if self.own.stands().await? { Ok(()) } else { Err(End::Removed) }
+    async fn claim(&self, own: Entry) -> Result<Entry, End> {
+        let note = Note::of_claim(&own).ok_or_else(crate::runtime::crashed)?;
+        if self.own.note(&note).await? { Ok(own) } else { Err(End::Removed) }
     }
 
-    async fn wait(&self, tickets: &[Entry], until: Until, deadline: Option<Moment>) -> Result<Wake, End> {
+    fn note_wait(&self, tickets: &[Entry]) {
         let name = &self.request.name;
-        let sibling = match (tickets, until) {
-            ([only], Until::Gone) if self.siblings.is_cleared(only) && !self.request.mode.claims() => {
-                return Ok(Wake::Cleared);
-            }
-            ([only], Until::Gone) if !self.request.mode.claims() => self.siblings.sibling(only),
-            _ => None,
-        };
-        let wake = async {
-            match &sibling {
-                Some(sibling) => Ok(sibling.left().await),
-                None => self.session.wait(name, tickets, until).await,
-            }
-        };
-        if let Some(wake) = self.before(deadline, wake).await {
-            return Ok(wake?);
+        let ticket = &*self.own.entry().id;
+        let behind = &*tickets[tickets.len() - 1].id;
+        tracing::debug!(name = name.as_str(), ticket, "waiting for {name:?} behind the ticket {behind}");
+        self.held_up.store(true, Ordering::Relaxed);
+    }
+
+    /// Sleeps on siblings in memory, and on the other tickets in the store.
+    async fn wait(&self, tickets: &[Entry], until: Until) -> Result<Wake> {
+        let name = &self.request.name;
+        let ours = Vec::from_iter(tickets.iter().filter_map(|ticket| self.siblings.sibling(ticket)));
+        if ours.is_empty() {
+            return self.session.wait(name, tickets, until).await;
         }
-        // Busy is said only of tickets that really stand: not a dead owner's, nor a guard just dropped here.
+        let strangers = Vec::from_iter(tickets.iter().filter(|ticket| !self.siblings.has(ticket)).cloned());
+        let moves = select_all(ours.iter().map(|sibling| Box::pin(sibling.moved(until))));
+        if strangers.is_empty() {
+            return Ok(moves.await.0);
+        }
+        tokio::select! {
+            biased;
+            _ = moves => Ok(Wake::Changed),
+            wake = self.session.wait(name, &strangers, until) => wake.map(|_| Wake::Changed),
+        }
+    }
+
+    /// Busy is said only of tickets that really stand: not a dead owner's, nor a guard just dropped here.
+    async fn refuse_if_busy(
+        &self,
+        lookout: &Lookout<'_>,
+        tickets: &[Entry],
+        until: Until,
+    ) -> Result<Wake, End> {
         let mut ours = tickets.iter().filter_map(|entry| self.siblings.sibling(entry));
         if let Some(leaving) = ours.find(|sibling| sibling.state.is_leaving()) {
-            return Ok(match (leaving.left().await, &sibling) {
-                (wake, Some(_)) => wake,
-                (_, None) => self.session.wait(name, tickets, until).await?,
-            });
+            return Ok(leaving.moved(Until::Gone).await);
         }
-        let standing = self.session.reread(name, tickets).await?;
-        self.sessions.note_answer();
+        let standing = lookout.reread(tickets).await?;
         let claimed = until == Until::Claimed && standing.iter().any(|entry| entry.claim().is_some());
         if standing.len() < tickets.len() || claimed {
             Ok(Wake::Changed)
         } else {
-            Err(self.request.terms.busy(name).into())
+            Err(self.request.terms.busy(&self.request.name).into())
         }
     }
 
@@ -233,18 +215,15 @@ impl Waiter<'_> {
         }
     }
 
-    async fn refuse_if_standing(&self, other: &Entry, own: &Entry) -> Result<(), End> {
+    async fn refuse_if_standing(&self, lookout: &Lookout<'_>, other: &Entry) -> Result<(), End> {
         let name = &self.request.name;
-        let leaving = self.siblings.sibling(other).is_some_and(|sibling| sibling.state.is_leaving());
-        if leaving {
-            self.session.wait(name, std::slice::from_ref(other), Until::Gone).await?;
+        if let Some(leaving) = self.siblings.sibling(other).filter(|sibling| sibling.state.is_leaving()) {
+            leaving.moved(Until::Gone).await;
             return Ok(());
         }
         let count = |entry: &Entry| entry.list()?.count();
-        match (
-            self.session.reread(name, std::slice::from_ref(other)).await?.first().and(count(other)),
-            count(own),
-        ) {
+        let standing = lookout.reread(std::slice::from_ref(other)).await?;
+        match (standing.first().and(count(other)), count(&lookout.own)) {
             (Some(theirs), Some(ours)) => {
                 let message = format!(
                     "{name:?} is in use with {theirs} slots, not {ours}; use the same count, or wait until its \

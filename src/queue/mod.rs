@@ -9,6 +9,7 @@ pub(crate) mod connection;
 pub(crate) mod holds;
 pub(crate) mod keys;
 mod long_holds;
+mod lookout;
 pub(crate) mod rank;
 pub(crate) mod record;
 pub(crate) mod request;

@@ -10,7 +10,7 @@ use crate::model::pool::Share;
 use crate::model::revocation::Revocation;
 use crate::model::ticket::{Entry, Mode};
 use crate::runtime::Moment;
-use crate::store::Session;
+use crate::store::{OwnTicket, Session};
 
 pub(crate) struct Request {
     pub(crate) name: Name,
@@ -18,6 +18,13 @@ pub(crate) struct Request {
     /// What a pool ticket asks for.
     pub(crate) share: Option<Arc<Share>>,
     pub(crate) terms: Terms,
+}
+
+impl Request {
+    /// Its ticket, with the share that it asks for.
+    pub(super) fn entry_of(&self, ticket: &dyn OwnTicket) -> Entry {
+        Entry { share: self.share.clone(), ..ticket.entry().clone() }
+    }
 }
 
 /// What is the same for every lock that one caller asks for.

@@ -57,12 +57,16 @@ struct Group {
     handles: Mutex<Vec<Arc<SessionHandle>>>,
     /// When an attempt last failed for a [passing](Error::passing) cause, and how.
     passing: Mutex<Option<(Moment, Error)>>,
+    /// The session that was given the latest ticket.
+    latest: tokio::sync::Mutex<Weak<SessionHandle>>,
 }
 
 /// A session and our tickets on it. The session is closed when the last user lets go.
 pub(crate) struct SessionHandle {
     pub(crate) session: Arc<dyn Session>,
     pub(super) siblings: SiblingsByName,
+    /// How many of its tickets are being made.
+    joins: Watched<usize>,
     runtime: Arc<dyn Runtime>,
     close_patience: Mutex<Option<Duration>>,
 }
@@ -111,7 +115,13 @@ impl Sessions {
 
     /// A live session for a new ticket, opened within `patience` if there is none.
     pub(super) async fn with_room(&self, ttl: Duration, patience: Duration) -> Result<Arc<SessionHandle>> {
-        self.find_or_open(ttl, patience, |session| session.has_room()).await
+        loop {
+            let handle = self.find_or_open(ttl, patience, |session| session.has_room()).await?;
+            self.group(ttl).turn_to(&handle, self.settings.connect_timeout).await;
+            if handle.session.has_room() {
+                return Ok(handle);
+            }
+        }
     }
 
     /// A live session for a question.
@@ -147,7 +157,13 @@ impl Sessions {
             let (address, granted) = (self.backend.address(), session.lease().ttl());
             let (siblings, runtime) = (SiblingsByName::default(), self.runtime.clone());
             let close_patience = Mutex::new(Some(self.settings.connect_timeout));
-            let handle = Arc::new(SessionHandle { session, siblings, runtime, close_patience });
+            let handle = Arc::new(SessionHandle {
+                session,
+                siblings,
+                joins: Watched::default(),
+                runtime,
+                close_patience,
+            });
             lock(&group.handles).push(handle.clone());
             self.opened.notify_waiters();
             granted.inspect(|_| tell_at_exit(self.this.clone()));
@@ -301,6 +317,16 @@ impl Group {
         lock(&self.handles).iter().filter(|handle| handle.is_live()).cloned().collect()
     }
 
+    /// Lets another session finish its joins first. Otherwise the tickets of a burst would alternate between the two, out
+    /// of the order of their requests, and none could hand over to the next in memory.
+    async fn turn_to(&self, handle: &Arc<SessionHandle>, patience: Duration) {
+        let mut latest = self.latest.lock().await;
+        if let Some(other) = latest.upgrade().filter(|other| !Arc::ptr_eq(other, handle)) {
+            let _ = timeout(patience, other.joins.when(|joins| *joins == 0)).await;
+        }
+        *latest = Arc::downgrade(handle);
+    }
+
     /// The first live session that suits. Those that have ended are forgotten, and so are idle ones after it.
     fn find(&self, suits: fn(&dyn Session) -> bool) -> Option<Arc<SessionHandle>> {
         let mut found = None;
@@ -319,7 +345,21 @@ fn is_used(handle: &Arc<SessionHandle>) -> bool {
     Arc::strong_count(handle) > 1
 }
 
+/// Counts as a join of its session until it is dropped.
+pub(super) struct Joining<'a>(&'a SessionHandle);
+
+impl Drop for Joining<'_> {
+    fn drop(&mut self) {
+        self.0.joins.update(|joins| *joins -= 1);
+    }
+}
+
 impl SessionHandle {
+    pub(super) fn joining(&self) -> Joining<'_> {
+        self.joins.update(|joins| *joins += 1);
+        Joining(self)
+    }
+
     fn is_live(&self) -> bool {
         self.session.lease().ending().is_none()
     }

@@ -5,12 +5,13 @@
 //! the delete.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::ticket_state::TicketState;
 use crate::model::error::Result;
+use crate::model::listing::Listing;
 use crate::model::name::Name;
-use crate::model::ticket::{self, Entry, Mode};
+use crate::model::ticket::{Entry, Mode, Until};
 use crate::runtime::watched::{Watched, lock};
 use crate::store::{Session, Wake};
 
@@ -28,16 +29,17 @@ struct Known {
     tickets: BTreeMap<(u64, Arc<str>), Arc<Sibling>>,
     /// Tickets that have not reached the front, with or without a ticket yet.
     waiting: usize,
-    listing: Option<Arc<[Entry]>>,
+    listing: Listing,
     listings_begun: u64,
     /// Which of those `listing` came from.
     listing_number: u64,
-    /// The latest ticket known to have been released with all before it done.
-    cleared: Option<Arc<str>>,
 }
 
 pub(super) struct Sibling {
-    pub(super) entry: Entry,
+    /// With the share that it asks for.
+    entry: Entry,
+    /// The same with its claim, once that is written.
+    claimed: OnceLock<Entry>,
     pub(super) state: Arc<TicketState>,
     progress: Watched<Progress>,
 }
@@ -76,55 +78,69 @@ impl SiblingsByName {
 }
 
 impl Siblings {
-    pub(super) fn remember(&self, listing: Vec<Entry>) -> Arc<[Entry]> {
+    /// Puts a listing in place of the last, whose shares still hold.
+    pub(super) fn remember(&self, mut queue: Vec<Entry>) {
         let mut known = lock(&self.known);
+        for ticket in queue.iter_mut().filter(|ticket| ticket.mode.claims()) {
+            let earlier = match known.tickets.get(&key(ticket)) {
+                Some(sibling) => Some(sibling.claimed.get().unwrap_or(&sibling.entry)),
+                None => known.listing.get(ticket).filter(|_| ticket.share.is_none()),
+            };
+            if let Some(earlier) = earlier {
+                ticket.share = earlier.share.clone();
+            }
+        }
+        known.listing = Listing::new(queue);
         known.listing_number = 0;
-        known.listing.insert(listing.into()).clone()
     }
 
-    pub(super) fn last_listing(&self) -> Option<Arc<[Entry]>> {
-        lock(&self.known).listing.clone()
+    pub(super) fn listing<R>(&self, work: impl FnOnce(&mut Listing) -> R) -> R {
+        work(&mut lock(&self.known).listing)
     }
 
-    /// A listing begun after this call. Siblings that ask together share one.
-    pub(super) async fn read(&self, session: &dyn Session, name: &Name) -> Result<Arc<[Entry]>> {
+    /// Gets a listing that was begun after this call. Siblings that ask together share one.
+    pub(super) async fn list(&self, session: &dyn Session, name: &Name) -> Result<()> {
         let begun_before = lock(&self.known).listings_begun;
         let _turn = self.reading.lock().await;
         let number = {
             let mut known = lock(&self.known);
-            if let Some(listing) = known.listing.as_ref().filter(|_| known.listing_number > begun_before) {
-                return Ok(listing.clone());
+            if known.listing_number > begun_before {
+                return Ok(());
             }
             known.listings_begun += 1;
             known.listings_begun
         };
-        let listing = self.remember(session.list(name).await?);
+        self.remember(session.list(name).await?);
         lock(&self.known).listing_number = number;
-        Ok(listing)
+        Ok(())
+    }
+
+    pub(super) fn count(&self) -> usize {
+        lock(&self.known).tickets.len()
+    }
+
+    pub(super) fn has(&self, entry: &Entry) -> bool {
+        lock(&self.known).tickets.contains_key(&key(entry))
     }
 
     pub(super) fn sibling(&self, entry: &Entry) -> Option<Arc<Sibling>> {
         lock(&self.known).tickets.get(&key(entry)).cloned()
     }
 
-    /// The nearest sibling ahead of `entry`, unless it has reached the front.
-    pub(super) fn waiting_ahead_of(&self, entry: &Entry) -> Option<Arc<Sibling>> {
-        let nearest = lock(&self.known).tickets.range(..key(entry)).next_back()?.1.clone();
-        nearest.progress.read(|progress| *progress == Progress::Waiting).then_some(nearest)
+    /// The nearest sibling that `own` cannot pass, unless it has reached the front. For a ticket that claims, that is
+    /// one with the same list: another may wait for other members, and an error about a count should not wait.
+    pub(super) fn waiting_ahead_of(&self, own: &Entry) -> Option<Arc<Sibling>> {
+        let list = own.list();
+        let known = lock(&self.known);
+        let mut ahead = known.tickets.range(..key(own)).map(|(_, sibling)| sibling);
+        let nearest = ahead.rfind(|sibling| list.is_none() || sibling.entry.list() == list)?;
+        nearest.progress.read(|progress| *progress == Progress::Waiting).then(|| nearest.clone())
     }
 
     /// Whether the last sibling will be in the way of a new ticket.
     pub(super) fn end_with_rival(&self, mode: Mode) -> bool {
         let last = lock(&self.known).tickets.values().next_back().cloned();
         last.is_some_and(|sibling| sibling.blocks(mode))
-    }
-
-    pub(super) fn note_cleared(&self, entry: &Entry) {
-        lock(&self.known).cleared = Some(entry.id.clone());
-    }
-
-    pub(super) fn is_cleared(&self, entry: &Entry) -> bool {
-        lock(&self.known).cleared.as_ref() == Some(&entry.id)
     }
 }
 
@@ -137,8 +153,14 @@ impl Sibling {
         self.progress.when(|progress| *progress != Progress::Waiting).await;
     }
 
-    pub(super) async fn left(&self) -> Wake {
-        self.progress.when(|progress| matches!(progress, Progress::Cleared | Progress::Gone)).await;
+    /// Sleeps until it is as `until` says, or is a sibling no more.
+    pub(super) async fn moved(&self, until: Until) -> Wake {
+        match until {
+            Until::Claimed => self.done_waiting().await,
+            Until::Gone => {
+                self.progress.when(|progress| matches!(progress, Progress::Cleared | Progress::Gone)).await
+            }
+        }
         self.progress
             .read(|progress| if *progress == Progress::Cleared { Wake::Cleared } else { Wake::Changed })
     }
@@ -149,24 +171,40 @@ impl Registration<'_> {
         lock(&self.siblings.known).waiting == 1
     }
 
-    pub(super) fn stand(&mut self, entry: &Entry, state: &Arc<TicketState>) {
+    pub(super) fn stand(&mut self, entry: Entry, state: &Arc<TicketState>) {
+        let mut known = lock(&self.siblings.known);
+        // A listing may have shown it before its maker knew of it.
+        known.listing.update(&entry);
         let progress = Watched::new(Progress::Waiting);
-        let sibling = Arc::new(Sibling { entry: entry.clone(), state: state.clone(), progress });
-        lock(&self.siblings.known).tickets.insert(key(entry), sibling.clone());
+        let sibling = Arc::new(Sibling { entry, claimed: OnceLock::new(), state: state.clone(), progress });
+        known.tickets.insert(key(&sibling.entry), sibling.clone());
         self.sibling = Some(sibling);
     }
 
-    pub(super) fn reach_front(&mut self) {
+    /// `granted` is the ticket with any claim.
+    pub(super) fn reach_front(&mut self, granted: &Entry) {
         self.at_front = true;
         lock(&self.siblings.known).waiting -= 1;
-        self.sibling.iter().for_each(|sibling| sibling.progress.set(Progress::Front));
+        let Some(sibling) = &self.sibling else { return };
+        if granted.mode.claims() {
+            sibling.claimed.get_or_init(|| granted.clone());
+            self.siblings.listing(|listing| listing.update(granted));
+        }
+        sibling.progress.set(Progress::Front);
     }
 
     /// Lets the next sibling in now. Only for an exclusive ticket at the front whose hold has ended.
     pub(super) fn clear(&self) {
         if let Some(sibling) = &self.sibling {
-            self.siblings.note_cleared(&sibling.entry);
+            self.siblings.listing(|listing| listing.remove_through(&sibling.entry));
             sibling.progress.set(Progress::Cleared);
+        }
+    }
+
+    /// Tells the siblings that the store no longer has the ticket. Without this, they go on to ask the store.
+    pub(super) fn note_deleted(&self) {
+        if let Some(sibling) = &self.sibling {
+            self.siblings.listing(|listing| listing.remove(&sibling.entry));
         }
     }
 
@@ -176,8 +214,7 @@ impl Registration<'_> {
         let Some(own) = self.sibling.as_ref().map(|sibling| &sibling.entry) else { return false };
         let known = lock(&self.siblings.known);
         let Some((_, next)) = known.tickets.range(key(own)..).nth(1) else { return false };
-        let listed_next =
-            known.listing.as_ref().and_then(|queue| queue.get(ticket::position(queue, own)? + 1));
+        let listed_next = known.listing.behind(own);
         next.entry.mode == Mode::Exclusive
             && (next.entry.sequence == own.sequence + 1
                 || listed_next.is_some_and(|at| at.id == next.entry.id))

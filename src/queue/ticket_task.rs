@@ -145,7 +145,7 @@ impl Task {
         };
         self.first_fence.get_or_init(|| ticket.fence());
         self.state.joined(ticket.entry());
-        registration.stand(ticket.entry(), &self.state);
+        registration.stand(self.request.entry_of(&*ticket), &self.state);
         let stand = async {
             let (name, id) = (&self.request.name, &*ticket.entry().id);
             tracing::debug!(name = name.as_str(), ticket = id, "took the ticket {id} for {name:?}");
@@ -225,6 +225,7 @@ impl Task {
             // Nothing but other requests can have kept this one from being sent for so long.
             return Err(request::overloaded(name));
         }
+        let _joining = session.joining();
         let wish = Wish { label: terms.label.as_deref(), supersede: self.newness(), share: share.as_deref() };
         let data = data::encode(*mode, &self.sessions.settings.owner, wish);
         let join =
@@ -280,7 +281,7 @@ impl Task {
             Some(newness) => Box::pin(waiter.reach_front_as_newest(newness)).await?,
             None => waiter.reach_front(view).await?,
         };
-        registration.reach_front();
+        registration.reach_front(&entry);
         own.reach_front();
         let (lease, session) = (session.lease().clone(), Arc::downgrade(session));
         let grant = Grant { entry, fence: own.fence(), lease, evidence: own.evidence(), session };
@@ -366,7 +367,11 @@ impl Task {
                 }
             }
         };
-        drop((registration, lock(&self.parting).take()));
+        if deleted.is_ok() {
+            registration.note_deleted();
+        }
+        drop(registration);
+        lock(&self.parting).take();
         let ending = session.lease().ending();
         match &deleted {
             Ok(_) => self.sessions.note_answer(),

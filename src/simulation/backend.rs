@@ -153,8 +153,9 @@ impl Session for SimulatedSession {
 
     async fn reread(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<Entry>> {
         let (world, session) = (self.requests.world(), self.requests.session);
-        let standing =
-            self.requests.call(Access::Read, || at_once(self.memory.reread(name, tickets))).await?;
+        let reread = || (at_once(self.memory.reread(name, tickets)), world.ledger().departures);
+        let (standing, departures) = self.requests.call(Access::Read, reread).await?;
+        self.requests.facts(|facts| facts.woken_after = facts.woken_after.max(departures));
         world.log(format_args!("s{session} has reread {:?}: {:?}", numbers(tickets), numbers(&standing)));
         Ok(standing)
     }
@@ -323,11 +324,11 @@ impl OwnTicket for SimulatedTicket {
         notice
     }
 
-    async fn stands(&self) -> Result<bool> {
+    async fn stands(&self, after: Wake) -> Result<bool> {
         let (requests, world) = (&self.requests, self.requests.world());
         let is_live = requests.process.health(|health| health.cut_until) <= world.now();
         if !self.is_watched || !is_live {
-            return Ok(self.tell(requests.call(Access::Read, || at_once(self.memory.stands())).await?));
+            return Ok(self.tell(requests.call(Access::Read, || at_once(self.memory.stands(after))).await?));
         }
         world.saw(Event::VerifiedByWatch);
         let (woken_after, gone) =

@@ -71,6 +71,11 @@ pub(crate) trait Session: Send + Sync {
     /// Those of `tickets` that still stand, in order, each with its share.
     async fn reread(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<Entry>>;
 
+    /// Whether this ticket's owner may put another in its place. Only a listing can then tell that the place is empty.
+    fn may_leave_twin(&self, _ticket: &Entry) -> bool {
+        false
+    }
+
     /// Sleeps until any of `tickets` is as `until` says, which may be at once. It may return
     /// [`Wake::Changed`] for no reason now and then, but must never sleep through the change.
     async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake>;
@@ -137,9 +142,10 @@ pub(crate) trait OwnTicket: Send + Sync {
     /// the ticket's whole life, always before its other futures, and cancels it only to release.
     async fn notice(&self, heard: Option<Plea>) -> Notice;
 
-    /// Whether the ticket still stands, as of the last wake-up or later. It need not ask the service if a
-    /// watch on the ticket is in place on a live connection and has not fired.
-    async fn stands(&self) -> Result<bool>;
+    /// Whether the ticket still stands, as of the session's last answer or later. After [`Wake::Cleared`], as of that
+    /// wake-up will do. It need not ask the service if a watch on the ticket is in place on a live connection and has
+    /// not fired.
+    async fn stands(&self, after: Wake) -> Result<bool>;
 
     /// Rewrites the ticket with [`data::noted`](crate::model::data::noted), if it still stands, keeping a
     /// concurrent plea. Returns whether it stood.
@@ -206,7 +212,7 @@ pub(crate) struct StoredTicket {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Wake {
-    /// A hint to read the queue again.
+    /// A hint to look again.
     Changed,
     /// Proof that the one ticket waited on was released with `clears`: it and all before it are done.
     /// Nothing else, such as an outside write or delete, may produce this.

@@ -17,6 +17,16 @@ macro_rules! cases {
         cases!(@test $run $case, memory, Memory);
         cases!(@across_processes $run $case);
     };
+    (@directly $run:ident $case:ident) => {
+        cases!(@test $run $case, memory, Memory);
+        cases!(@test $run $case, local, Local);
+        #[cfg(feature = "zookeeper")]
+        cases!(@test $run $case, zookeeper, ZooKeeper, ignore = "needs ZooKeeper");
+        #[cfg(feature = "etcd")]
+        cases!(@test $run $case, etcd, Etcd, ignore = "needs etcd");
+        #[cfg(feature = "postgres")]
+        cases!(@test $run $case, postgres, Postgres, ignore = "needs PostgreSQL");
+    };
     (@across_processes $run:ident $case:ident) => {
         cases!(@test $run $case, local, Local);
         cases!(@on_services $run $case);
@@ -52,6 +62,7 @@ mod convoys;
 mod cost;
 mod current;
 mod election;
+mod growth;
 mod health;
 mod isolation;
 mod keys;

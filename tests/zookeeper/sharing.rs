@@ -226,6 +226,33 @@ async fn a_downgrade_under_the_writers_number_keeps_a_waiting_writer_out() {
     drop(soon(writer).await.unwrap());
 }
 
+/// In a long queue a waiter does not list it again for every ticket that goes.
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn a_downgrade_is_seen_at_the_front_of_a_long_queue() {
+    let site = Site::shared().await;
+    let written = site.create("job/_c_0f8fad5b-__WRIT__", b"", CreateMode::EphemeralSequential).await;
+    let between = ok(site.client("?dialect=curator-rw").mutex("job").unwrap().enqueue()).await;
+    let mutex = site.client("?dialect=curator-rw").mutex("job").unwrap();
+    let leader = ok(mutex.enqueue()).await;
+    let mut tickets = futures_util::future::join_all((0..500).map(|_| ok(mutex.enqueue()))).await;
+    tickets.sort_by_key(fairlock::Ticket::sequence);
+    let mut writer = tickets.remove(0);
+    // With nobody to follow, it lists the queue.
+    drop(leader);
+    site.queue_reaches("job", 502).await;
+    waits(&mut writer).await;
+
+    let twin = format!("job/{}", written.replace("0f8fad5b-__WRIT__", "7c9e6679-__READ__"));
+    site.create(&twin, b"", CreateMode::Ephemeral).await;
+    site.plain.delete(&site.path(&format!("job/{written}")), None).await.unwrap();
+    drop(between);
+    site.queue_reaches("job", 501).await;
+    waits(&mut writer).await;
+    site.plain.delete(&site.path(&twin), None).await.unwrap();
+    drop(ok(writer).await);
+}
+
 #[tokio::test]
 #[ignore = "needs ZooKeeper and Curator"]
 async fn revocation_reaches_curator_and_comes_from_it() {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::future::select_all;
+use futures_util::future::{select_all, try_join_all};
 
 use super::join::Joiner;
 use super::keys::{self, Queue};
@@ -106,11 +106,10 @@ impl Session for EtcdSession {
 
     async fn reread(&self, name: &Name, tickets: &[Entry]) -> Result<Vec<Entry>> {
         let queue = self.queue(name);
-        let ranges = match tickets.len() {
-            ..=BATCH => tickets.iter().map(|ticket| Range::key(&queue.key(ticket))).collect(),
-            _ => vec![queue.range()],
+        let read = |batch: &[Entry]| {
+            self.0.store.read(batch.iter().map(|ticket| Range::key(&queue.key(ticket))).collect())
         };
-        let found = self.0.store.read(ranges).await?.concat();
+        let found = try_join_all(tickets.chunks(BATCH).map(read)).await?.concat().concat();
         let standing = queue.tickets(found).filter(|(entry, _)| ticket::position(tickets, entry).is_some());
         Ok(standing.map(|(entry, data)| data::read_into(entry, &data)).collect())
     }

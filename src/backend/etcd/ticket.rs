@@ -22,7 +22,7 @@ use crate::model::error::{ErrorKind, Result};
 use crate::model::name::Name;
 use crate::model::ticket::{Entry, Mode, Plea};
 use crate::runtime::watched::lock;
-use crate::store::{Join, Notice, OwnTicket, View};
+use crate::store::{Join, Notice, OwnTicket, View, Wake};
 
 /// Unless it has to wait, a ticket that is gone sooner than this is never watched. That halves the requests
 /// of a short hold.
@@ -193,9 +193,9 @@ impl OwnTicket for Ticket {
         }
     }
 
-    async fn stands(&self) -> Result<bool> {
+    async fn stands(&self, after: Wake) -> Result<bool> {
         let (store, seen) = (&self.shared.store, &self.subject.seen);
-        let confirmed = seen.update(|seen| seen.confirmed.take());
+        let confirmed = seen.update(|seen| seen.confirmed.take()).filter(|_| after == Wake::Cleared);
         if confirmed.is_none_or(|at| store.runtime.now() - at > CONFIRMATION_LIFE) {
             self.subject.note_read(&store.call(&self.subject.range()).await?.found);
         }

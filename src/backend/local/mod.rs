@@ -12,6 +12,7 @@ mod glance;
 mod join;
 mod latch;
 mod leave;
+mod listing;
 mod open_store;
 mod own;
 mod queue_file;
@@ -256,7 +257,7 @@ impl Session for LocalSession {
     }
 
     async fn inspect(&self, name: &Name) -> Result<Vec<StoredTicket>> {
-        match self.on_queue(name, |queue| async move { queue.inspect(|_| true).await }).await {
+        match self.on_queue(name, |queue| async move { queue.inspect().await }).await {
             Err(denial) if denial.kind() == ErrorKind::Denied => match self.access()? {
                 Access::Missing => Ok(Vec::new()),
                 Access::Owner(_) => Err(denial),

@@ -12,7 +12,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::sync::Notify;
 
@@ -23,18 +23,11 @@ use super::own::Own;
 use super::table::{self, Roll};
 use super::wake_pipe::WakePipe;
 use crate::model::name::Name;
-use crate::model::rule;
-use crate::model::ticket::{self, Entry};
+use crate::model::ticket::Entry;
 use crate::runtime::descriptor::Descriptor;
 use crate::runtime::os::{self, linux};
 use crate::runtime::watched::lock;
-use crate::store::StoredTicket;
 use crate::store::lease::Lease;
-
-/// The kernel walks every lock of a file to find one, so the owners of a longer table than this are checked
-/// only at that pace, unless a dead one has been seen.
-const SHORT_TABLE: usize = 64;
-const CHECK_PACE: Duration = Duration::from_millis(500);
 
 /// One owner of tickets in one store.
 pub(super) struct Owner {
@@ -77,7 +70,10 @@ pub(super) struct Local {
     pub(super) additions: u32,
     /// Set from when a dead owner's ticket is seen until a listing has none.
     pub(super) suspicious: bool,
-    checked: Option<Instant>,
+    /// When a listing last looked for dead owners.
+    pub(super) checked: Option<Instant>,
+    /// The further cells of the pool tickets in the last listing, by sequence and part.
+    pub(super) parts: BTreeMap<(u64, u16), u32>,
     detached: bool,
     /// How many cells the file had when it was last read.
     cells: u32,
@@ -231,7 +227,7 @@ impl QueueFile {
     }
 
     /// The table, unless the file is in a state that only an unused one can be in.
-    async fn table(&self) -> io::Result<Option<Table>> {
+    pub(super) async fn table(&self) -> io::Result<Option<Table>> {
         let read = || match self.read_table() {
             Err(error) if format::is_damage(&error) && self.is_detached() => Ok(None),
             // A file is empty until its first ticket, and a power cut can leave anything in it.
@@ -276,50 +272,6 @@ impl QueueFile {
 
     pub(super) fn set_state(&self, cell: u32, state: State) -> io::Result<()> {
         self.write(cell, format::STATE, &[state as u8])
-    }
-
-    /// The tickets among `cells` in order. A dead owner's may be there, until someone has noticed.
-    pub(super) fn entries(&self, cells: &[Cell]) -> io::Result<Vec<Entry>> {
-        let mut tickets: Vec<_> = cells.iter().copied().filter(Cell::is_ticket).collect();
-        if std::mem::take(&mut lock(&self.local).suspicious) {
-            tickets = self.roll().keep_standing(tickets)?;
-        }
-        tickets.sort_unstable_by_key(|cell| cell.sequence);
-        Ok(tickets.iter().map(Cell::entry).collect())
-    }
-
-    pub(super) async fn list(&self) -> io::Result<Vec<Entry>> {
-        let Some(table) = self.table().await? else { return Ok(Vec::new()) };
-        {
-            let mut local = lock(&self.local);
-            if table.cells.len() <= SHORT_TABLE || local.checked.is_none_or(|at| at.elapsed() > CHECK_PACE) {
-                (local.suspicious, local.checked) = (true, Some(Instant::now()));
-            }
-        }
-        self.entries(&table.cells)
-    }
-
-    pub(super) async fn reread(&self, tickets: &[Entry]) -> io::Result<Vec<Entry>> {
-        if rule::has_pool(tickets) {
-            let stored = self.inspect(|entry| ticket::position(tickets, entry).is_some()).await?;
-            return Ok(stored.into_iter().map(|stored| stored.entry).collect());
-        }
-        let mut cells: Vec<_> = tickets.iter().map(|ticket| self.find(ticket)).collect::<io::Result<_>>()?;
-        if cells.iter().any(Option::is_none) {
-            // Damage must not pass for a slot that has come free.
-            let table = self.table().await?.map(|table| table.cells).unwrap_or_default();
-            let find = |ticket| {
-                table.get(format::cell_of(ticket)? as usize).filter(|cell| cell.sequence == ticket.sequence)
-            };
-            cells = tickets.iter().map(|ticket| find(ticket).copied()).collect();
-        }
-        let standing = self.roll().keep_standing(cells.into_iter().flatten().filter(Cell::is_ticket))?;
-        Ok(standing.iter().map(Cell::entry).collect())
-    }
-
-    pub(super) async fn inspect(&self, is_wanted: impl Fn(&Entry) -> bool) -> io::Result<Vec<StoredTicket>> {
-        let Some(table) = self.table().await? else { return Ok(Vec::new()) };
-        self.roll().tickets(&self.owner.directory, &table, is_wanted)
     }
 
     /// Acts on a wake-up about this cell.

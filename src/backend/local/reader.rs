@@ -54,7 +54,7 @@ fn tickets(directory: &Directory, file: &File, name: &Name) -> io::Result<Vec<St
         None => table::with_reservation(file)?,
         Some(_) => Some(table_in_use(file, name)?),
     };
-    table.map_or(Ok(Vec::new()), |table| Roll::new(file, None).tickets(directory, &table, |_| true))
+    table.map_or(Ok(Vec::new()), |table| Roll::new(file, None).tickets(directory, &table))
 }
 
 fn table_in_use(file: &File, name: &Name) -> io::Result<Table> {

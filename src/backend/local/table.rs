@@ -11,7 +11,7 @@ use super::directory::Directory;
 use super::format::{self, CELL_BYTES, Cell, HEADER_BYTES, Header, MAX_CELLS, PRESENCE, State, Table};
 use crate::model::data::{self, Note};
 use crate::model::revocation::Revocation;
-use crate::model::ticket::{Entry, Mode, Plea};
+use crate::model::ticket::{Mode, Plea};
 use crate::runtime::os::linux;
 use crate::store::StoredTicket;
 
@@ -28,6 +28,13 @@ pub(super) fn read_cell(file: &File, index: u32) -> io::Result<Option<Cell>> {
     let mut bytes = [0; CELL_BYTES];
     let length = file.read_at(&mut bytes, format::offset(index, 0))?;
     Ok(Cell::decode(index, &bytes[..length]))
+}
+
+pub(super) fn read_cell_with_data(file: &File, index: u32) -> io::Result<Option<(Cell, Vec<u8>)>> {
+    let mut bytes = [0; CELL_BYTES];
+    let length = file.read_at(&mut bytes, format::offset(index, 0))?;
+    let data = |cell: &Cell| bytes[format::DATA..][..cell.length.into()].to_vec();
+    Ok(Cell::decode(index, &bytes[..length]).map(|cell| (cell, data(&cell))))
 }
 
 pub(super) fn read_whole(file: &File) -> io::Result<Vec<u8>> {
@@ -101,19 +108,14 @@ impl<'a> Roll<'a> {
         cells.into_iter().filter_map(standing).collect()
     }
 
-    /// The wanted tickets of `table` that stand, in order.
-    pub(super) fn tickets(
-        &mut self,
-        directory: &Directory,
-        table: &Table,
-        is_wanted: impl Fn(&Entry) -> bool,
-    ) -> io::Result<Vec<StoredTicket>> {
+    /// The tickets of `table` that stand, in order.
+    pub(super) fn tickets(&mut self, directory: &Directory, table: &Table) -> io::Result<Vec<StoredTicket>> {
         let mut cells = table.cells.clone();
         cells.sort_unstable_by_key(|cell| (cell.sequence, cell.owner, cell.part));
         let mut stored = Vec::new();
         for parts in cells.chunk_by(|a, b| (a.sequence, a.owner) == (b.sequence, b.owner)) {
             let ticket = parts[0];
-            if ticket.is_ticket() && is_wanted(&ticket.entry()) && self.stands(&ticket)? {
+            if ticket.is_ticket() && self.stands(&ticket)? {
                 let data = Vec::from_iter(parts.iter().flat_map(|part| table.data(part)).copied());
                 let data = with_flags(directory, &ticket, data);
                 let entry = data::read_into(ticket.entry(), &data);

@@ -16,7 +16,7 @@ use crate::model::data::{self, Note};
 use crate::model::error::Result;
 use crate::model::ticket::{Entry, Plea};
 use crate::runtime::watched::lock;
-use crate::store::{Evidence, Notice, OwnTicket};
+use crate::store::{Evidence, Notice, OwnTicket, Wake};
 
 /// Data cannot grow in its cells, so this takes the place of its closing brace. Each time is before any ticket's,
 /// and stays a number of 13 digits however much of a write is seen.
@@ -42,6 +42,10 @@ pub(super) struct LocalTicket {
 }
 
 impl LocalTicket {
+    fn check(&self) -> Result<bool> {
+        self.queue.stands(&self.own).map_err(|error| explain(&self.queue.path, &error))
+    }
+
     /// Overwrites the part of the data that ends `back` bytes before its end.
     fn patch(&self, back: usize, text: &str) -> io::Result<()> {
         let (mut at, mut bytes) = (self.length - back - text.len(), text.as_bytes());
@@ -89,16 +93,16 @@ impl OwnTicket for LocalTicket {
         Notice::next(&self.own.news, heard).await
     }
 
-    async fn stands(&self) -> Result<bool> {
-        self.queue.stands(&self.own).map_err(|error| explain(&self.queue.path, &error))
+    async fn stands(&self, _after: Wake) -> Result<bool> {
+        self.check()
     }
 
     async fn note(&self, note: &Note<'_>) -> Result<bool> {
-        if !self.stands().await? {
+        if !self.check()? {
             return Ok(false);
         }
         self.write_note(note).map_err(|error| explain(&self.queue.path, &error))?;
-        self.stands().await
+        self.check()
     }
 
     async fn reserve(&self) -> Result<bool> {

@@ -221,7 +221,7 @@ impl OwnTicket for MemoryTicket {
         Notice::next(&self.node.content, heard).await
     }
 
-    async fn stands(&self) -> Result<bool> {
+    async fn stands(&self, _after: Wake) -> Result<bool> {
         reach(&self.lease).await?;
         Ok(!self.node.content.read(|content| content.gone))
     }

@@ -17,7 +17,7 @@ use crate::model::data::{self, Note};
 use crate::model::error::Result;
 use crate::model::name::Name;
 use crate::model::ticket::{Entry, Plea};
-use crate::store::{Join, Joined, Notice, OwnTicket, View};
+use crate::store::{Join, Joined, Notice, OwnTicket, View, Wake};
 
 /// For how long the notification that woke a ticket also serves as its check.
 const CONFIRMATION_LIFE: Duration = Duration::from_millis(10);
@@ -103,10 +103,11 @@ impl OwnTicket for Ticket {
         Notice::next(&self.request.own, heard).await
     }
 
-    async fn stands(&self) -> Result<bool> {
+    async fn stands(&self, after: Wake) -> Result<bool> {
         let (store, own) = (&self.store, &self.request.own);
         // Notifications come in the order of their commits, so one about this ticket would have come first.
-        if store.state.news.last_cleared().is_none_or(|at| store.runtime.now() - at > CONFIRMATION_LIFE) {
+        let confirmed = store.state.news.last_cleared().filter(|_| after == Wake::Cleared);
+        if confirmed.is_none_or(|at| store.runtime.now() - at > CONFIRMATION_LIFE) {
             let look = store.look(&self.name, std::slice::from_ref(&self.entry), false).await?;
             own.update(|own| own.note(look.data(&self.entry)));
         }

@@ -228,6 +228,11 @@ impl Session for ZooKeeperSession {
         Ok(self.read_all(name, tickets).await?.into_iter().map(|stored| stored.entry).collect())
     }
 
+    /// Curator's downgrade gives a reader the number of its writer.
+    fn may_leave_twin(&self, ticket: &Entry) -> bool {
+        !naming::is_ours(&ticket.id)
+    }
+
     async fn wait(&self, name: &Name, tickets: &[Entry], until: Until) -> Result<Wake> {
         let _waiting = self.waiting();
         match tickets {

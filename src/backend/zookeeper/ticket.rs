@@ -19,7 +19,7 @@ use crate::model::error::Result;
 use crate::model::name::Name;
 use crate::model::ticket::{Entry, Plea};
 use crate::runtime::watched::Watched;
-use crate::store::{Notice, OwnTicket};
+use crate::store::{Notice, OwnTicket, Wake};
 
 /// A ticket that is granted at once is not watched until it is this old. A brief, uncontended hold then
 /// costs a create, a listing and a delete.
@@ -133,7 +133,7 @@ impl OwnTicket for Ticket {
         }
     }
 
-    async fn stands(&self) -> Result<bool> {
+    async fn stands(&self, _after: Wake) -> Result<bool> {
         self.watch.when(|watch| !matches!(watch, Watching::Asked)).await;
         // Events arrive in order with all else, and a watch ends with its connection.
         if self.watch.read(|watch| matches!(watch, Watching::Set(watch) if watch.event().is_none())) {

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, subsequence};
 
 use super::*;
+use crate::model::listing::Listing;
 use crate::model::pool::Share;
 use crate::model::seeded;
 
@@ -242,9 +243,12 @@ fn steps(with_reservations: bool) -> impl Strategy<Value = Vec<Step>> {
 }
 
 /// Any claims at all, as outside writes could leave them.
-fn queues() -> impl Strategy<Value = Vec<Entry>> {
-    let tickets = (old_ticket(), any::<bool>()).prop_flat_map(|(usual, with_pools)| {
-        vec((tickets_like(usual, with_pools), prop::option::weighted(0.9, 0..5u32), 0..12), 1..8)
+fn queues(longest: usize, share_of_claims: f64) -> impl Strategy<Value = Vec<Entry>> {
+    let tickets = (old_ticket(), any::<bool>()).prop_flat_map(move |(usual, with_pools)| {
+        vec(
+            (tickets_like(usual, with_pools), prop::option::weighted(share_of_claims, 0..5u32), 0..12),
+            1..=longest,
+        )
     });
     let stored = |(ticket, first, luck): (Entry, Option<u32>, i32)| {
         let places = Vec::from_iter(first.into_iter().flat_map(|first| first..first + takes(&ticket) as u32));
@@ -309,7 +313,7 @@ proptest! {
     }
 
     #[test]
-    fn every_verdict_is_justified_whatever_the_claims(queue in queues()) {
+    fn every_verdict_is_justified_whatever_the_claims(queue in queues(7, 0.9)) {
         let (own, ahead) = queue.split_last().unwrap();
         let may_hold = should_hold(&queue, ahead.len());
         match (decide(ahead, own), own.mode.claims()) {
@@ -333,6 +337,26 @@ proptest! {
             }
             (verdict, _) => prop_assert!(false, "{verdict:?} for {own:?}"),
         }
+    }
+
+    #[test]
+    fn the_few_tickets_that_a_listing_picks_give_the_verdict_of_them_all(
+        queue in prop_oneof![queues(7, 0.9), queues(40, 0.1)],
+        gone in vec(any::<Index>(), 0..20),
+    ) {
+        let (own, ahead) = queue.split_last().unwrap();
+        let mut listing = Listing::new(queue.iter().map(|entry| Entry { share: None, ..entry.clone() }).collect());
+        queue.iter().for_each(|entry| listing.update(entry));
+        let mut ahead = ahead.to_vec();
+        for index in gone.iter().take(ahead.len()) {
+            let entry = ahead.remove(index.index(ahead.len()));
+            listing.remove(&entry);
+            listing.update(&entry);
+        }
+        let picked = listing.ahead_of(own, 1).unwrap();
+        prop_assert_eq!(decide(&picked, own), decide(&ahead, own));
+        prop_assert_eq!(has_room(&picked, own), has_room(&ahead, own));
+        prop_assert_eq!(needs_claims(&picked, own.mode), needs_claims(&ahead, own.mode));
     }
 
     #[test]
