@@ -3,6 +3,7 @@
 #   source   its files
 #   binary   its command, built
 #   driver   its benchmark, built, which today's runs as a contestant
+#   blocking today's driver for the blocking API, built with its library
 #   pages    its library's documentation, built with the further arguments
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -47,13 +48,18 @@ driver)
     fi
     echo "$home/driver"
     ;;
+blocking)
+    cp -p benches/compare/contender/blocking.rs "$home/source/examples/blocking.rs"
+    cargo build --quiet --release --example blocking --locked --manifest-path "$home/source/Cargo.toml" --target-dir "$home"
+    echo "$home/release/examples/blocking"
+    ;;
 pages)
     rm -rf "$home/doc/fairlock"
     old_cargo doc --no-deps --lib "${@:2}"
     echo "$home/doc/fairlock"
     ;;
 *)
-    echo "usage: $0 source|binary|driver|pages" >&2
+    echo "usage: $0 source|binary|driver|blocking|pages" >&2
     exit 64
     ;;
 esac

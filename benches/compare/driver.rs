@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `open ADDRESS PATH SESSIONS CONTENDERS FIRST TTL` | connects, and starts contenders numbered from `FIRST`, paused |
 //! | `go`, `pause` | lets the holder release, or makes it hold on |
-//! | `pace WORK REST` | has each hold last WORK ms, and be followed by a rest of up to REST; only drivers in Rust |
+//! | `pace WORK REST` | has each hold last WORK ms, and be followed by a rest of up to REST; only async drivers in Rust |
 //! | `finish` | makes each contender stop after its next release |
 //! | `close` | waits for them, and ends its sessions |
 //!
@@ -31,6 +31,9 @@ pub enum Program {
     Fairlock,
     /// The last release of fairlock.
     Released,
+    /// Those two by the blocking API, on a directory.
+    Blocking,
+    ReleasedBlocking,
     Curator,
     Kazoo,
     ZookeeperClient,
@@ -55,6 +58,8 @@ impl Program {
         match self {
             Program::Fairlock | Program::Crowd => "fairlock",
             Program::Released => "fairlock, last release",
+            Program::Blocking => "fairlock, blocking",
+            Program::ReleasedBlocking => "fairlock, blocking, last release",
             Program::Curator => "Curator",
             Program::Kazoo => "kazoo",
             Program::ZookeeperClient => "zookeeper-client",
@@ -94,6 +99,7 @@ impl Program {
                 command = Command::new(built_by("released.sh", &["driver"]));
                 command.args(["--bench", "--driver", "fairlock"]);
             }
+            Program::ReleasedBlocking => command = Command::new(built_by("released.sh", &["blocking"])),
             Program::Kazoo => {
                 command = Command::new(peers::python());
                 command.arg(sources.join("kazoo_driver.py"));

@@ -1,8 +1,8 @@
 //! One future of the library, which a thread or an event loop polls.
 
+use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::Thread;
+use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
@@ -31,14 +31,6 @@ struct Work {
     state: Mutex<State>,
     /// For a call that another thread cancels.
     waker: AtomicWaker,
-}
-
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
 }
 
 impl Call {
@@ -77,15 +69,9 @@ impl Call {
 
     /// Blocks this thread, and returns whether it is done.
     pub fn block_until(&self, deadline: Option<Instant>) -> bool {
-        let waker = Arc::new(Unpark(std::thread::current())).into();
-        while !self.advance(&waker) {
-            match deadline.map(|deadline| deadline.checked_duration_since(Instant::now())) {
-                None => std::thread::park(),
-                Some(Some(left)) => std::thread::park_timeout(left),
-                Some(None) => return false,
-            }
-        }
-        true
+        let done =
+            poll_fn(|context| if self.advance(context.waker()) { Poll::Ready(()) } else { Poll::Pending });
+        fairlock::blocking::block_until(done, deadline).is_some()
     }
 }
 

@@ -1,5 +1,7 @@
 //! The owner's side of a ticket. In a forked child each method fails without touching the shared state.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -14,6 +16,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::record::{Outcome, RecordedHold};
 use crate::model::revocation::Revocation;
 use crate::model::ticket::{Entry, Plea};
+use crate::runtime::blocking::suggest_bell;
 use crate::runtime::watched::Watched;
 use crate::runtime::{CleanUp, Moment, after_turn, at_once};
 use crate::store::lease::Epoch;
@@ -82,7 +85,15 @@ impl TicketHandle {
     }
 
     pub(crate) async fn offered(&self) -> Result<Offer> {
-        after_turn(self.shared().when(Shared::is_answered)).await;
+        let mut answered = pin!(after_turn(self.shared().when(Shared::is_answered)));
+        poll_fn(|context| {
+            let answer = answered.as_mut().poll(context);
+            if answer.is_pending() {
+                suggest_bell(self.shared().read(|shared| shared.bell.clone()));
+            }
+            answer
+        })
+        .await;
         self.shared().read(|shared| shared.unless_failed(Offer(shared.offers)))
     }
 

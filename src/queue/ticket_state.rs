@@ -12,10 +12,11 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
 use crate::model::record::RecordedHold;
 use crate::model::ticket::{Entry, Plea};
+use crate::runtime::blocking::Bell;
 use crate::runtime::watched::Watched;
 use crate::runtime::{CleanUp, Moment, Runtime, events};
 use crate::store::lease::{Epoch, LONGEST_NAP, Lease};
-use crate::store::{Evidence, Session};
+use crate::store::{Evidence, OwnTicket, Session};
 
 #[derive(Default)]
 pub(super) enum State {
@@ -151,6 +152,7 @@ pub(super) struct Shared {
     pub(super) state: State,
     /// The latest ticket. Joining again replaces it.
     pub(super) ticket: Option<Entry>,
+    pub(super) bell: Option<Weak<dyn Bell>>,
     pub(super) offers: u64,
     /// Set by an owner that has changed what [`TicketState::review`] would say.
     pub(super) needs_review: bool,
@@ -217,9 +219,10 @@ impl TicketState {
         result
     }
 
-    pub(super) fn joined(&self, entry: &Entry) {
+    pub(super) fn joined(&self, ticket: &dyn OwnTicket) {
         self.update(|shared| {
-            shared.ticket = Some(entry.clone());
+            shared.ticket = Some(ticket.entry().clone());
+            shared.bell = ticket.bell();
             shared.apply(Event::Joined);
         });
     }

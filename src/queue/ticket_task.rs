@@ -144,7 +144,7 @@ impl Task {
             Err(error) => return error.into(),
         };
         self.first_fence.get_or_init(|| ticket.fence());
-        self.state.joined(ticket.entry());
+        self.state.joined(&*ticket);
         registration.stand(self.request.entry_of(&*ticket), &self.state);
         let stand = async {
             let (name, id) = (&self.request.name, &*ticket.entry().id);

@@ -4,6 +4,7 @@
 //! directory has its own. Tokio's timers and sockets may be used only inside tasks given to
 //! [`Runtime::spawn`]; a future that a caller polls must work on any executor.
 
+pub(crate) mod blocking;
 mod caller;
 #[cfg(target_os = "linux")]
 pub(crate) mod descriptor;
@@ -14,6 +15,8 @@ pub(crate) mod kernel_wait;
 #[cfg(target_os = "linux")]
 mod lending;
 pub(crate) mod os;
+#[cfg(target_os = "linux")]
+pub(crate) mod pipe_bell;
 mod thread;
 mod threads;
 pub(crate) mod watched;
@@ -62,9 +65,15 @@ pub(crate) trait Runtime: Send + Sync {
 
     fn spawn(&self, task: BoxFuture<'static, ()>);
 
-    /// Calls `wake`. The tasks that it starts or wakes may be run on this thread before this returns.
-    fn lend_thread(&self, wake: &mut dyn FnMut()) {
+    /// Whether its tasks may be run on the calling thread.
+    fn may_borrow_thread(&self) -> bool {
+        false
+    }
+
+    /// Calls `wake`. Returns whether it has then run, on this thread, the tasks which that started or woke.
+    fn lend_thread(&self, wake: &mut dyn FnMut()) -> bool {
         wake();
+        false
     }
 
     /// Where callers' timers run, if this runtime's tasks can block.

@@ -26,6 +26,7 @@ use crate::model::part::Part;
 use crate::model::revocation::Revocation;
 use crate::model::rule;
 use crate::model::ticket::{Entry, Mode, Plea, Until};
+use crate::runtime::blocking::Bell;
 use crate::runtime::watched::Watched;
 
 #[async_trait]
@@ -132,6 +133,11 @@ pub(crate) trait OwnTicket: Send + Sync {
 
     /// Where an open file is the evidence that the ticket's owner lives, that file.
     fn evidence(&self) -> Option<Evidence> {
+        None
+    }
+
+    /// Where its wake-ups arrive, if a caller's thread can sleep on that.
+    fn bell(&self) -> Option<Weak<dyn Bell>> {
         None
     }
 

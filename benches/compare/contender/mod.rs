@@ -1,5 +1,6 @@
-//! This program as a driver, for the contestants that are written in Rust. All share one loop.
+//! This program as a driver, for the contestants that are written in Rust. All that are async share one loop.
 
+mod blocking;
 mod crowd;
 mod local;
 mod postgres;
@@ -55,8 +56,12 @@ pub fn serve(program: Program) {
         eprintln!("the {program:?} driver {panic}");
         std::process::exit(1);
     }));
-    let commands = std::io::stdin().lines().map_while(std::io::Result::ok);
-    let served = if program == Program::Crowd { crowd::serve(commands) } else { obey(program, commands) };
+    let commands = || std::io::stdin().lines().map_while(std::io::Result::ok);
+    let served = match program {
+        Program::Blocking => blocking::main(),
+        Program::Crowd => crowd::serve(commands()),
+        _ => obey(program, commands()),
+    };
     served.expect("obey a command");
 }
 

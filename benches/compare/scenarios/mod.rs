@@ -15,7 +15,7 @@ use crate::stage::{Site, Stage};
 
 type Scenario = (&'static str, fn(&Stage) -> Report);
 
-pub const ALL: [Scenario; 26] = [
+pub const ALL: [Scenario; 27] = [
     ("zookeeper-1", |stage| throughput::zookeeper(stage, 1, 0.95)),
     ("zookeeper-16", |stage| throughput::zookeeper(stage, 16, 1.5)),
     ("zookeeper-256", |stage| throughput::zookeeper(stage, stage.options.size(256, 32), 1.6)),
@@ -39,7 +39,8 @@ pub const ALL: [Scenario; 26] = [
     ("python-1", python::alone),
     ("python-16", python::contended),
     ("python-zookeeper", python::zookeeper),
-    ("waiters-local", |stage| waiters::run(stage, Site::Directory)),
-    ("waiters-zookeeper", |stage| waiters::run(stage, stage.zookeeper())),
-    ("waiters-etcd", |stage| waiters::run(stage, stage.etcd())),
+    ("waiters-local", |stage| waiters::run(stage, Site::Directory, 5)),
+    ("waiters-zookeeper", |stage| waiters::run(stage, stage.zookeeper(), 3)),
+    ("waiters-etcd", |stage| waiters::run(stage, stage.etcd(), 1)),
+    ("waiters-postgres", waiters::postgres),
 ];

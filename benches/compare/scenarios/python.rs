@@ -34,9 +34,21 @@ pub fn alone(stage: &Stage) -> Report {
 pub fn contended(stage: &Stage) -> Report {
     let title = "Python, 16 processes that each hold for 1 ms";
     let work = Work { title, processes: 16, hold: Duration::from_millis(1), length: 4 };
-    let (mut report, [(_, lock), (_, file), (_, theirs), _]) = race(stage, Site::Directory, LOCAL, &work);
-    report.target("longest wait of `Lock`, against filelock", AtMost(0.1), "x", Some(lock / theirs));
-    report.target("longest wait of `FileLock`, against filelock", AtMost(0.1), "x", Some(file / theirs));
+    let (mut report, [lock, file, (their_rate, their_wait), _]) = race(stage, Site::Directory, LOCAL, &work);
+    for (kind, (rate, wait)) in [("`Lock`", lock), ("`FileLock`", file)] {
+        report.target(
+            &format!("grants of {kind}, against filelock"),
+            AtLeast(1.0),
+            "x",
+            Some(rate / their_rate),
+        );
+        report.target(
+            &format!("longest wait of {kind}, against filelock"),
+            AtMost(0.1),
+            "x",
+            Some(wait / their_wait),
+        );
+    }
     report
 }
 

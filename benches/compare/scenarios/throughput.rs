@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use crate::chart;
 use crate::contest::{self, Contestant, Lane, Outcome, Party};
 use crate::driver::Program::{
-    self, Curator, EtcdWrites, Fairlock, Flock, GoMutex, Kazoo, PipeRing, Released, ZookeeperClient,
-    ZookeeperWrites,
+    self, Blocking, Curator, EtcdWrites, Fairlock, Flock, GoMutex, Kazoo, PipeRing, Released,
+    ReleasedBlocking, ZookeeperClient, ZookeeperWrites,
 };
 use crate::report::Bound::AtLeast;
 use crate::report::{NONE, Report, Table, duration, number};
@@ -92,13 +92,16 @@ pub fn etcd_aged(stage: &Stage) -> Report {
 
 pub fn local(stage: &Stage) -> Report {
     let contestant = |program| Contestant::new(program, stage.lock(Site::Directory), 16, 16);
-    let mut field = Vec::from([Fairlock, Released, Flock, PipeRing].map(contestant));
+    let mut field =
+        Vec::from([Blocking, ReleasedBlocking, Fairlock, Released, Flock, PipeRing].map(contestant));
     let mut mixed = contestant(Released).labelled("8 of each, on one lock");
-    mixed.parties[8..].iter_mut().for_each(|party| party.program = Fairlock);
-    field.insert(2, mixed);
+    mixed.parties[8..].iter_mut().for_each(|party| party.program = Blocking);
+    field.insert(4, mixed);
     let (mut report, outcomes) = race(stage, "A local directory, 16 processes", field);
-    let share = ratio(&outcomes, Fairlock.label(), PipeRing.label());
-    report.target("grants, against the pipe ring", AtLeast(0.1), "x", share);
+    let gain = ratio(&outcomes, Blocking.label(), ReleasedBlocking.label());
+    report.target("grants, blocking, against the last release", AtLeast(1.7), "x", gain);
+    let share = ratio(&outcomes, Blocking.label(), PipeRing.label());
+    report.target("grants, blocking, against the pipe ring", AtLeast(0.1), "x", share);
     report
 }
 

@@ -22,6 +22,8 @@ mod file_lock;
 mod guards;
 mod locks;
 
+#[doc(hidden)]
+pub use crate::runtime::blocking::block_until;
 pub use acquire::{Acquire, Ticket};
 pub use builder::ClientBuilder;
 pub use client::Client;
@@ -32,6 +34,5 @@ pub use guards::{Guard, Guards, Leadership};
 pub use locks::{Election, Mutex, Observer, Pool, ReentrantMutex, RwLock, Semaphore};
 
 fn block_on<F: IntoFuture>(future: F) -> F::Output {
-    // On a Tokio thread whose task has used up its budget, a constrained future would never progress.
-    pollster::block_on(tokio::task::unconstrained(future.into_future()))
+    block_until(future.into_future(), None).expect("there is no deadline")
 }

@@ -150,7 +150,7 @@ impl LocalSession {
         }
         let mut store = lock(&self.store);
         if !store.as_ref().is_some_and(|store| store.owner.pipe.is_at_path()) {
-            *store = OpenStore::open(&self.root, create, &*self.runtime, self.lease.clone())?;
+            *store = OpenStore::open(&self.root, create, &self.runtime, self.lease.clone())?;
         }
         Ok(store.clone())
     }

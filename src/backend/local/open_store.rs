@@ -60,7 +60,7 @@ impl OpenStore {
     pub(super) fn open(
         root: &Root,
         create: bool,
-        runtime: &dyn Runtime,
+        runtime: &Arc<dyn Runtime>,
         lease: Arc<Lease>,
     ) -> Result<Option<Arc<Self>>> {
         let open = || {
@@ -68,7 +68,7 @@ impl OpenStore {
                 Err(error) if !create && error.kind() == io::ErrorKind::NotFound => return Ok(None),
                 directory => Arc::new(directory?),
             };
-            Ok(Some((WakePipe::create(directory.clone())?, directory)))
+            Ok(Some((WakePipe::create(directory.clone(), runtime)?, directory)))
         };
         // The store may be removed, or our draft swept, at any step.
         let opened = persist(true, open, || Ok(())).map_err(|error| explain(&root.path, &error))?;
@@ -82,18 +82,33 @@ impl OpenStore {
             }
             _ => {}
         }
-        let (weak, stirred, dropped) = (Arc::downgrade(&store), store.stirred.clone(), store.dropped.clone());
-        runtime.spawn(Box::pin(async move {
+        // A task of its own, so that a wake-up does not look at every timer.
+        let weak = Arc::downgrade(&store);
+        let listener = owner.clone();
+        store.spawn(runtime, async move { answer(&weak, &listener.pipe).await });
+        let weak = Arc::downgrade(&store);
+        let stirred = store.stirred.clone();
+        store.spawn(runtime, async move {
             let is_calm = AtomicBool::new(false);
             tokio::select! {
                 biased;
-                () = dropped.when(|dropped| *dropped) => {}
-                () = answer(&weak, &owner.pipe) => {}
                 () = patrol(&weak, &stirred, &is_calm) => {}
                 () = keep_tidy(&owner.directory, &is_calm) => {}
             }
-        }));
+        });
         Ok(Some(store))
+    }
+
+    /// Runs `work` for as long as the store is open.
+    fn spawn(&self, runtime: &Arc<dyn Runtime>, work: impl Future<Output = ()> + Send + 'static) {
+        let dropped = self.dropped.clone();
+        runtime.spawn(Box::pin(async move {
+            tokio::select! {
+                biased;
+                () = dropped.when(|dropped| *dropped) => {}
+                () = work => {}
+            }
+        }));
     }
 
     /// The file that was last opened for `name`, though it may have left its path since.

@@ -15,6 +15,8 @@ use super::queue_file::QueueFile;
 use crate::model::data::{self, Note};
 use crate::model::error::Result;
 use crate::model::ticket::{Entry, Plea};
+use crate::runtime::blocking::Bell;
+use crate::runtime::pipe_bell::PipeBell;
 use crate::runtime::watched::lock;
 use crate::store::{Evidence, Notice, OwnTicket, Wake};
 
@@ -87,6 +89,10 @@ impl OwnTicket for LocalTicket {
         self.own.is_at_front.store(true, Ordering::Relaxed);
         self.store.stir();
         Some(Arc::<QueueFile>::downgrade(&self.queue))
+    }
+
+    fn bell(&self) -> Option<Weak<dyn Bell>> {
+        Some(Arc::<PipeBell>::downgrade(&self.store.owner.pipe.bell))
     }
 
     async fn notice(&self, heard: Option<Plea>) -> Notice {

@@ -16,8 +16,10 @@ use tokio::io::unix::AsyncFd;
 use super::directory::{self, Directory, Identity};
 use super::error::damage;
 use super::format::{DRAFT_SUFFIX, PIPE_SUFFIX, owners_file};
+use crate::runtime::Runtime;
 use crate::runtime::descriptor::Descriptor;
 use crate::runtime::os::linux;
+use crate::runtime::pipe_bell::PipeBell;
 use crate::runtime::watched::lock;
 
 /// The key of a name, then a cell.
@@ -27,7 +29,7 @@ const IDLE_PEERS: usize = 32;
 
 pub(super) struct WakePipe {
     directory: Arc<Directory>,
-    pipe: AsyncFd<Descriptor>,
+    pub(super) bell: Arc<PipeBell>,
     identity: Identity,
     peers: Mutex<BTreeMap<u64, Arc<Peer>>>,
 }
@@ -37,7 +39,7 @@ pub(super) struct Peer(AsyncFd<File>);
 
 impl WakePipe {
     /// The pipe has its reader before it has its name, so one without a reader is a dead owner's.
-    pub(super) fn create(directory: Arc<Directory>) -> io::Result<Self> {
+    pub(super) fn create(directory: Arc<Directory>, runtime: &Arc<dyn Runtime>) -> io::Result<Self> {
         let draft = owners_file(directory.owner, DRAFT_SUFFIX);
         let publish = || {
             let pipe = Descriptor::open(|| {
@@ -50,19 +52,18 @@ impl WakePipe {
             directory::open_to_all(&pipe)?;
             linux::skip_access_times(&pipe);
             let identity = linux::identity_of(&*pipe)?;
-            // SAFETY: a `Descriptor` owns its file and never changes it.
-            let pipe = unsafe { AsyncFd::register_with_interest(pipe, Interest::READABLE) }?;
+            let bell = Arc::new(PipeBell::new(pipe, runtime.clone())?);
             directory.rename(&draft, &owners_file(directory.owner, PIPE_SUFFIX))?;
-            io::Result::Ok((pipe, identity))
+            io::Result::Ok((bell, identity))
         };
-        let (pipe, identity) = publish().inspect_err(|_| drop(directory.remove(&draft)))?;
-        Ok(Self { directory, pipe, identity, peers: Mutex::default() })
+        let (bell, identity) = publish().inspect_err(|_| drop(directory.remove(&draft)))?;
+        Ok(Self { directory, bell, identity, peers: Mutex::default() })
     }
 
     /// Whether others can still find this pipe, and so this store.
     pub(super) fn is_at_path(&self) -> bool {
         let path = self.directory.path.join(owners_file(self.directory.owner, PIPE_SUFFIX));
-        directory::is_still_at(&path, self.pipe.get_ref(), self.identity)
+        directory::is_still_at(&path, &self.bell.pipe, self.identity)
     }
 
     /// A pipe that is left behind has the next session sweep the store.
@@ -72,25 +73,25 @@ impl WakePipe {
         }
     }
 
-    /// Sleeps until there are wake-ups, and tells `heed` of some.
+    /// Sleeps until there are wake-ups, and tells `heed` of them.
     pub(super) async fn listen(&self, mut heed: impl FnMut(u128, u32)) -> io::Result<()> {
-        let mut ready = self.pipe.readable().await?;
-        let mut messages = [0; MESSAGE_BYTES * 32];
-        let length = match (&**self.pipe.get_ref()).read(&mut messages) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
-            other => other?,
-        };
-        for message in messages[..length].chunks_exact(MESSAGE_BYTES) {
-            if let (Some(key), Some(cell)) = (message.first_chunk(), message.last_chunk()) {
-                heed(u128::from_le_bytes(*key), u32::from_le_bytes(*cell));
+        self.bell.rung().await?;
+        loop {
+            let mut messages = [0; MESSAGE_BYTES * 32];
+            let length = match (&*self.bell.pipe).read(&mut messages) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+                other => other?,
+            };
+            for message in messages[..length].chunks_exact(MESSAGE_BYTES) {
+                if let (Some(key), Some(cell)) = (message.first_chunk(), message.last_chunk()) {
+                    heed(u128::from_le_bytes(*key), u32::from_le_bytes(*cell));
+                }
             }
-        }
-        if length < messages.len() {
-            ready.clear_ready();
-        } else {
+            if length < messages.len() {
+                return Ok(());
+            }
             crate::runtime::yield_now().await;
         }
-        Ok(())
     }
 
     pub(super) fn wake(&self, owner: u64, key: u128, cell: u32) {

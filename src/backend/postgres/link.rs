@@ -113,25 +113,25 @@ impl Link {
             }
             wire.hang_up();
             let woken = self.is_resting.when(|is_resting| !is_resting);
-            let _ = timeout(REST * news.take_depth(), woken).await;
+            let _ = timeout(REST * self.state.waits.take_depth(), woken).await;
         }
     }
 
     /// Returns once the link has given up `wire`, at a moment when no request uses it.
     async fn let_go(&self, wire: &Arc<Wire>) -> Result<(), Fault> {
-        let news = &self.state.news;
+        let state = &self.state;
         loop {
-            news.wait_began().await;
+            state.waits.sleep_began().await;
             sleep(IDLE).await;
-            if !news.only_waits() {
+            if !state.only_waits() {
                 continue;
             }
             let is_crowded = site::is_crowded(wire).await?;
-            news.note_crowding(is_crowded);
+            state.waits.note_crowding(is_crowded);
             if !is_crowded {
                 sleep(ROOM_LIFE).await;
             }
-            while is_crowded && news.only_waits() {
+            while is_crowded && state.only_waits() {
                 // The two users are the link and our caller.
                 if self.wire.lock().await.take_if(|wire| Arc::strong_count(wire) == 2).is_some() {
                     self.is_resting.set(true);

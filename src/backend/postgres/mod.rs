@@ -30,6 +30,7 @@ mod store;
 mod ticket;
 mod verifier;
 mod wait;
+mod waits;
 mod wire;
 
 use std::sync::Arc;

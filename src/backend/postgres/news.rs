@@ -5,8 +5,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::Notify;
-
 use crate::model::data;
 use crate::model::ticket::{Mode, Plea, Until};
 use crate::runtime::Moment;
@@ -17,7 +15,6 @@ use crate::store::{self, Notice};
 pub(super) struct News {
     table: Mutex<Table>,
     pub(super) reviews: Watched<Reviews>,
-    waits: Notify,
 }
 
 type Watcher = (Until, Arc<Watched<Heard>>);
@@ -38,10 +35,6 @@ struct Table {
     last_cleared: Option<Moment>,
     /// The request numbers of our tickets that wait no more.
     at_front: BTreeSet<i64>,
-    /// How far back the foremost waiter was, among those that have looked since this was last taken.
-    depth: Option<u32>,
-    /// Whether the server had few connections left when a waiter last asked.
-    was_crowded: bool,
 }
 
 /// Counts the reasons to read our own tickets again, and how many of them that has answered.
@@ -120,37 +113,8 @@ impl News {
         lock(&self.table).listeners > 0
     }
 
-    /// Whether the session waits for another's ticket, and has none that may hold.
-    pub(super) fn only_waits(&self) -> bool {
-        let table = lock(&self.table);
-        table.at_front.is_empty() && !table.watches.is_empty()
-    }
-
     pub(super) fn may_hold(&self) -> bool {
         !lock(&self.table).at_front.is_empty()
-    }
-
-    pub(super) fn note_crowding(&self, is_crowded: bool) {
-        lock(&self.table).was_crowded = is_crowded;
-    }
-
-    pub(super) fn waits_in_a_crowd(&self) -> bool {
-        self.only_waits() && lock(&self.table).was_crowded
-    }
-
-    /// Records that a waiter goes to sleep, and how far back it is if it has looked.
-    pub(super) fn note_wait(&self, depth: Option<u32>) {
-        let mut table = lock(&self.table);
-        table.depth = table.depth.into_iter().chain(depth).min();
-        self.waits.notify_one();
-    }
-
-    pub(super) async fn wait_began(&self) {
-        self.waits.notified().await;
-    }
-
-    pub(super) fn take_depth(&self) -> u32 {
-        lock(&self.table).depth.take().unwrap_or(1)
     }
 
     /// When a listener last said that a ticket was cleared, if none of ours had been touched by then.

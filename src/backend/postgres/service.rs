@@ -86,7 +86,7 @@ impl Service for Postgres {
 
     async fn resume(driver: &Driver<Self>, way: Way<Logins>) -> Result<Link, Fault> {
         let state = &driver.state;
-        if state.news.waits_in_a_crowd() {
+        if state.only_waits() && state.waits.was_crowded() {
             sleep(HOLDERS_HEAD_START).await;
         }
         let is_fresh = || driver.lease.fresh_epoch().is_some();
@@ -130,9 +130,10 @@ impl Service for Postgres {
         }
     }
 
-    /// A link that rests sends it when it wakes to look, unless that is too late.
+    /// A link that rests sends it when it wakes to look, unless that is too late. Far back, no hold is at stake.
     fn next_beat(driver: &Driver<Self>, last: Moment) -> Moment {
-        last + driver.ttl / if driver.current().wire.is_resting() { 3 } else { 8 }
+        let is_idle = driver.current().wire.is_resting() || driver.state.is_far_back();
+        last + driver.ttl / if is_idle { 3 } else { 8 }
     }
 
     async fn beat(driver: &Driver<Self>, link: &Link) -> Result<(), Fault> {

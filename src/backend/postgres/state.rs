@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::call::Reply;
 use super::news::News;
+use super::waits::Waits;
 use crate::model::error::{Error, Result};
 use crate::runtime::watched::lock;
 
@@ -17,6 +18,7 @@ pub(super) struct State {
     /// Why the role may only read. Such a session has no row and no era either.
     pub(super) denial: Option<Error>,
     pub(super) news: Arc<News>,
+    pub(super) waits: Waits,
 }
 
 /// One run of one server.
@@ -39,7 +41,14 @@ impl State {
         let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         // The session 1 has the reservations.
         let session = ((high ^ low) >> 1).cast_signed().max(2);
-        Self { session, ttl, era: Mutex::default(), denial: None, news: Arc::default() }
+        Self {
+            session,
+            ttl,
+            era: Mutex::default(),
+            denial: None,
+            news: Arc::default(),
+            waits: Waits::default(),
+        }
     }
 
     pub(super) fn is_reader(&self) -> bool {
@@ -49,6 +58,16 @@ impl State {
     /// The era that its requests name. A reader's are answered in any.
     pub(super) fn era(&self) -> Option<i64> {
         (!self.is_reader()).then(|| lock(&self.era).map_or(0, |era| era.id))
+    }
+
+    /// Whether the session waits for another's ticket, and has none that may hold.
+    pub(super) fn only_waits(&self) -> bool {
+        self.waits.has_any() && !self.news.may_hold()
+    }
+
+    /// Whether it only polls, and with a long way to go.
+    pub(super) fn is_far_back(&self) -> bool {
+        self.waits.are_all_far_back() && !self.news.may_hold()
     }
 
     pub(super) fn has_row(&self) -> bool {

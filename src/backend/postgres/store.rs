@@ -25,8 +25,10 @@ use crate::model::ticket::Entry;
 const MOST_REQUESTS: usize = 8;
 /// About a second's worth.
 const PINS_BEFORE_WARNING: u32 = 12;
-/// How often our own tickets are read without a listener, and with one in case it has missed something.
-const REVIEW_PERIODS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(10)];
+/// How often our own tickets are read without a listener.
+const REVIEW_PERIOD: Duration = Duration::from_secs(1);
+/// The same with one, in case it has missed something, and for waiters that are far back.
+const SLOW_REVIEW_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) struct Store {
@@ -50,7 +52,7 @@ pub(super) struct Look {
     found: BTreeMap<i64, Vec<u8>>,
     /// Until the first of their sessions may expire.
     pub(super) expiry: Duration,
-    /// How far back in the queue they are, from 1 to 10.
+    /// How far back in the queue they are, from 1 to 200.
     pub(super) depth: u32,
 }
 
@@ -120,7 +122,7 @@ impl Store {
         Ok(Look {
             found: reply.list("_numbers")?.into_iter().zip(reply.list("_datas")?).collect(),
             expiry: millis(reply.get("_expiry_ms")?),
-            depth: reply.get::<i64>("_depth")?.clamp(1, 10) as u32,
+            depth: reply.get::<i64>("_depth")?.max(1) as u32,
         })
     }
 
@@ -182,11 +184,18 @@ impl Store {
     /// Keeps what we know of our own tickets up to date, for as long as it is polled.
     pub(super) async fn keep_reviewing(&self) {
         let news = &self.state.news;
+        let mut last = self.runtime.now();
         loop {
             let asking = news.reviews.when(|reviews| reviews.asked > reviews.done);
-            let is_asked = timeout(REVIEW_PERIODS[usize::from(news.is_listening())], asking).await.is_ok();
-            if (is_asked || self.tickets() > 0) && self.review().await.is_err() {
-                sleep(REVIEW_PERIODS[0]).await;
+            let nap = if news.is_listening() { SLOW_REVIEW_PERIOD } else { REVIEW_PERIOD };
+            let is_asked = timeout(nap, asking).await.is_ok();
+            let can_wait = self.state.is_far_back() && self.runtime.now() - last < SLOW_REVIEW_PERIOD;
+            if !is_asked && (self.tickets() == 0 || can_wait) {
+                continue;
+            }
+            last = self.runtime.now();
+            if self.review().await.is_err() {
+                sleep(REVIEW_PERIOD).await;
             }
         }
     }

@@ -97,6 +97,10 @@ impl OwnTicket for Ticket {
 
     fn reach_front(&self) {
         self.request.reach_front();
+        if !self.store.state.news.is_listening() {
+            // The next heartbeat may have been planned far back.
+            self.store.replan_beat();
+        }
     }
 
     async fn notice(&self, heard: Option<Plea>) -> Notice {

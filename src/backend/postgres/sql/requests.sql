@@ -192,7 +192,7 @@ BEGIN
     WHERE name BETWEEN _first AND coalesce(_last, (SELECT max(name) FROM @schema@.tickets));
 END $$;
 
--- Those of some tickets that stand, the time until one may expire, and how far back the last is, up to ten.
+-- Those of some tickets that stand, the time until one may expire, and how far back the first is, up to 200.
 CREATE OR REPLACE PROCEDURE @schema@.read_tickets(_era bigint, _session bigint, _name text, _watches boolean,
     INOUT _numbers bigint[], INOUT _datas bytea[] DEFAULT NULL, INOUT _expiry_ms bigint DEFAULT NULL,
     INOUT _depth bigint DEFAULT NULL) LANGUAGE plpgsql AS $$
@@ -214,7 +214,7 @@ BEGIN
         CALL @schema@.reap(_session);
     END LOOP;
     SELECT count(*) INTO _depth FROM (SELECT FROM @schema@.tickets
-        WHERE name = _name AND number <= _asked[1] ORDER BY number DESC LIMIT 10) ahead;
+        WHERE name = _name AND number <= _asked[1] ORDER BY number DESC LIMIT 200) ahead;
 END $$;
 
 CREATE OR REPLACE PROCEDURE @schema@.read_record(_era bigint, _session bigint, _name text, INOUT _version bigint DEFAULT NULL,
