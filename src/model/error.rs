@@ -15,10 +15,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
-    message: Arc<str>,
+    message: Message,
     /// It is only ever read, so a panic cannot leave it half changed.
     source: Option<Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>>,
     is_passing: bool,
+}
+
+#[derive(Clone)]
+enum Message {
+    Fixed(&'static str),
+    Made(Arc<str>),
 }
 
 /// The kinds of [`Error`].
@@ -53,7 +59,12 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into().into(), source: None, is_passing: false }
+        Self { kind, message: Message::Made(message.into().into()), source: None, is_passing: false }
+    }
+
+    /// It allocates nothing, which matters for those that end every ticket.
+    pub(crate) fn fixed(kind: ErrorKind, message: &'static str) -> Self {
+        Self { kind, message: Message::Fixed(message), source: None, is_passing: false }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -81,13 +92,16 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(match &self.message {
+            Message::Fixed(text) => text,
+            Message::Made(text) => text,
+        })
     }
 }
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.kind, self.message)
+        write!(f, "{:?}: {self}", self.kind)
     }
 }
 

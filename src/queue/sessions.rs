@@ -115,9 +115,10 @@ impl Sessions {
 
     /// A live session for a new ticket, opened within `patience` if there is none.
     pub(super) async fn with_room(&self, ttl: Duration, patience: Duration) -> Result<Arc<SessionHandle>> {
+        let group = self.group(ttl);
         loop {
-            let handle = self.find_or_open(ttl, patience, |session| session.has_room()).await?;
-            self.group(ttl).turn_to(&handle, self.settings.connect_timeout).await;
+            let handle = self.find_or_open(&group, ttl, patience, |session| session.has_room()).await?;
+            group.turn_to(&handle, self.settings.connect_timeout).await;
             if handle.session.has_room() {
                 return Ok(handle);
             }
@@ -126,17 +127,18 @@ impl Sessions {
 
     /// A live session for a question.
     pub(crate) async fn any(&self, patience: Duration) -> Result<Arc<SessionHandle>> {
-        self.find_or_open(self.settings.ttl, patience, |_| true).await
+        let ttl = self.settings.ttl;
+        self.find_or_open(&self.group(ttl), ttl, patience, |_| true).await
     }
 
     async fn find_or_open(
         &self,
+        group: &Group,
         ttl: Duration,
         patience: Duration,
         suits: fn(&dyn Session) -> bool,
     ) -> Result<Arc<SessionHandle>> {
         self.check_open()?;
-        let group = self.group(ttl);
         if let Some(handle) = group.find(suits) {
             return Ok(handle);
         }

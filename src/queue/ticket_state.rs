@@ -195,9 +195,13 @@ pub(super) fn lost(why: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Lost, format!("the lock was lost: {why}"))
 }
 
+pub(super) fn lost_by_removal() -> Error {
+    Error::fixed(ErrorKind::Lost, "the lock was lost: its ticket was removed")
+}
+
 /// For a ticket that is over and has no better reason to give.
 pub(super) fn given_up() -> Error {
-    Error::new(ErrorKind::Closed, "the ticket was given up")
+    Error::fixed(ErrorKind::Closed, "the ticket was given up")
 }
 
 /// The task's side.

@@ -20,7 +20,7 @@ use super::request::{self, End, Request};
 use super::sessions::{REOPEN_PAUSE, SETTLE, SessionHandle, Sessions};
 use super::siblings::Registration;
 use super::ticket_handle::TicketHandle;
-use super::ticket_state::{Grant, Review, TicketState, given_up, lost};
+use super::ticket_state::{Grant, Review, TicketState, given_up, lost, lost_by_removal};
 use crate::model::data::{self, Newness, Wish};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ticket::{Mode, Plea};
@@ -30,7 +30,6 @@ use crate::store::{Join, Joined, Notice, OwnTicket, View};
 
 /// How many sessions may end before a request's first ticket is made.
 const MOST_BARREN_SESSIONS: u32 = 7;
-const REMOVED: &str = "its ticket was removed";
 
 /// What follows once a ticket has been deleted.
 enum Next {
@@ -322,7 +321,7 @@ impl Task {
         let (name, ticket) = (self.request.name.as_str(), &*own.entry().id);
         let held_since = self.state.withdraw(match (&end, &session.lease().ending()) {
             (End::Failed(why), _) | (_, Some(why)) => lost(why),
-            _ => lost(REMOVED),
+            _ => lost_by_removal(),
         });
         let hold = held_since.map(|since| self.now() - since);
         if matches!(end, End::Removed) {
@@ -357,7 +356,7 @@ impl Task {
                 Err(_) => {
                     match &end {
                         End::Unwanted => self.state.report_release(Err(self.unconfirmed())),
-                        End::Removed if hold.is_some() => self.state.report_release(Err(lost(REMOVED))),
+                        End::Removed if hold.is_some() => self.state.report_release(Err(lost_by_removal())),
                         End::Failed(why) if why.kind() != ErrorKind::Lost => {
                             self.state.fail(why.clone());
                         }
@@ -387,7 +386,7 @@ impl Task {
             self.state.report_release(match deleted {
                 // The owner's thread may have found its hold unbroken just before the notice came.
                 Ok(true) if !matches!(end, End::Removed) => unclosed.map_or(Ok(()), Err),
-                Ok(_) => Err(lost(REMOVED)),
+                Ok(_) => Err(lost_by_removal()),
                 Err(_) if ending.is_some() => Err(self.unconfirmed()),
                 Err(error) => Err(error),
             });

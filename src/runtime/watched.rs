@@ -4,10 +4,12 @@
 //! That spares a thread switch for every change that the other side does not care about, and keeps a
 //! simulation repeatable.
 
-use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
+
+use slab::Slab;
+use smallvec::SmallVec;
 
 /// Locks a mutex whose data stays consistent even if a holder panicked.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -20,13 +22,20 @@ pub(crate) struct Watched<T>(Mutex<Inner<T>>);
 
 struct Inner<T> {
     value: T,
-    next_key: u64,
-    waiting: BTreeMap<u64, (Condition<T>, Waker)>,
+    arrivals: u64,
+    waiting: Slab<Waiter<T>>,
+}
+
+/// It stays until its future is done or dropped, and has no waker from when it is woken until it is polled.
+struct Waiter<T> {
+    arrival: u64,
+    condition: Condition<T>,
+    waker: Option<Waker>,
 }
 
 impl<T> Watched<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self(Mutex::new(Inner { value, next_key: 0, waiting: BTreeMap::new() }))
+        Self(Mutex::new(Inner { value, arrivals: 0, waiting: Slab::new() }))
     }
 
     pub(crate) fn read<R>(&self, look: impl FnOnce(&T) -> R) -> R {
@@ -37,9 +46,18 @@ impl<T> Watched<T> {
         let mut watched = lock(&self.0);
         let Inner { value, waiting, .. } = &mut *watched;
         let result = change(value);
-        let due: Vec<_> = waiting.extract_if(.., |_, (condition, _)| condition(value)).collect();
+        if waiting.is_empty() {
+            return result;
+        }
+        let mut due = SmallVec::<[_; 2]>::new();
+        for (_, waiter) in waiting.iter_mut() {
+            if let Some(waker) = waiter.waker.take_if(|_| (waiter.condition)(value)) {
+                due.push((waiter.arrival, waker));
+            }
+        }
         drop(watched);
-        for (_, (_, waker)) in due {
+        due.sort_unstable_by_key(|&(arrival, _)| arrival);
+        for (_, waker) in due {
             waker.wake();
         }
         result
@@ -64,7 +82,7 @@ impl<T: Default> Default for Watched<T> {
 pub(crate) struct When<'a, T> {
     signal: &'a Watched<T>,
     condition: Condition<T>,
-    key: Option<u64>,
+    key: Option<usize>,
 }
 
 impl<T> Future for When<'_, T> {
@@ -74,15 +92,20 @@ impl<T> Future for When<'_, T> {
         let mut watched = lock(&self.signal.0);
         if (self.condition)(&watched.value) {
             if let Some(key) = self.key.take() {
-                watched.waiting.remove(&key);
+                watched.waiting.remove(key);
             }
             return Poll::Ready(());
         }
+        let condition = self.condition;
         let key = *self.key.get_or_insert_with(|| {
-            watched.next_key += 1;
-            watched.next_key
+            watched.arrivals += 1;
+            let arrival = watched.arrivals;
+            watched.waiting.insert(Waiter { arrival, condition, waker: None })
         });
-        watched.waiting.insert(key, (self.condition, context.waker().clone()));
+        match &mut watched.waiting[key].waker {
+            Some(waker) => waker.clone_from(context.waker()),
+            none => *none = Some(context.waker().clone()),
+        }
         Poll::Pending
     }
 }
@@ -90,7 +113,7 @@ impl<T> Future for When<'_, T> {
 impl<T> Drop for When<'_, T> {
     fn drop(&mut self) {
         if let Some(key) = self.key {
-            lock(&self.signal.0).waiting.remove(&key);
+            lock(&self.signal.0).waiting.remove(key);
         }
     }
 }

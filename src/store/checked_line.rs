@@ -3,6 +3,7 @@
 //! A line is `KIND VERSION BODY CHECKSUM\n`. Each kind has a fixed length far below a disk sector, so
 //! rewriting it in place is a single write that a crash cannot tear.
 
+use std::fmt::{Display, Write};
 use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -11,6 +12,8 @@ use std::path::Path;
 use crate::model::hash::fnv;
 use crate::runtime::os;
 
+const USUAL_BYTES: usize = 128;
+
 /// Why some bytes are not a line that this version can use.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Flaw {
@@ -18,9 +21,21 @@ pub(crate) enum Flaw {
     Later(u32),
 }
 
-pub(crate) fn encode(kind: &str, version: u32, body: &str) -> String {
-    let text = format!("{kind} {version} {body}");
-    format!("{text} {:016x}\n", fnv(text.as_bytes()))
+pub(crate) fn encode(kind: &str, version: u32, body: impl Display) -> String {
+    let mut line = String::with_capacity(USUAL_BYTES);
+    // Writing to a string cannot fail.
+    let _ = write!(line, "{kind} {version} {body}");
+    let sum = checksum(&line);
+    line.push(' ');
+    line.extend(sum.map(char::from));
+    line.push('\n');
+    line
+}
+
+/// In lower-case hex.
+fn checksum(text: &str) -> [u8; 16] {
+    let sum = fnv(text.as_bytes());
+    std::array::from_fn(|place| b"0123456789abcdef"[(sum >> (60 - 4 * place)) as usize & 0xf])
 }
 
 /// The version and the body of a line of this kind, of which we know the versions from 1 to `latest`.
@@ -28,7 +43,7 @@ pub(crate) fn decode<'a>(kind: &str, latest: u32, bytes: &'a [u8]) -> Result<(u3
     let parts = || {
         let (text, sum) = str::from_utf8(bytes).ok()?.strip_suffix('\n')?.rsplit_once(' ')?;
         let (version, body) = text.strip_prefix(kind)?.strip_prefix(' ')?.split_once(' ')?;
-        (sum == format!("{:016x}", fnv(text.as_bytes()))).then_some((version.parse().ok()?, body))
+        (sum.as_bytes() == checksum(text)).then_some((version.parse().ok()?, body))
     };
     match parts() {
         Some((later, _)) if later > latest => Err(Flaw::Later(later)),

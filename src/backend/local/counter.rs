@@ -45,7 +45,7 @@ pub(super) fn raise(directory: &Directory, number: u64) -> io::Result<bool> {
     let Some(_latch) = Latch::try_take(&file)? else { return Ok(false) };
     let old = value(&file)?;
     if old < Some(number) {
-        let text = checked_line::encode(KIND, VERSION, &format!("{number:020}"));
+        let text = checked_line::encode(KIND, VERSION, format_args!("{number:020}"));
         os::write_at(&file, text.as_bytes(), 0)?;
         if old.is_none() {
             file.set_len(text.len() as u64)?;

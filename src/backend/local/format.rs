@@ -169,7 +169,7 @@ pub(super) struct Header {
 impl Header {
     pub(super) fn encode(self, name: &Name) -> String {
         let version = if self.has_reservations { WITH_RESERVATIONS } else { 1 };
-        checked_line::encode(KIND, version, &format!("{:020} {:07} {name}", self.last, self.cells))
+        checked_line::encode(KIND, version, format_args!("{:020} {:07} {name}", self.last, self.cells))
     }
 
     pub(super) fn decode(bytes: &[u8]) -> io::Result<(Self, &str)> {

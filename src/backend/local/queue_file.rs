@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
@@ -185,7 +185,7 @@ impl QueueFile {
 
     fn read_start(&self, cells: u32) -> io::Result<(Header, Vec<u8>)> {
         let mut bytes = vec![0; format::offset(cells, 0) as usize];
-        let length = self.file.read_at(&mut bytes, 0)?;
+        let length = os::read_at(&self.file, &mut bytes, 0)?;
         bytes.truncate(length);
         let (header, name) = Header::decode(&bytes)?;
         if name != self.name.as_str() {

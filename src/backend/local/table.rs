@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 
 use rustix::fs::OFlags;
 
@@ -12,7 +11,7 @@ use super::format::{self, CELL_BYTES, Cell, HEADER_BYTES, Header, MAX_CELLS, PRE
 use crate::model::data::{self, Note};
 use crate::model::revocation::Revocation;
 use crate::model::ticket::{Mode, Plea};
-use crate::runtime::os::linux;
+use crate::runtime::os::{self, linux};
 use crate::store::StoredTicket;
 
 /// No revocation is longer.
@@ -20,26 +19,26 @@ const LONGEST_REVOCATION: u64 = 4096;
 
 pub(super) fn read_header(file: &File) -> io::Result<(Header, String)> {
     let mut bytes = [0; HEADER_BYTES];
-    let length = file.read_at(&mut bytes, 0)?;
+    let length = os::read_at(file, &mut bytes, 0)?;
     Header::decode(&bytes[..length]).map(|(header, name)| (header, name.into()))
 }
 
 pub(super) fn read_cell(file: &File, index: u32) -> io::Result<Option<Cell>> {
     let mut bytes = [0; CELL_BYTES];
-    let length = file.read_at(&mut bytes, format::offset(index, 0))?;
+    let length = os::read_at(file, &mut bytes, format::offset(index, 0))?;
     Ok(Cell::decode(index, &bytes[..length]))
 }
 
 pub(super) fn read_cell_with_data(file: &File, index: u32) -> io::Result<Option<(Cell, Vec<u8>)>> {
     let mut bytes = [0; CELL_BYTES];
-    let length = file.read_at(&mut bytes, format::offset(index, 0))?;
+    let length = os::read_at(file, &mut bytes, format::offset(index, 0))?;
     let data = |cell: &Cell| bytes[format::DATA..][..cell.length.into()].to_vec();
     Ok(Cell::decode(index, &bytes[..length]).map(|cell| (cell, data(&cell))))
 }
 
 pub(super) fn read_whole(file: &File) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; file.metadata()?.len().min(format::offset(MAX_CELLS, 0)) as usize];
-    let length = file.read_at(&mut bytes, 0)?;
+    let length = os::read_at(file, &mut bytes, 0)?;
     bytes.truncate(length);
     Ok(bytes)
 }
@@ -71,13 +70,14 @@ pub(super) fn with_reservation(file: &File) -> io::Result<Option<Table>> {
 /// Which owners are present, each asked once.
 pub(super) struct Roll<'a> {
     file: &'a File,
+    ourselves: Option<u64>,
     known: BTreeMap<u64, bool>,
 }
 
 impl<'a> Roll<'a> {
     /// The kernel does not show us our own lock, so we say whether we are present.
     pub(super) fn new(file: &'a File, ourselves: Option<u64>) -> Self {
-        Self { file, known: BTreeMap::from_iter(ourselves.map(|owner| (owner, true))) }
+        Self { file, ourselves, known: BTreeMap::new() }
     }
 
     /// The cell must have been read before the roll began: an owner is present before it writes one.
@@ -91,6 +91,9 @@ impl<'a> Roll<'a> {
     }
 
     fn has(&mut self, owner: u64) -> io::Result<bool> {
+        if self.ourselves == Some(owner) {
+            return Ok(true);
+        }
         if let Some(&is_present) = self.known.get(&owner) {
             return Ok(is_present);
         }

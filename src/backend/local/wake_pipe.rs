@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use rustix::fs::OFlags;
+use rustix::io::Errno;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -78,8 +79,8 @@ impl WakePipe {
         self.bell.rung().await?;
         loop {
             let mut messages = [0; MESSAGE_BYTES * 32];
-            let length = match (&*self.bell.pipe).read(&mut messages) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+            let length = match rustix::io::read(&*self.bell.pipe, &mut messages) {
+                Err(Errno::AGAIN) => 0,
                 other => other?,
             };
             for message in messages[..length].chunks_exact(MESSAGE_BYTES) {

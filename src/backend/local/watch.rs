@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::future::select_all;
+use smallvec::{SmallVec, smallvec};
 use tokio::sync::Notify;
 
 use super::format::{self, OWNERS, State};
@@ -106,9 +107,10 @@ impl QueueFile {
     pub(super) fn announce(&self, cell: u32) {
         lock(&self.local).wake(cell);
         // The kernel shows one lock at a time, in no order, so each find splits what is left to search.
-        let (any, this) = (format::watchers(None), format::watchers(Some(cell)));
-        let mut ranges =
-            if any.end == this.start { Vec::from_iter(Some(any.start..this.end)) } else { vec![any, this] };
+        let any = format::watchers(None);
+        let this = format::watchers(Some(cell));
+        let mut ranges: SmallVec<[_; 4]> =
+            if any.end == this.start { smallvec![any.start..this.end] } else { smallvec![any, this] };
         while let Some(range) = ranges.pop() {
             let Ok(Some(found)) = linux::find_lock(&self.file, range.clone()) else { continue };
             if found.end == found.start + 1 {

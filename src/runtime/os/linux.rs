@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
@@ -123,14 +123,14 @@ fn look(directory: impl AsFd, path: impl Arg + Copy, flags: AtFlags) -> io::Resu
 }
 
 /// Writes to a pipe that may have no reader, whatever the program does with SIGPIPE.
-pub(crate) fn write_to_pipe(mut pipe: &File, bytes: &[u8]) {
+pub(crate) fn write_to_pipe(pipe: &File, bytes: &[u8]) {
     // SAFETY: the sets and the time are plain integers, for which zero is valid, and every pointer is to a live local.
     unsafe {
         let [mut sigpipe, mut before] = std::mem::zeroed::<[libc::sigset_t; 2]>();
         libc::sigemptyset(&mut sigpipe);
         libc::sigaddset(&mut sigpipe, libc::SIGPIPE);
         libc::pthread_sigmask(libc::SIG_BLOCK, &sigpipe, &mut before);
-        if pipe.write(bytes).is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        if rustix::io::write(pipe, bytes) == Err(Errno::PIPE) {
             // Takes the signal, unless the program has just discarded it.
             libc::sigtimedwait(&sigpipe, std::ptr::null_mut(), &std::mem::zeroed());
         }

@@ -22,6 +22,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::Duration;
 
+use rustix::io::{pread, pwrite, retry_on_intr};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
@@ -106,7 +107,13 @@ pub(crate) fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()>
     if getrlimit(Resource::Fsize).current.is_some_and(|limit| offset + bytes.len() as u64 > limit) {
         return Err(io::Error::from_raw_os_error(libc::EFBIG));
     }
-    file.write_all_at(bytes, offset)
+    let written = retry_on_intr(|| pwrite(file, bytes, offset))?;
+    file.write_all_at(&bytes[written..], offset + written as u64)
+}
+
+/// A plain system call, without the C library's work for cancelling a thread.
+pub(crate) fn read_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
+    Ok(pread(file, bytes, offset)?)
 }
 
 pub(crate) fn host_name() -> String {
