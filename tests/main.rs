@@ -25,4 +25,5 @@ mod postgres;
 mod reading;
 mod release;
 mod run;
+mod threads;
 mod zookeeper;

@@ -12,3 +12,4 @@ mod removal;
 mod reservations;
 mod scale;
 pub mod site;
+mod wake_ups;

@@ -90,6 +90,7 @@ fn idle_percent(lock: &Lock, count: usize, period: Duration) -> f64 {
     let mut driver = hold(lock, "mutex");
     time_to_join(&mut driver, count);
     let percent = cpu_percent(&mut driver, period);
+    driver.ask("cancel");
     driver.ask("close");
     percent
 }
