@@ -88,7 +88,7 @@ fn events_have_fields_and_a_subscriber_that_blocks_holds_up_no_task() {
     alone(|| {
         let written = Arc::new(Mutex::new(Vec::new()));
         let (kept, client) = (written.clone(), Client::connect("mem://events").unwrap());
-        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
+        let subscriber = tracing_subscriber::fmt().with_ansi(false).with_max_level(tracing::Level::DEBUG);
         subscriber.with_writer(move || Lines(kept.clone())).init();
         let guard = client.mutex("traced").unwrap().lock().wait().unwrap();
         let ticket = format!("ticket={:?}", guard.id());

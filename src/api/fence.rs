@@ -142,7 +142,7 @@ impl FenceGate {
         if mark.is_none() {
             File::open(checked_line::directory_of(&self.target()))?.sync_all()?;
         }
-        os::write_at(file, checked_line::encode(KIND, VERSION, &format!("{fence:020}")).as_bytes(), 0)?;
+        os::write_at(file, checked_line::encode(KIND, VERSION, format_args!("{fence:020}")).as_bytes(), 0)?;
         file.sync_data()
     }
 

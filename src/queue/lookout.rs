@@ -61,6 +61,8 @@ impl Lookout<'_> {
         let mut read = BTreeSet::<Arc<str>>::new();
         loop {
             let Some(ahead) = self.siblings.listing(|listing| listing.ahead_of(&self.own, nearest)) else {
+                // The listing may have been replaced by an older one, without the shares that were read.
+                read.clear();
                 since = self.list().await?;
                 continue;
             };

@@ -110,7 +110,8 @@ fn tracing_to_stderr() {
 
     if std::env::var_os(PART).is_some() {
         let clock: fn(&mut Writer<'_>) -> std::fmt::Result = |line| write!(line, "{:.6}", now());
-        let layer = tracing_subscriber::fmt::layer().with_timer(clock).with_writer(std::io::stderr);
+        let layer =
+            tracing_subscriber::fmt::layer().with_ansi(false).with_timer(clock).with_writer(std::io::stderr);
         let ours = Targets::new().with_target("fairlock", LevelFilter::DEBUG);
         tracing_subscriber::registry().with(layer).with(ours).init();
     }

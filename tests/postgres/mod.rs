@@ -10,6 +10,7 @@ mod fencing;
 mod logins;
 mod mock;
 mod neighbours;
+mod polling;
 mod psql;
 mod replication;
 mod restarts;

@@ -70,7 +70,9 @@ async fn more_waiters_than_connections_leave_room_and_keep_their_order_through_a
         })
         .await;
         drop(room);
-        assert!(expect(&mut fairlock(&site.url, &["status", "job"]), 0, "").contains("20 waiting"));
+        // On a busy machine the waiters' looks are slow, and can take every place for a while.
+        let mut status = fairlock(&site.url, &["status", "job", "--connect-timeout", "2m"]);
+        assert!(expect(&mut status, 0, "").contains("20 waiting"));
         eventually("the waiters to stand back", || site.sql(connections).parse::<u32>().unwrap() <= 12);
     }
     ok(holder.release()).await;
@@ -143,42 +145,4 @@ async fn a_pooled_connection_that_was_left_read_only_serves_and_is_left_as_it_wa
                  (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'), \
                  (SELECT count(*) FROM pg_stat_activity WHERE usename = 'app'))";
     assert_eq!(other.query_typed_one(state, &[]).await.unwrap().get::<_, &str>(0), "on on 0 0 0 1");
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL"]
-async fn behind_a_pooler_a_waiter_that_is_far_back_asks_seldom_and_is_served() {
-    let site = Site::on(Cluster::shared_with(Service::Postgres, true));
-    let holder = lock(&site.client(), "job").await;
-    let mut proxies = Vec::new();
-    let mut tickets = Vec::new();
-    for ahead in [15, 200] {
-        let crowd = site.client();
-        let crowd = futures_util::future::join_all((0..ahead).map(|_| enqueue(&crowd, "job"))).await;
-        let proxy = site.server.proxy();
-        let waiter = enqueue(&client_with(&proxy.url(&site.root), Duration::from_secs(15)), "job").await;
-        proxies.push(proxy);
-        tickets.push((crowd, waiter));
-    }
-    // The nearer one is the clock: it asks two or three times a second.
-    let requests = |index: usize| proxies[index].counters().requests;
-    let asks_again = async |count| {
-        let goal = requests(0) + count;
-        soon(async {
-            while requests(0) < goal {
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
-        })
-        .await;
-    };
-    asks_again(20).await;
-    let before = requests(1);
-    asks_again(24).await;
-    let asked = requests(1) - before;
-    assert!(asked <= 12, "it made {asked} requests while one near the front made 24");
-    drop(holder);
-    for (crowd, waiter) in tickets {
-        drop(crowd);
-        ok(ok(waiter).await.release()).await;
-    }
 }

@@ -12,7 +12,10 @@ static LINES: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
 static FILTER: LazyLock<reload::Handle<Targets, Registry>> = LazyLock::new(|| {
     let (filter, handle) = reload::Layer::new(Targets::new().with_default(Level::WARN));
-    tracing_subscriber::registry().with(filter).with(fmt::layer().with_writer(|| Writer)).init();
+    tracing_subscriber::registry()
+        .with(filter)
+        .with(fmt::layer().with_ansi(false).with_writer(|| Writer))
+        .init();
     handle
 });
 

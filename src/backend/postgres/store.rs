@@ -27,7 +27,9 @@ const MOST_REQUESTS: usize = 8;
 const PINS_BEFORE_WARNING: u32 = 12;
 /// How often our own tickets are read without a listener.
 const REVIEW_PERIOD: Duration = Duration::from_secs(1);
-/// The same with one, in case it has missed something, and for waiters that are far back.
+/// The same for waiters that are far back. They must leave before `fairlock revoke` stops waiting for that.
+const FAR_REVIEW_PERIOD: Duration = Duration::from_secs(3);
+/// The same with a listener, in case it has missed something.
 const SLOW_REVIEW_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -52,7 +54,7 @@ pub(super) struct Look {
     found: BTreeMap<i64, Vec<u8>>,
     /// Until the first of their sessions may expire.
     pub(super) expiry: Duration,
-    /// How far back in the queue they are, from 1 to 200.
+    /// How far back in the queue they are, from 1. Past 10 it is a low estimate.
     pub(super) depth: u32,
 }
 
@@ -189,7 +191,7 @@ impl Store {
             let asking = news.reviews.when(|reviews| reviews.asked > reviews.done);
             let nap = if news.is_listening() { SLOW_REVIEW_PERIOD } else { REVIEW_PERIOD };
             let is_asked = timeout(nap, asking).await.is_ok();
-            let can_wait = self.state.is_far_back() && self.runtime.now() - last < SLOW_REVIEW_PERIOD;
+            let can_wait = self.state.is_far_back() && self.runtime.now() - last < FAR_REVIEW_PERIOD;
             if !is_asked && (self.tickets() == 0 || can_wait) {
                 continue;
             }

@@ -21,6 +21,7 @@ const LONGEST_POLL: Duration = Duration::from_millis(100);
 const NEAR: u32 = 10;
 /// Beyond this depth it looks even more seldom: after a second for every so many tickets ahead.
 const FAR: u32 = 40;
+const LONGEST_FAR_POLL: Duration = Duration::from_secs(5);
 /// A ticket whose session has expired stays while a user's transaction has it locked.
 const SHORTEST_NAP: Duration = Duration::from_millis(50);
 /// In case a notification goes astray.
@@ -28,7 +29,7 @@ const LONGEST_NAP: Duration = Duration::from_secs(15);
 
 fn poll_pause(depth: u32, still_for: Duration) -> Duration {
     if depth > FAR {
-        return Duration::from_secs(1) * depth / FAR;
+        return (Duration::from_secs(1) * depth / FAR).min(LONGEST_FAR_POLL);
     }
     (still_for / 4).clamp(SHORTEST_POLL, LONGEST_POLL) * depth.min(NEAR)
 }

@@ -192,12 +192,15 @@ BEGIN
     WHERE name BETWEEN _first AND coalesce(_last, (SELECT max(name) FROM @schema@.tickets));
 END $$;
 
--- Those of some tickets that stand, the time until one may expire, and how far back the first is, up to 200.
+-- Those of some tickets that stand, the time until one may expire, and how far back the first is.
+-- Past ten, that counts only tickets that need a turn of their own before it: no holders who share, and no other list.
 CREATE OR REPLACE PROCEDURE @schema@.read_tickets(_era bigint, _session bigint, _name text, _watches boolean,
     INOUT _numbers bigint[], INOUT _datas bytea[] DEFAULT NULL, INOUT _expiry_ms bigint DEFAULT NULL,
     INOUT _depth bigint DEFAULT NULL) LANGUAGE plpgsql AS $$
 DECLARE
     _asked bigint[] := _numbers;
+    _mode text;
+    _draw bytea;
 BEGIN
     CALL @schema@.enter(_era);
     IF _watches THEN
@@ -214,7 +217,17 @@ BEGIN
         CALL @schema@.reap(_session);
     END LOOP;
     SELECT count(*) INTO _depth FROM (SELECT FROM @schema@.tickets
-        WHERE name = _name AND number <= _asked[1] ORDER BY number DESC LIMIT 200) ahead;
+        WHERE name = _name AND number <= _asked[1] ORDER BY number DESC LIMIT 10) ahead;
+    IF _watches OR _depth < 10 OR cardinality(_asked) > 1 THEN RETURN; END IF;
+    -- The data of a pool ticket that waits ends with its list, its take and an empty claim.
+    SELECT mode, substring(data FROM greatest(position('"pool":' IN data), position('"slots":' IN data)))
+    INTO _mode, _draw FROM @schema@.tickets WHERE name = _name AND number = _asked[1];
+    SELECT greatest(count(*), 10) INTO _depth FROM (SELECT mode, data FROM @schema@.tickets
+        WHERE name = _name AND number <= _asked[1] ORDER BY number DESC LIMIT 400) ahead
+    WHERE CASE WHEN mode = 'exclusive' THEN true
+        WHEN mode = 'shared' OR mode <> _mode OR length(data) > 2000 THEN false
+        WHEN mode = 'pool' THEN position(_draw IN data) > 0
+        ELSE position('"slot":' IN data) = 0 END;
 END $$;
 
 CREATE OR REPLACE PROCEDURE @schema@.read_record(_era bigint, _session bigint, _name text, INOUT _version bigint DEFAULT NULL,
