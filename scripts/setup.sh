@@ -7,16 +7,6 @@ cd "$(dirname "$0")/.."
 
 kazoo_version=2.11.0
 venv=target/peers/venv
-policy=/usr/sbin/policy-rc.d
-
-as_root() {
-    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
-}
-
-if ! command -v dpkg-query >/dev/null; then
-    echo "setup: the server tests use Debian's packages; elsewhere, run 'cargo test'" >&2
-    exit 1
-fi
 
 wanted=(
     zookeeper libslf4j-java libdropwizard-metrics-java libsnappy-java libcurator-recipes-java
@@ -31,32 +21,7 @@ command -v javac >/dev/null || wanted+=(default-jdk-headless)
 compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || wanted+=(postgresql)
 python3 -c 'import ensurepip' 2>/dev/null || wanted+=(python3-venv)
 
-missing=()
-for package in "${wanted[@]}"; do
-    status=$(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null) || true
-    [[ $status == installed ]] || missing+=("$package")
-done
-
-if ((${#missing[@]})); then
-    echo "setup: installing with apt-get: ${missing[*]}"
-    # Debian starts a server when it is installed, unless this policy file forbids it.
-    if [[ ! -e $policy ]]; then
-        trap 'as_root rm -f "$policy"' EXIT
-        printf '#!/bin/sh\nexit 101\n' | as_root tee "$policy" >/dev/null
-        as_root chmod 755 "$policy"
-    fi
-    as_root apt-get update -qq
-    as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -qq --no-install-recommends "${missing[@]}"
-    for package in etcd-server postgresql pgbouncer; do
-        [[ " ${missing[*]} " == *" $package "* ]] || continue
-        service=${package%-server}
-        echo "setup: disabling the $service service that came with $package"
-        as_root invoke-rc.d "$service" stop >/dev/null 2>&1 || true
-        as_root update-rc.d "$service" disable
-    done
-fi
-
+scripts/packages.sh "${wanted[@]}"
 scripts/servers.sh
 
 check="import sys, kazoo.version as v; sys.exit(v.__version__ != '$kazoo_version')"

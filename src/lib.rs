@@ -73,7 +73,6 @@ mod store;
 pub use api::builder::ClientBuilder;
 pub use api::client::Client;
 pub use api::fence::{Admission, FenceGate};
-#[cfg(target_os = "linux")]
 pub use api::file_lock::{FileAcquire, FileGuard, FileLock};
 pub use api::info::TicketInfo;
 pub use api::locks::{

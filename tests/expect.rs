@@ -104,6 +104,7 @@ impl Section {
 
 /// All clients of this process share one thread. Beside dozens of servers that start at once, its fair share of two cores
 /// is too small to keep their leases. Only root may give it more, and only a run of the whole suite needs that.
+#[cfg(not(portable))]
 pub fn favour_the_clients_thread() {
     for task in std::fs::read_dir("/proc/self/task").unwrap().flatten() {
         if std::fs::read_to_string(task.path().join("comm")).is_ok_and(|name| name == "fairlock\n") {

@@ -1,5 +1,5 @@
 //! The shape of the source: no path points up the floors, no files of a back end or of the command import in a circle,
-//! and the command calls the system only from `os/`.
+//! and the system is called only from an `os/`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -144,14 +144,15 @@ fn circles(root: &[String], sources: &Sources) -> Vec<String> {
     graph.keys().filter(|own| reaches_itself(own)).map(|own| own.join("::")).collect()
 }
 
-/// The files outside `os/` that name something which not every system has.
-fn calls_to_the_system(sources: &Sources) -> Vec<String> {
+/// The files outside the folder `os` that name something which not every system has.
+fn calls_to_the_system(os: &str, sources: &Sources) -> Vec<String> {
     let calls = |source: &str| {
         let tokens = tokens(source);
-        tokens.iter().any(|token| ["libc", "rustix", "unsafe", "unix"].contains(&&**token))
-            || tokens.windows(3).any(|path| path == ["os", "::", "fd"] || path == ["std", "::", "os"])
+        tokens.iter().any(|token| ["libc", "rustix", "windows_sys", "unsafe"].contains(&&**token))
+            || tokens.windows(2).any(|path| path[1] == "::" && ["fd", "unix"].contains(&&*path[0]))
+            || tokens.windows(3).any(|path| path[1] == "::" && (path[0] == "std" && path[2] == "os" || path[0] == "os" && ["unix", "windows"].contains(&&*path[2])))
     };
-    let outside = sources.iter().filter(|(own, _)| own[0] != "os");
+    let outside = sources.iter().filter(|(own, _)| !own.starts_with(&module(os)));
     outside.filter(|(_, source)| calls(source)).map(|(own, _)| own.join("::")).collect()
 }
 
@@ -164,11 +165,16 @@ fn the_command_has_floors_and_no_circle_of_files() {
 #[test]
 fn the_command_calls_the_system_only_from_its_os_folder() {
     let mut sources = command();
-    assert_eq!(calls_to_the_system(&sources), [""; 0]);
+    assert_eq!(calls_to_the_system("os", &sources), [""; 0]);
     for code in ["use std::os::fd::AsFd;", "use std::{io, os::unix};", "fn f() { libc::getpid(); }"] {
         sources.insert(module("hold::new"), code.into());
-        assert_eq!(calls_to_the_system(&sources), ["hold::new"]);
+        assert_eq!(calls_to_the_system("os", &sources), ["hold::new"]);
     }
+}
+
+#[test]
+fn the_library_calls_the_system_only_from_its_os_folder() {
+    assert_eq!(calls_to_the_system("runtime::os", &library()), [""; 0]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 """The exceptions. The extension module finds them, and the functions here, by name."""
 
 import os
+import sys
 
 
 class Error(Exception):
@@ -70,6 +71,13 @@ def busy(message: str) -> Timeout:
     error = Timeout()
     error.args = (message,)
     return error
+
+
+def system_error(code: int, path: str) -> OSError:
+    """The same as `file_error`, for a code as the system gives it."""
+    if sys.platform == "win32":
+        code = OSError(0, "", None, code).errno or code
+    return file_error(code, path)
 
 
 def file_error(code: int, path: str, cause: str | None = None) -> OSError:

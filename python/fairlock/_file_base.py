@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable
@@ -82,6 +83,8 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=Singletons):
     ) -> None:
         super().__init__()
         _check_mode(mode)
+        if on_acquired and sys.platform == "win32":
+            raise InvalidInput("on_acquired needs Linux or macOS, which have descriptors")
         if lifetime is not None:
             warnings.warn("lifetime is ignored: flock(2) never expires", stacklevel=3)
         self._given_path = os.fsdecode(lock_file)

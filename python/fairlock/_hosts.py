@@ -7,6 +7,7 @@ descriptor that becomes readable, and that all of the loop's waiters share.
 from __future__ import annotations
 
 import asyncio
+import socket
 import sys
 import threading
 from abc import ABC, abstractmethod
@@ -49,8 +50,34 @@ class Asyncio(TaskHost):
         self.loop = asyncio.get_running_loop()
 
     def listen(self, bell: Bell, on_ring: Action) -> Action:
-        self.loop.add_reader(bell.fileno(), on_ring)
+        try:
+            self.loop.add_reader(bell.fileno(), on_ring)
+        except NotImplementedError:
+            return self._listen_by_reading(bell, on_ring)
         return lambda: self.loop.remove_reader(bell.fileno())
+
+    def _listen_by_reading(self, bell: Bell, on_ring: Action) -> Action:
+        """For the default loop of Windows, which cannot wait without reading."""
+        ear = socket.fromfd(bell.fileno(), socket.AF_INET, socket.SOCK_STREAM)
+        ear.setblocking(False)
+
+        def read() -> Any:
+            reading = self.loop._proactor.recv(ear, 1)
+            reading.add_done_callback(heard)
+            return reading
+
+        def heard(_: object) -> None:
+            nonlocal reading
+            if ear.fileno() != -1 and not reading.cancelled():
+                reading = read()
+                on_ring()
+
+        def stop() -> None:
+            reading.cancel()
+            ear.close()
+
+        reading = read()
+        return stop
 
     def new_event(self) -> Any:
         return asyncio.Event()

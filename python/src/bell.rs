@@ -1,13 +1,12 @@
 //! How the library's threads wake an event loop: through a descriptor.
 
 use std::io::{Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 
 use pyo3::prelude::*;
 
+use crate::os::{self, Socket};
 use crate::{lock, process};
 
 #[pyclass(frozen)]
@@ -16,8 +15,8 @@ pub struct Bell(Arc<Shared>);
 struct Shared {
     /// A forked child shares the sockets, and must neither ring nor take the ring of its parent.
     pid: u32,
-    ear: UnixStream,
-    clapper: UnixStream,
+    ear: Socket,
+    clapper: Socket,
     rung: Mutex<Vec<u64>>,
 }
 
@@ -47,13 +46,13 @@ impl Bell {
 impl Bell {
     #[new]
     fn new() -> std::io::Result<Self> {
-        let (ear, clapper) = UnixStream::pair()?;
+        let (ear, clapper) = os::socket_pair()?;
         ear.set_nonblocking(true)?;
         Ok(Self(Arc::new(Shared { pid: process::pid(), ear, clapper, rung: Mutex::default() })))
     }
 
-    fn fileno(&self) -> RawFd {
-        self.0.ear.as_raw_fd()
+    fn fileno(&self) -> i64 {
+        os::number_of(&self.0.ear)
     }
 
     fn rung(&self) -> Vec<u64> {

@@ -8,6 +8,9 @@ mod entry;
 mod files;
 mod guard;
 mod info;
+#[cfg_attr(unix, path = "os/unix.rs")]
+#[cfg_attr(windows, path = "os/windows.rs")]
+mod os;
 mod process;
 mod reservation;
 mod store;

@@ -1,6 +1,6 @@
 //! This process's id. Each step of a hold checks it, so it is kept until a fork.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 static KEPT: AtomicU32 = AtomicU32::new(0);
 
@@ -16,8 +16,17 @@ pub fn pid() -> u32 {
     pid
 }
 
-/// The C library's hook also runs where Python's do not, as under uWSGI.
+/// There are none.
+#[cfg(windows)]
 fn is_told_of_forks() -> bool {
+    true
+}
+
+/// The C library's hook also runs where Python's do not, as under uWSGI.
+#[cfg(unix)]
+fn is_told_of_forks() -> bool {
+    use std::sync::atomic::AtomicBool;
+
     static IS_HOOKED: AtomicBool = AtomicBool::new(false);
     extern "C" fn forget() {
         KEPT.store(0, Ordering::Relaxed);

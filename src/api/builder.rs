@@ -136,7 +136,7 @@ impl ClientBuilder {
             if !is_from_url_file {
                 return error;
             }
-            Error::new(error.kind(), format!("{error} (the address is from {})", url_file::PATH))
+            Error::new(error.kind(), format!("{error} (the address is from {})", url_file::shown()))
         };
         let address = with_password(address?, password).map_err(name_the_file)?;
         if connect_timeout.is_zero() {

@@ -3,16 +3,15 @@
 //! The mark never falls, and is on disk before anyone is admitted. The file appears whole and is then only
 //! rewritten in place, under its `flock`, so any other content is damage.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::runtime::{self, os};
+use crate::runtime;
+use crate::runtime::os::{self, Access};
 use crate::store::checked_line::{self, Flaw};
 
 const VERSION: u32 = 1;
@@ -45,7 +44,7 @@ pub struct FenceGate {
 
 /// Leave to write. Its [`FenceGate`] admits nobody else until this is dropped.
 ///
-/// The lock belongs to the descriptor that [`AsFd`] gives. A child that inherits it keeps the gate locked
+/// Except on Windows, the lock belongs to the descriptor that `AsFd` gives. A child that inherits it keeps the gate locked
 /// if this process dies. Dropping the admission unlocks the gate whoever else has the descriptor, and
 /// dropping it in a forked child does not.
 #[derive(Debug)]
@@ -83,10 +82,10 @@ impl FenceGate {
     /// The highest fence admitted so far. This does not wait for an admission to end.
     pub async fn mark(&self) -> Result<Option<u64>> {
         self.off_thread(|gate| {
-            let Some(file) = gate.open(false)? else { return Ok(None) };
+            let Some(file) = gate.open(Access::Read)? else { return Ok(None) };
             // A read that races with a write can see part of each; damage is still there after a pause.
             gate.read(&file).or_else(|_| {
-                if file.try_lock_shared().is_err() {
+                if os::try_lock_aside(&file).is_err() {
                     std::thread::sleep(LONGEST_PAUSE);
                 }
                 gate.read(&file)
@@ -105,7 +104,7 @@ impl FenceGate {
     }
 
     fn try_admit(&self, fence: u64) -> Result<Option<Admission>> {
-        let file = match self.open(true)? {
+        let file = match self.open(Access::ReadAndWrite)? {
             Some(file) => file,
             None => {
                 let created = checked_line::create(
@@ -114,17 +113,16 @@ impl FenceGate {
                     File::sync_all,
                 );
                 created.map_err(|error| self.failed(error))?;
-                self.open(true)?.ok_or_else(|| self.failed(io::ErrorKind::NotFound.into()))?
+                self.open(Access::ReadAndWrite)?.ok_or_else(|| self.failed(io::ErrorKind::NotFound.into()))?
             }
         };
-        match file.try_lock() {
+        match os::try_lock_aside(&file) {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(None),
             Err(TryLockError::Error(error)) => return Err(self.failed(error)),
         }
         let admission = Admission { file, pid: std::process::id() };
-        let identity = |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
-        if identity(admission.file.metadata()) != identity(fs::metadata(&self.path)) {
+        if os::identity_of(&admission.file).ok() != os::identity_behind(&self.path).ok() {
             // The file was replaced before we locked it.
             return Ok(None);
         }
@@ -140,16 +138,14 @@ impl FenceGate {
     /// Each step is flushed by whoever relies on it: whoever took it may have been killed before that.
     fn raise(&self, file: &File, mark: Option<u64>, fence: u64) -> io::Result<()> {
         if mark.is_none() {
-            File::open(checked_line::directory_of(&self.target()))?.sync_all()?;
+            os::flush_directory(checked_line::directory_of(&self.target()))?;
         }
         os::write_at(file, checked_line::encode(KIND, VERSION, format_args!("{fence:020}")).as_bytes(), 0)?;
         file.sync_data()
     }
 
-    fn open(&self, write: bool) -> Result<Option<File>> {
-        // Opening a named pipe must not hang.
-        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-        match OpenOptions::new().read(true).write(write).custom_flags(flags).open(&self.path) {
+    fn open(&self, access: Access) -> Result<Option<File>> {
+        match os::open_at_once(&self.path, access) {
             Ok(file) if file.metadata().is_ok_and(|file| file.is_file()) => Ok(Some(file)),
             Ok(_) => Err(self.unusable("is not a regular file; give the path of a gate, or a new one")),
             Err(_) if self.path.as_os_str().is_empty() => {
@@ -202,9 +198,10 @@ impl FenceGate {
     }
 }
 
-impl AsFd for Admission {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+#[cfg(unix)]
+impl os::AsFd for Admission {
+    fn as_fd(&self) -> os::BorrowedFd<'_> {
+        os::AsFd::as_fd(&self.file)
     }
 }
 
@@ -212,7 +209,7 @@ impl Drop for Admission {
     fn drop(&mut self) {
         // Closing is not enough while a forked child has the descriptor.
         if self.pid == std::process::id() {
-            let _ = self.file.unlock();
+            os::unlock_aside(&self.file);
         }
     }
 }

@@ -5,7 +5,6 @@ pub(crate) mod builder;
 pub(crate) mod client;
 mod evicting;
 pub(crate) mod fence;
-#[cfg(target_os = "linux")]
 pub(crate) mod file_lock;
 pub(crate) mod info;
 pub(crate) mod locks;

@@ -1,6 +1,6 @@
 //! Addresses. Parsing touches no file and no network, and no error or `Display` shows a password.
 
-use std::path::PathBuf;
+use std::path::{PathBuf, is_separator};
 
 use super::form::Form;
 use crate::driver::address::{Cluster, decode};
@@ -53,7 +53,7 @@ impl Address {
             return Err(format!("it is empty; leave it out for this user's local locks, or {FORMS}"));
         }
         stray::check_invisible(text)?;
-        if matches!(text.trim().split('/').next(), Some("" | "." | "..")) {
+        if matches!(text.trim().split(is_separator).next(), Some("" | "." | "..")) || has_drive(text.trim()) {
             return check_directory(text).map(|()| Self::Local(Some(text.into())));
         }
         let text = text.trim();
@@ -125,7 +125,12 @@ fn parse_file(rest: &str) -> Result<Address, String> {
         return Err("a directory takes no options; write a question mark in its name as %3F".into());
     }
     check_directory(path)?;
+    let path = if has_drive(&path[1..]) { &path[1..] } else { path };
     Ok(Address::Local(Some(decode(path)?.into())))
+}
+
+fn has_drive(path: &str) -> bool {
+    cfg!(windows) && matches!(path.as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic())
 }
 
 fn parse_memory(rest: &str) -> Result<Address, String> {

@@ -4,7 +4,6 @@ mod address;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod form;
-#[cfg(target_os = "linux")]
 mod local;
 pub(crate) mod memory;
 #[cfg(feature = "postgres")]
@@ -22,7 +21,6 @@ use crate::store::Backend;
 
 /// Refuses an address that nobody has given to this process, if it is a directory that only this process can see.
 pub(crate) fn check_default(address: Address) -> Result<Address> {
-    #[cfg(target_os = "linux")]
     if let Address::Local(directory) = &address {
         local::check_default(directory.clone())?;
     }
@@ -33,12 +31,7 @@ pub(crate) fn check_default(address: Address) -> Result<Address> {
 /// (directories, password and certificate files), on the caller's thread.
 pub(crate) fn select(address: Address, threads: Threads) -> Result<(Arc<dyn Runtime>, Arc<dyn Backend>)> {
     let backend = match address {
-        #[cfg(target_os = "linux")]
         Address::Local(directory) => return local::backend(directory, threads),
-        #[cfg(not(target_os = "linux"))]
-        Address::Local(_) => {
-            return Err(crate::model::error::Error::invalid("a local directory needs Linux"));
-        }
         Address::Memory(name) => memory::backend(&name, threads.background()?),
         #[cfg(feature = "zookeeper")]
         Address::ZooKeeper(cluster, options) => zookeeper::backend(*cluster, options, threads.background()?)?,

@@ -3,26 +3,31 @@
 //! Only its absence means "no address". Anything else that is wrong with it is an error, since a process that went
 //! on to other locks would exclude nobody. No message quotes the file, which may hold a password.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use super::Address;
 use super::form::{self, Form};
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::runtime::os::{self, Access};
 
-pub(crate) const PATH: &str = "/etc/fairlock/url";
-const PARENT: &str = "/etc/fairlock";
+const NAME: &str = "url";
 const MAX_BYTES: usize = 64 << 10;
+
+/// The file's path, for messages.
+pub(crate) fn shown() -> String {
+    os::settings_directory().unwrap_or_default().join(NAME).display().to_string()
+}
 
 pub(crate) fn address() -> Result<Option<Address>> {
     line()?.as_deref().map(parse).transpose()
 }
 
 /// The address if it is a directory's. This spares a file lock the parsing of a service's.
-#[cfg(target_os = "linux")]
 pub(crate) fn directory() -> Result<Option<Address>> {
-    let is_directory = |line: &&str| line.starts_with('/') || line.to_ascii_lowercase().starts_with("file:");
+    let is_directory =
+        |line: &&str| Path::new(line).is_absolute() || line.to_ascii_lowercase().starts_with("file:");
     line()?.as_deref().filter(is_directory).map(parse).transpose()
 }
 
@@ -38,11 +43,12 @@ fn line() -> Result<Option<String>> {
 }
 
 fn read() -> io::Result<Option<Vec<u8>>> {
-    if !is_there(PARENT)? || !is_there(PATH)? {
+    let directory = os::settings_directory()?;
+    let path = directory.join(NAME);
+    if !is_there(&directory)? || !is_there(&path)? {
         return Ok(None);
     }
-    // To open a named pipe would otherwise wait for a writer.
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(PATH)?;
+    let file = os::open_at_once(&path, Access::Read)?;
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
@@ -54,12 +60,12 @@ fn read() -> io::Result<Option<Vec<u8>>> {
 }
 
 /// A link to nothing is an error: its target may be on a disk that is not mounted yet.
-fn is_there(path: &str) -> io::Result<bool> {
+fn is_there(path: &Path) -> io::Result<bool> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         Err(error) => Err(error),
         Ok(found) if found.is_symlink() && !fs::exists(path)? => {
-            Err(io::Error::other(format!("{path} is a link to nothing")))
+            Err(io::Error::other(format!("{} is a link to nothing", path.display())))
         }
         Ok(_) => Ok(true),
     }
@@ -78,7 +84,12 @@ fn parse(line: &str) -> Result<Address> {
             Err(bad("mem:// gives each process its own locks; name a directory or a service"))
         }
         Ok(address) => Ok(address),
-        Err(why) if line.starts_with(['/', '"', '\'']) || has_scheme(line) || Form::of(line).is_some() => {
+        Err(why)
+            if Path::new(line).is_absolute()
+                || line.starts_with(['"', '\''])
+                || has_scheme(line)
+                || Form::of(line).is_some() =>
+        {
             Err(bad(&why))
         }
         // The advice would quote the line, and with no scheme there is no telling which part is a password.
@@ -88,8 +99,9 @@ fn parse(line: &str) -> Result<Address> {
 
 /// It could pass for the rest of a directory's name, or of a database's.
 fn has_second_address(line: &str) -> bool {
-    let is_address = |word: &str| word.starts_with('/') || has_scheme(word) || word.starts_with("jdbc:");
-    line.split_whitespace().skip(1).any(is_address) || line.starts_with('/') && line.contains("://")
+    let is_address =
+        |word: &str| Path::new(word).is_absolute() || has_scheme(word) || word.starts_with("jdbc:");
+    line.split_whitespace().skip(1).any(is_address) || Path::new(line).is_absolute() && line.contains("://")
 }
 
 fn has_scheme(text: &str) -> bool {
@@ -98,13 +110,14 @@ fn has_scheme(text: &str) -> bool {
 }
 
 fn bad(why: &str) -> Error {
-    Error::invalid(format!("invalid address in {PATH}: {why}"))
+    Error::invalid(format!("invalid address in {}: {why}", shown()))
 }
 
 fn unreadable(error: io::Error) -> Error {
     let is_denied = error.kind() == io::ErrorKind::PermissionDenied;
     let kind = if is_denied { ErrorKind::Denied } else { ErrorKind::InvalidInput };
-    let message = format!("cannot read the default address in {PATH}: {error}; mend it, or give an address");
+    let message =
+        format!("cannot read the default address in {}: {error}; mend it, or give an address", shown());
     Error::new(kind, message).with_source(error)
 }
 

@@ -4,18 +4,19 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
+
+use crate::runtime::os::{self, Identity};
 
 /// Twenty times the size of a system's whole bundle of authorities.
 const MAX_BYTES: u64 = 4 << 20;
 
 /// What a pipe gave, or why it could not be read.
 type Drained = Arc<OnceLock<Result<Vec<u8>, String>>>;
-/// Device, inode and time of creation.
-type PipeId = (u64, u64, Option<SystemTime>);
+/// With the time of its creation.
+type PipeId = (Identity, Option<SystemTime>);
 
 /// The pipes that this process has read, for a second client or option that names the same one.
 static PIPES: Mutex<Vec<(PipeId, Drained)>> = Mutex::new(Vec::new());
@@ -37,7 +38,10 @@ impl InputFile {
             Some(drained) => drained,
             None => match std::fs::metadata(&self.path)? {
                 found if found.is_file() || found.is_dir() => return read_whole(&self.path),
-                found => self.pipe.get_or_init(|| pipe((found.dev(), found.ino(), found.created().ok()))),
+                found => {
+                    let identity = os::identity_of_pipe(&self.path, &found);
+                    self.pipe.get_or_init(|| pipe((identity, found.created().ok())))
+                }
             },
         };
         let read = || read_whole(&self.path).map_err(|error| error.to_string());

@@ -19,7 +19,7 @@ pub(crate) fn check_invisible(text: &str) -> Result<(), String> {
 pub(crate) fn in_path(path: &str) -> Option<String> {
     if let Some(c) = path.chars().find(|&c| c.is_whitespace() && c != ' ') {
         Some(describe(c))
-    } else if path.split('/').any(|segment| segment.trim() != segment) {
+    } else if path.split(std::path::is_separator).any(|segment| segment.trim() != segment) {
         Some("a space at an end or beside a slash".into())
     } else {
         path.contains(" # ").then(|| "what looks like a comment, after a #".into())

@@ -31,7 +31,7 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 pub(crate) fn read_trust(ca: Option<&InputFile>, option: &str) -> Result<Trust> {
     let trusted = match ca {
         Some(file) => certificates(file)?,
-        None => rustls_native_certs::load_native_certs().certs,
+        None => systems_roots()?,
     };
     Trust::new(trusted, provider()).ok_or_else(|| match ca {
         Some(file) => Error::invalid(format!("{file:?} holds no certificate that can be used")),
@@ -39,6 +39,17 @@ pub(crate) fn read_trust(ca: Option<&InputFile>, option: &str) -> Result<Trust> 
             "no certificate authority to trust was found; name one with ?{option}=FILE"
         )),
     })
+}
+
+#[cfg(not(all(portable, unix)))]
+fn systems_roots() -> Result<Vec<CertificateDer<'static>>> {
+    Ok(rustls_native_certs::load_native_certs().certs)
+}
+
+/// To read the keychain, the library would need Apple's SDK to link.
+#[cfg(all(portable, unix))]
+fn systems_roots() -> Result<Vec<CertificateDer<'static>>> {
+    certificates(&std::env::var_os("SSL_CERT_FILE").unwrap_or("/etc/ssl/cert.pem".into()).into())
 }
 
 /// `own` is the client's certificate and key.

@@ -62,7 +62,6 @@ async fn await_task<T>(answer: impl Future<Output = T>, is_urgent: bool) -> T {
 }
 
 /// Runs `step`, and returns `caller`, or else the first caller that it would have woken.
-#[cfg(target_os = "linux")]
 pub(super) fn put_off(caller: Option<Waker>, step: impl FnOnce()) -> Option<Waker> {
     CALLER.set(Caller::WakeLater(caller.map(ManuallyDrop::new)));
     step();

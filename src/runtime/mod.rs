@@ -6,17 +6,10 @@
 
 pub(crate) mod blocking;
 mod caller;
-#[cfg(target_os = "linux")]
-pub(crate) mod descriptor;
 pub(crate) mod events;
 mod exit;
-#[cfg(target_os = "linux")]
-pub(crate) mod kernel_wait;
-#[cfg(target_os = "linux")]
 mod lending;
 pub(crate) mod os;
-#[cfg(target_os = "linux")]
-pub(crate) mod pipe_bell;
 mod thread;
 mod threads;
 pub(crate) mod watched;

@@ -96,9 +96,9 @@ pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Sen
 }
 
 pub(super) fn no_thread(error: io::Error) -> Error {
-    let limit = match error.raw_os_error() {
-        Some(libc::EMFILE | libc::ENFILE) => "open files (ulimit -n)",
-        Some(libc::ENOMEM) => "memory (ulimit -v)",
+    let limit = match os::limit_behind(&error) {
+        Some(os::Limit::OpenFiles) => "open files (ulimit -n)",
+        Some(os::Limit::Memory) => "memory (ulimit -v)",
         _ => "processes (ulimit -u)",
     };
     let message = format!("cannot start a thread: {error}; raise the limit on {limit}");

@@ -22,7 +22,6 @@ impl Threads {
         }
     }
 
-    #[cfg(target_os = "linux")]
     pub(crate) fn for_directory(self, directory: &std::path::Path) -> Result<Arc<dyn Runtime>> {
         match self {
             Self::Start => super::lending::for_directory(directory),

@@ -6,7 +6,6 @@
 use std::fmt::{Display, Write};
 use std::fs::{self, File, OpenOptions};
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use crate::model::hash::fnv;
@@ -55,7 +54,7 @@ pub(crate) fn decode<'a>(kind: &str, latest: u32, bytes: &'a [u8]) -> Result<(u3
 /// As much of the start of a file as a line of any version can fill.
 pub(crate) fn read(file: &File) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; 512];
-    let length = file.read_at(&mut bytes, 0)?;
+    let length = os::read_at(file, &mut bytes, 0)?;
     bytes.truncate(length);
     Ok(bytes)
 }

@@ -11,7 +11,7 @@ pub(crate) mod checked_line;
 pub(crate) mod lease;
 
 use std::any::Any;
-use std::os::fd::AsFd;
+use std::fs::File;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -170,7 +170,7 @@ pub(crate) trait OwnTicket: Send + Sync {
     async fn release(&self, clears: bool) -> Result<bool>;
 }
 
-pub(crate) type Evidence = Weak<dyn AsFd + Send + Sync>;
+pub(crate) type Evidence = Weak<dyn AsRef<File> + Send + Sync>;
 
 /// A ticket to be made.
 pub(crate) struct Join<'a> {

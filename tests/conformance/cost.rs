@@ -12,9 +12,10 @@ use std::time::Duration;
 use fairlock::{Acquire, Client, ErrorKind, Guard, Ticket};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::rig::{Backend, Helper, Rig, Role, builder, eventually, hear, ok, pause, say};
+use crate::heap;
+use crate::support::{count_open_files, count_threads, processor_time};
 
 cases! { everywhere by run_alone:
     a_release_wakes_one_of_a_thousand_on_one_client,
@@ -206,18 +207,17 @@ pub fn idler(url: &str) {
         Vec::from_iter((0..50).map(|_| fairlock::blocking::Client::from(builder(url).build().unwrap())));
     let enqueue = |client: &fairlock::blocking::Client| client.mutex("job").unwrap().enqueue().unwrap();
     let _tickets = Vec::from_iter(clients.iter().cycle().take(200).map(enqueue));
-    let cpu = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
     let mut quietest = u128::MAX;
     // The clients' heartbeats come in a burst, which a slow start stretches. Six seconds span their period.
     for _ in 0..6 {
-        let before = cpu();
+        let before = processor_time();
         std::thread::sleep(Duration::from_secs(1));
-        quietest = quietest.min((cpu() - before).as_millis());
+        quietest = quietest.min((processor_time() - before).as_millis());
         if quietest < IDLE_MILLIS {
             break;
         }
     }
-    let threads = entries("/proc/self/task");
+    let threads = count_threads();
     clients.iter().rev().for_each(|client| client.close().unwrap());
     say(format!("{quietest} {threads}"));
 }
@@ -254,13 +254,13 @@ pub fn impatient(url: &str) {
 
         // The first thousand bring buffers and tables to their working size.
         time_out_a_thousand(&clients).await;
-        let (descriptors, bytes) = (entries("/proc/self/fd"), heap_bytes());
+        let (descriptors, bytes) = (count_open_files(), heap::in_use());
         for _ in 1..thousands {
             say("working");
             time_out_a_thousand(&clients).await;
         }
-        eventually("descriptors to close", async || entries("/proc/self/fd") <= descriptors).await;
-        let grown = heap_bytes().saturating_sub(bytes);
+        eventually("descriptors to close", async || count_open_files() <= descriptors).await;
+        let grown = heap::in_use().saturating_sub(bytes);
         // The ZooKeeper client's cache of 1,000 paths a session fits in this; a leak per request does not.
         assert!(grown < 400_000, "the heap grew by {grown} bytes");
         say("back at the baseline");
@@ -282,14 +282,4 @@ async fn time_out_a_thousand(clients: &[Client]) {
     ok(holder.release()).await;
     eventually("the queues to empty", async || ok(clients[0].names()).await.is_empty()).await;
     pause().await;
-}
-
-fn entries(directory: &str) -> usize {
-    std::fs::read_dir(directory).unwrap().count()
-}
-
-fn heap_bytes() -> usize {
-    // SAFETY: the call takes no arguments, and only reads the allocator's totals.
-    let heap = unsafe { libc::mallinfo2() };
-    heap.uordblks + heap.hblkhd
 }

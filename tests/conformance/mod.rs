@@ -20,28 +20,26 @@ macro_rules! cases {
     (@directly $run:ident $case:ident) => {
         cases!(@test $run $case, memory, Memory);
         cases!(@test $run $case, local, Local);
-        #[cfg(feature = "zookeeper")]
-        cases!(@test $run $case, zookeeper, ZooKeeper, ignore = "needs ZooKeeper");
-        #[cfg(feature = "etcd")]
-        cases!(@test $run $case, etcd, Etcd, ignore = "needs etcd");
-        #[cfg(feature = "postgres")]
-        cases!(@test $run $case, postgres, Postgres, ignore = "needs PostgreSQL");
+        cases!(@on_servers $run $case);
     };
     (@across_processes $run:ident $case:ident) => {
         cases!(@test $run $case, local, Local);
         cases!(@on_services $run $case);
     };
     (@on_services $run:ident $case:ident) => {
-        #[cfg(feature = "zookeeper")]
-        cases!(@test $run $case, zookeeper, ZooKeeper, ignore = "needs ZooKeeper");
-        #[cfg(feature = "etcd")]
-        cases!(@test $run $case, etcd, Etcd, ignore = "needs etcd");
-        #[cfg(feature = "etcd")]
+        cases!(@on_servers $run $case);
+        #[cfg(all(feature = "etcd", not(portable)))]
         cases!(@test $run $case, grpc_proxy, Etcd, ignore = "needs etcd");
-        #[cfg(feature = "postgres")]
-        cases!(@test $run $case, postgres, Postgres, ignore = "needs PostgreSQL");
-        #[cfg(feature = "postgres")]
+        #[cfg(all(feature = "postgres", not(portable)))]
         cases!(@test $run $case, pgbouncer, Postgres, ignore = "needs PostgreSQL");
+    };
+    (@on_servers $run:ident $case:ident) => {
+        #[cfg(all(feature = "zookeeper", not(portable)))]
+        cases!(@test $run $case, zookeeper, ZooKeeper, ignore = "needs ZooKeeper");
+        #[cfg(all(feature = "etcd", not(portable)))]
+        cases!(@test $run $case, etcd, Etcd, ignore = "needs etcd");
+        #[cfg(all(feature = "postgres", not(portable)))]
+        cases!(@test $run $case, postgres, Postgres, ignore = "needs PostgreSQL");
     };
     (@test $run:ident $case:ident, $test:ident, $backend:ident $(, $attribute:meta)?) => {
         #[test]
@@ -62,8 +60,11 @@ mod convoys;
 mod cost;
 mod current;
 mod election;
+#[cfg(unix)]
+mod forks;
 mod growth;
 mod health;
+#[cfg(not(portable))]
 mod isolation;
 mod keys;
 mod leases;

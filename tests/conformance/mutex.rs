@@ -237,7 +237,7 @@ async fn the_queue_describes_its_tickets(rig: &Rig) {
     assert_eq!((first.id(), first.sequence()), (holder.id(), holder.sequence()));
     assert_eq!((first.mode(), first.is_holding(), first.is_revoked()), (Mode::Exclusive, true, false));
     assert_eq!((first.fence(), first.slot(), first.label()), (Some(holder.fence()), None, Some("v42")));
-    assert_eq!(first.host(), rustix::system::uname().nodename().to_str().ok());
+    assert_eq!(first.host(), Some(&*crate::support::host_name()));
     assert_eq!(first.pid(), Some(std::process::id()));
     assert!(first.user().is_some_and(|user| !user.is_empty()));
     assert!((before..=SystemTime::now()).contains(&first.since().unwrap()));

@@ -1,16 +1,14 @@
-//! More requests than can be served, and more tickets than one session or one exit can take.
+//! More requests than can be served, and more tickets than one session can take.
 
 use std::time::Duration;
 
 use fairlock::ErrorKind::{Busy, Unreachable};
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 
-use super::rig::{Helper, Rig, Role, builder, fails, hear, ok, say, soon};
+use super::rig::{Rig, fails, ok, soon};
 
 cases! { on_services:
     joins_that_were_given_up_before_they_were_sent_are_never_made,
-    an_exit_with_no_other_thread_frees_a_live_guard,
-    an_exit_frees_thousands_of_guards_that_were_just_dropped,
 }
 cases! { everywhere by run_alone: a_timeout_under_overload_does_not_blame_the_network }
 
@@ -43,38 +41,4 @@ async fn a_timeout_under_overload_does_not_blame_the_network(rig: &Rig) {
             "{error:?}"
         );
     }
-}
-
-/// Takes as many locks as it is told, in a child that has no thread of the test harness, and exits.
-pub fn quitter(url: &str) {
-    let (count, drops): (u32, bool) = (hear().parse().unwrap(), hear().parse().unwrap());
-    // SAFETY: the child allocates and starts threads, which the C library allows after its own `fork`.
-    if unsafe { libc::fork() } == 0 {
-        let client = builder(url).build().unwrap();
-        let requests = (0..count).map(|_| client.rwlock("job").unwrap().read().into_future());
-        let guards = futures_executor::block_on(try_join_all(requests)).unwrap();
-        say(guards.len());
-        if drops {
-            // Sessions are closed beside other threads too, once nothing is held.
-            std::thread::spawn(std::thread::park);
-            drop(guards);
-        }
-        std::process::exit(0);
-    }
-}
-
-async fn quit(rig: &Rig, count: u32, drops: bool) {
-    let mut helper = Helper::start(rig, Role::Quitter);
-    helper.say(&format!("{count}\n{drops}"));
-    assert_eq!(helper.hear().await, count.to_string());
-    drop(ok(rig.mutex("job").lock()).await);
-}
-
-async fn an_exit_with_no_other_thread_frees_a_live_guard(rig: &Rig) {
-    quit(rig, 1, false).await;
-}
-
-async fn an_exit_frees_thousands_of_guards_that_were_just_dropped(rig: &Rig) {
-    rig.own_server();
-    quit(rig, 2000, true).await;
 }

@@ -1,22 +1,19 @@
-//! Holders in real processes that are stopped, killed and forked.
+//! Holders in real processes that are stopped and killed.
 
 use std::io::Write;
 use std::path::Path;
 
-use fairlock::ErrorKind::{Busy, Closed, Stale};
+use fairlock::ErrorKind::Stale;
 use fairlock::FenceGate;
 use fairlock::blocking::Client;
-use rustix::process::{Pid, Signal, test_kill_process};
 
-use super::rig::{Helper, Rig, Role, SHORT_TTL, builder, fails, hear, ok, say, waits};
-use crate::support::scratch_dir;
+use super::rig::{Helper, Rig, Role, SHORT_TTL, builder, hear, ok, say, waits};
+use crate::support::{Signal, scratch_dir};
 
 cases! { across_processes:
     a_killed_holder_and_waiter_are_passed,
     a_guard_dropped_at_exit_is_released,
     the_gate_refuses_a_holder_that_was_stopped,
-    a_forked_child_neither_releases_nor_keeps_the_lock,
-    a_forked_child_does_not_keep_a_killed_parents_lock,
 }
 
 /// Locks `job` and says its fence. Then it returns on `exit`, or writes to the directory that it is told.
@@ -92,80 +89,4 @@ async fn the_gate_refuses_a_holder_that_was_stopped(rig: &Rig) {
     let log = std::fs::read_to_string(resource.path().join("log")).unwrap();
     assert_eq!(log, format!("{old_fence}\n{}\n", next.fence()));
     ok(next.release()).await;
-}
-
-/// Holds `job` and `other`, and forks. The child drops the first, releases the second, says its pid and
-/// lives on. The parent releases when told to.
-pub fn forker(url: &str) {
-    let connect = || Client::from(builder(url).ttl(SHORT_TTL).build().unwrap());
-    let client = connect();
-    let (mutex, owner) = (client.mutex("job").unwrap(), client.reentrant_mutex("other").unwrap());
-    let (job, other) = (mutex.lock().wait().unwrap(), owner.lock().wait().unwrap());
-    let ticket = client.mutex("other").unwrap().enqueue().unwrap();
-    let elsewhere = builder("mem://forker").build().unwrap().mutex("job").unwrap();
-    let _in_the_way = futures_executor::block_on(elsewhere.lock().into_future()).unwrap();
-    let mut begun = elsewhere.lock().into_future();
-    assert!(futures_util::FutureExt::now_or_never(&mut begun).is_none());
-    // SAFETY: the child allocates and starts threads, which the C library allows after its own `fork`.
-    if unsafe { libc::fork() } != 0 {
-        hear();
-        ticket.position().unwrap();
-        say(format!("{:?}", (job.release(), other.release())));
-        hear();
-        return;
-    }
-
-    let checks = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        assert!(job.is_lost());
-        assert_eq!(mutex.try_lock().wait().unwrap_err().kind(), Closed);
-        assert_eq!(owner.lock().wait().unwrap_err().kind(), Closed);
-        assert_eq!(client.queue("job").unwrap_err().kind(), Closed);
-        assert_eq!(client.close().unwrap_err().kind(), Closed);
-        assert_eq!(ticket.wait().unwrap_err().kind(), Closed);
-        assert_eq!(futures_executor::block_on(begun).unwrap_err().kind(), Closed);
-        assert!(other.release().is_err());
-        drop((job, mutex, owner, client));
-        let own = connect();
-        assert_eq!(own.mutex("job").unwrap().try_lock().wait().unwrap_err().kind(), Busy);
-        own.mutex("child").unwrap().lock().wait().unwrap().release().unwrap();
-        own.close().unwrap();
-    }));
-    say(if checks.is_ok() { std::process::id().to_string() } else { "a check failed".into() });
-    // Asking for no event waits for the case to close the pipe, and leaves its lines to the parent.
-    let stdin = std::io::stdin();
-    let mut hang_up = [rustix::event::PollFd::new(&stdin, rustix::event::PollFlags::empty())];
-    let _ = rustix::event::poll(&mut hang_up, None);
-}
-
-async fn start_forker(rig: &Rig) -> (Helper, Pid) {
-    let mut parent = Helper::start(rig, Role::Forker);
-    let child = Pid::from_raw(parent.hear().await.parse().expect("the child's checks")).unwrap();
-    fails(Busy, rig.mutex("job").try_lock()).await;
-    assert_eq!(rig.ids("other").await.len(), 2);
-    (parent, child)
-}
-
-fn assert_alive(child: Pid) {
-    test_kill_process(child).unwrap();
-    let status = std::fs::read_to_string(format!("/proc/{}/status", child.as_raw_nonzero())).unwrap();
-    assert!(!status.contains("zombie"));
-}
-
-async fn a_forked_child_neither_releases_nor_keeps_the_lock(rig: &Rig) {
-    let (mut parent, child) = start_forker(rig).await;
-    let mut next = ok(rig.mutex("job").enqueue()).await;
-    waits(&mut next).await;
-    parent.say("release");
-    assert_eq!(parent.hear().await, "(Ok(()), Ok(()))");
-    drop(ok(next).await);
-    assert_alive(child);
-}
-
-async fn a_forked_child_does_not_keep_a_killed_parents_lock(rig: &Rig) {
-    let (parent, child) = start_forker(rig).await;
-    let next = ok(rig.mutex("job").enqueue()).await;
-    parent.signal(Signal::KILL);
-    drop(ok(next).await);
-    rig.queue_reaches("other", 0).await;
-    assert_alive(child);
 }

@@ -172,9 +172,6 @@ impl Servant {
             ["nag", name] => loop {
                 drop(try_lock(self.client(), name));
             },
-            ["work", seed, history] => {
-                return crate::local::chaos::work(self.client(), seed.parse().unwrap(), history);
-            }
             ["fork"] => self.fork(),
             ["become", user, group] => become_user(user.parse().unwrap(), group.parse().unwrap()),
             ["cd", path] => std::env::set_current_dir(path).unwrap(),

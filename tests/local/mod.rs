@@ -1,7 +1,6 @@
 //! What is particular to a local directory, through the public API and with real processes.
 
 mod access;
-mod chaos;
 mod damage;
 mod death;
 mod defaults;

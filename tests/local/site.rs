@@ -62,12 +62,8 @@ impl Site {
         client.close().unwrap();
     }
 
-    /// What the dead left is swept by those who come later.
     pub fn wait_until_tidy(&self) {
-        eventually("only the counter to be left", || {
-            self.client().close().unwrap();
-            self.files() == ["counter"]
-        });
+        crate::chaos::wait_until_tidy(&self.path);
     }
 }
 

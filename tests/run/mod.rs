@@ -51,7 +51,6 @@ mod metrics;
 mod nesting;
 mod outages;
 mod pausing;
-mod pty;
 mod queueing;
 mod ranks;
 mod recipes;

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::pty::Terminal;
+use crate::support::pty::Terminal;
 use super::rig::{IDLE, Rig};
 use crate::support::{Action, Pick, eventually};
 
@@ -121,7 +121,7 @@ fn the_live_line_says_who_made_it_and_how_to_lift_it() {
     let rig = &Rig::local();
     for command in ["run x true", "reserve x --label next"] {
         let id = reserve(rig, "");
-        let mut terminal = Terminal::shell(rig);
+        let mut terminal = Terminal::shell(rig.program("bash"));
         terminal.enter(&format!("fairlock {command}")).expect("\"x\" is reserved by ").expect("(sale)");
         terminal.expect(&format!("`fairlock release x {id}` lifts it")).expect("next in line, reserved by ");
         rig.fairlock(&format!("release x {id}")).exits(0);

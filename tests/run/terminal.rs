@@ -1,6 +1,6 @@
 //! At a terminal a job behaves as it does without fairlock, and a wait shows a live line.
 
-use super::pty::{COLUMNS, PROMPT, Terminal};
+use crate::support::pty::{COLUMNS, PROMPT, Terminal};
 use super::rig::{FAIRLOCK, IDLE, Rig, await_stop, pid, state};
 use crate::support::{eventually, wait_for};
 
@@ -14,7 +14,7 @@ everywhere!(the_live_line_shows_the_place_and_the_holder, ctrl_z_keeps_the_lock_
 fn the_live_line_shows_the_place_and_the_holder(rig: &Rig) {
     let mut holder = rig.hold("x --label v42", IDLE);
     let mut ahead = rig.join(&format!("x --label \x1b[2J{}", "long".repeat(100)), IDLE);
-    let mut terminal = Terminal::shell(rig);
+    let mut terminal = Terminal::shell(rig.program("bash"));
     terminal
         .enter("fairlock run x echo started")
         .expect("\rfairlock: waiting ")
@@ -30,7 +30,7 @@ fn the_live_line_shows_the_place_and_the_holder(rig: &Rig) {
 }
 
 fn ctrl_z_keeps_the_lock_and_fg_goes_on(rig: &Rig) {
-    let mut terminal = Terminal::shell(rig);
+    let mut terminal = Terminal::shell(rig.program("bash"));
     terminal.enter(ASK).expect("asking\r\n").press(CTRL_Z).expect("Stopped").expect_code(148);
     rig.run("-n x", "true").exits(75);
     terminal.enter("fg").expect("\r\n").enter("word").expect("got word").expect_code(0);
@@ -41,7 +41,7 @@ fn ctrl_z_keeps_the_lock_and_fg_goes_on(rig: &Rig) {
 fn a_narrow_terminal_still_shows_the_position_and_the_holder() {
     let rig = Rig::local();
     let _holder = rig.hold("a/name/that/takes/up/most/of/the/line", IDLE);
-    let mut terminal = Terminal::shell(&rig);
+    let mut terminal = Terminal::shell(rig.program("bash"));
     let line = terminal
         .enter("stty cols 40; fairlock run a/name/that/takes/up/most/of/the/line true")
         .until("\x1b[K");
@@ -52,7 +52,7 @@ fn a_narrow_terminal_still_shows_the_position_and_the_holder() {
 fn nothing_is_shown_when_quiet_or_in_the_background() {
     let rig = Rig::local();
     let _holder = rig.hold("x", IDLE);
-    let mut terminal = Terminal::shell(&rig);
+    let mut terminal = Terminal::shell(rig.program("bash"));
     assert_eq!(terminal.enter("fairlock run -q -w 1 x true").until(PROMPT), "");
     let shown = terminal.enter("stty tostop; fairlock run -w 1 x true & wait").until(PROMPT);
     assert!(
@@ -64,7 +64,7 @@ fn nothing_is_shown_when_quiet_or_in_the_background() {
 #[test]
 fn ctrl_c_reaches_the_job_once_and_the_job_decides() {
     let rig = Rig::local();
-    let mut terminal = Terminal::shell(&rig);
+    let mut terminal = Terminal::shell(rig.program("bash"));
     terminal
         .enter("fairlock run -v x -c 'trap \"echo caught\" INT; echo asking; read -r _; read -r _; exit 3'");
     let before = terminal.expect("asking\r\n").press(CTRL_C).until("caught");
@@ -76,7 +76,7 @@ fn ctrl_c_reaches_the_job_once_and_the_job_decides() {
 #[test]
 fn ctrl_c_stops_a_shell_loop_whether_the_job_runs_or_waits() {
     let rig = Rig::local();
-    let mut terminal = Terminal::shell(&rig);
+    let mut terminal = Terminal::shell(rig.program("bash"));
     let script = r#"bash -c 'for _ in 1 2; do fairlock run x -c "echo asking; exec cat"; touch again; done'"#;
     terminal.enter(script).expect("asking\r\n").press(CTRL_C).expect_code(130);
     let _holder = rig.hold("-n x", IDLE);
@@ -89,7 +89,7 @@ fn ctrl_c_stops_a_shell_loop_whether_the_job_runs_or_waits() {
 fn a_waiter_suspended_with_ctrl_z_lets_others_pass() {
     let rig = Rig::local();
     let mut holder = rig.hold("x", IDLE);
-    let mut terminal = Terminal::shell(&rig);
+    let mut terminal = Terminal::shell(rig.program("bash"));
     terminal
         .enter("fairlock run x touch ran")
         .expect("in line")
@@ -106,7 +106,7 @@ fn a_waiter_suspended_with_ctrl_z_lets_others_pass() {
 #[test]
 fn a_background_job_that_reads_is_stopped_until_fg() {
     let rig = Rig::local();
-    let mut terminal = Terminal::shell(&rig);
+    let mut terminal = Terminal::shell(rig.program("bash"));
     terminal.enter(&format!("{ASK} & wait")).expect("Stopped").expect(PROMPT);
     terminal.enter("fg").expect("\r\n").enter("word").expect("got word").expect_code(0);
 }
@@ -114,7 +114,7 @@ fn a_background_job_that_reads_is_stopped_until_fg() {
 #[test]
 fn a_pager_works_behind_a_job_and_as_one() {
     let rig = Rig::local();
-    let mut terminal = Terminal::shell(&rig);
+    let mut terminal = Terminal::shell(rig.program("bash"));
     terminal.enter("fairlock run x seq 5000 5100 | less").expect("5022");
     eventually("the release, with the pager still open", || rig.tickets("x").is_empty());
     terminal.press("G").expect("5100").press("q").expect_code(0);
@@ -127,7 +127,7 @@ fn a_pager_works_behind_a_job_and_as_one() {
 #[test]
 fn an_interactive_shell_can_be_the_job() {
     let rig = Rig::local();
-    let mut terminal = Terminal::shell(&rig);
+    let mut terminal = Terminal::shell(rig.program("bash"));
     terminal.enter("PS1='inner> ' fairlock run x bash --norc --noediting").expect("inner> ");
     terminal.enter(ASK).expect("asking\r\n").press(CTRL_Z).expect("Stopped").expect("inner> ");
     terminal.enter("fg").expect("\r\n").enter("word").expect("got word").expect("inner> ");
@@ -164,7 +164,7 @@ const APART: &str = "timeout 600 sh -c 'echo $$ > job; echo asking; exec sleep 6
 #[test]
 fn the_keys_reach_a_job_that_has_left_the_group() {
     let rig = Rig::local();
-    let mut terminal = Terminal::shell(&rig);
+    let mut terminal = Terminal::shell(rig.program("bash"));
     terminal.enter("ulimit -c 0").expect(PROMPT);
     for (runs, key, code) in [
         ("fairlock run x", CTRL_C, 130),
@@ -209,7 +209,7 @@ fn a_key_that_was_passed_on_ends_the_whole_tree() {
 #[test]
 fn a_job_that_has_left_the_group_fails_to_read_and_does_not_hang() {
     let rig = Rig::local();
-    let mut terminal = Terminal::shell(&rig);
+    let mut terminal = Terminal::shell(rig.program("bash"));
     terminal.enter("fairlock run x timeout 600 cat").expect("Input/output error").expect_code(1);
     terminal.enter("fairlock run x timeout --foreground 600 sed 's/^/got /;q'");
     terminal.enter("word").expect("got word").expect_code(0);

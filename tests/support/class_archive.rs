@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use rustix::process::Signal;
+use super::Signal;
 
 use super::{Cluster, Service, servers};
 

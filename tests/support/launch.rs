@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,8 +9,7 @@ use super::cluster::PeerProxy;
 use super::gateway::Gateway;
 use super::member::Ports;
 use super::{
-    Certificates, Cluster, Member, Protocol, Proxy, Service, class_archive, peers, postgres, scratch_dir,
-    servers,
+    Cluster, Member, Protocol, Proxy, Service, class_archive, peers, postgres, scratch_dir, servers,
 };
 
 /// Settings for a [`Cluster`].
@@ -111,7 +109,8 @@ impl Builder {
 
     /// Serves TLS, at [`Member::tls_address`], with the server certificate of `files`. With `clients`, only
     /// those are let in whom that authority has signed.
-    pub fn tls(mut self, files: &Certificates, clients: Option<&Path>) -> Builder {
+    #[cfg(target_os = "linux")]
+    pub fn tls(mut self, files: &super::Certificates, clients: Option<&Path>) -> Builder {
         self.https = true;
         match self.service {
             Service::ZooKeeper => {
@@ -193,8 +192,7 @@ impl Builder {
             Service::Postgres => {
                 for (name, bytes) in &self.files {
                     fs::write(directory.path().join(name), bytes).expect("write a file");
-                    fs::set_permissions(directory.path().join(name), fs::Permissions::from_mode(0o600))
-                        .expect("chmod");
+                    super::process::set_mode(&directory.path().join(name), 0o600);
                 }
                 let config = Vec::from_iter(self.config.iter().map(|line| expand(line)));
                 postgres::prepare(directory.path(), ports.client.number(), self.fsync, &config)

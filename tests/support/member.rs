@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rustix::process::Signal;
+use super::Signal;
 use tempfile::TempDir;
 
 use super::gateway::Gateway;
@@ -240,7 +240,7 @@ impl Member {
         let child = process.as_ref().expect("it was killed");
         super::signal(child, signal);
         if self.service == Service::Postgres {
-            postgres::signal_children(child.id(), signal);
+            super::process::signal_children(child.id(), signal);
         }
     }
 

@@ -47,6 +47,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod alone;
+#[cfg(target_os = "linux")]
 mod certificates;
 mod class_archive;
 mod cluster;
@@ -57,17 +58,22 @@ mod member;
 pub mod peers;
 mod port;
 mod postgres;
+#[cfg_attr(unix, path = "process/unix.rs")]
+#[cfg_attr(windows, path = "process/windows.rs")]
 mod process;
 mod proxy;
+#[cfg(target_os = "linux")]
+pub mod pty;
 pub mod servers;
 mod wait;
 
 pub use alone::{alone, rerun, this_test};
+#[cfg(target_os = "linux")]
 pub use certificates::Certificates;
 pub use cluster::{Cluster, Service, unique_root};
 pub use launch::Builder;
 pub use member::{Member, metric_sum};
 pub use port::Port;
-pub use process::{default_signals, scratch_dir, signal, spawn_bound};
+pub use process::*;
 pub use proxy::{Action, Counters, Fault, Pick, Protocol, Proxy, opcode};
 pub use wait::{LIMIT, eventually, eventually_within, wait_for, wait_for_within};

@@ -32,8 +32,7 @@ impl Port {
                 let address = SocketAddr::from((Ipv4Addr::LOCALHOST, next_number()));
                 let reservation = UdpSocket::bind(address).ok()?;
                 let probe = TcpListener::bind(address).ok()?;
-                // Closing is not enough: a child that another thread is starting has a copy.
-                let _ = rustix::net::shutdown(&probe, rustix::net::Shutdown::Both);
+                super::process::stop_listening(&probe);
                 Some(Port { address, _reservation: reservation })
             })
             .expect("no free loopback port")

@@ -4,15 +4,11 @@
 use std::fs;
 use std::io::Write;
 use std::net::SocketAddr;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-use rustix::process::{Pid, Signal};
-
-use super::{Member, eventually, scratch_dir, servers};
+use super::{Member, eventually, process, scratch_dir, servers};
 
 /// Neither program runs as root.
 const NOBODY: u32 = 65534;
@@ -53,17 +49,17 @@ static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
 pub(super) fn command(program: impl AsRef<std::ffi::OsStr>, directory: &Path) -> Command {
     let mut command = Command::new(program);
     command.current_dir(directory).env_clear();
-    if rustix::process::geteuid().is_root() {
-        command.uid(NOBODY).gid(NOBODY);
+    if process::is_root() {
+        process::run_as(&mut command, NOBODY);
     }
     command
 }
 
 /// Gives a scratch directory to the servers' user.
 pub(super) fn hand_over(directory: &Path) {
-    if rustix::process::geteuid().is_root() {
+    if process::is_root() {
         let parent = directory.parent().expect("a parent");
-        fs::set_permissions(parent, fs::Permissions::from_mode(0o711)).expect("open the way");
+        process::set_mode(parent, 0o711);
         run(Command::new("chown").args(["-R", &format!("{NOBODY}:{NOBODY}")]).arg(directory), "")
             .expect("chown");
     }
@@ -120,15 +116,6 @@ pub(super) fn pooler(member: &Member, at: SocketAddr) -> Command {
     let mut pooler = command(servers::pgbouncer(), directory);
     pooler.arg("pooler.ini");
     pooler
-}
-
-/// Each connection has a process of its own.
-pub(super) fn signal_children(parent: u32, signal: Signal) {
-    let children =
-        fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).expect("list the children");
-    for child in children.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)) {
-        let _ = rustix::process::kill_process(child, signal);
-    }
 }
 
 impl Member {

@@ -1,10 +1,11 @@
 //! The blocking file lock.
 
-use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::time::Duration;
 
 use super::block_on;
+#[cfg(not(portable))]
+use crate::runtime::os::BorrowedFd;
 
 /// flock(2), in order of arrival. See [`crate::FileLock`].
 ///
@@ -44,6 +45,7 @@ impl FileLock {
     }
 
     /// A request for the lock on a file that is already open. See [`crate::FileLock::lock_open`].
+    #[cfg(not(portable))]
     pub fn lock_open(file: BorrowedFd<'_>) -> FileAcquire<BorrowedFd<'_>> {
         FileAcquire(crate::FileLock::lock_open(file))
     }
@@ -73,6 +75,7 @@ impl FileAcquire<&crate::FileLock> {
     }
 }
 
+#[cfg(not(portable))]
 impl FileAcquire<BorrowedFd<'_>> {
     /// Takes fcntl(2)'s lock in place of flock(2). See [`crate::FileAcquire::fcntl`].
     pub fn fcntl(self) -> Self {

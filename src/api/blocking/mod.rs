@@ -17,7 +17,6 @@ mod acquire;
 mod builder;
 mod client;
 mod fence;
-#[cfg(target_os = "linux")]
 mod file_lock;
 mod guards;
 mod locks;
@@ -28,7 +27,6 @@ pub use acquire::{Acquire, Ticket};
 pub use builder::ClientBuilder;
 pub use client::Client;
 pub use fence::FenceGate;
-#[cfg(target_os = "linux")]
 pub use file_lock::{FileAcquire, FileLock};
 pub use guards::{Guard, Guards, Leadership};
 pub use locks::{Election, Mutex, Observer, Pool, ReentrantMutex, RwLock, Semaphore};

@@ -1,22 +1,15 @@
 //! A file that has been opened to be locked.
 
 use std::error::Error as _;
-use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
-
-use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
 
 use super::FileLock;
 use super::late_file::LateFile;
 use super::turnstile::{Terms, cannot_lock};
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::runtime::descriptor::Descriptor;
-use crate::runtime::os::{self, linux};
+use crate::runtime::os::{self, Access, Descriptor, Lockable};
 use crate::runtime::{Moment, yield_now};
 
 /// How many files even a `try` goes through, if each is removed as it is locked.
@@ -33,7 +26,7 @@ impl FileGuard {
     /// Returns `None` if the time ran out.
     pub(super) async fn take(lock: &FileLock, terms: &Terms) -> Result<Option<Self>> {
         let deadline = terms.deadline();
-        let mut access = OFlags::RDONLY;
+        let mut access = Access::Read;
         let is_late = || deadline.is_some_and(|deadline| Moment(os::time_since_boot()) >= deadline);
         for _ in (0_u64..).take_while(|&round| round < LEAST_ROUNDS || !is_late()) {
             match Self::open_and_lock(lock, access, terms, deadline).await {
@@ -42,8 +35,8 @@ impl FileGuard {
                 // Its last holder has removed the file, and newcomers lock another.
                 Ok(Some(_)) => {}
                 // NFS gives an exclusive lock only to a writer.
-                Err(error) if access == OFlags::RDONLY && is_for_lack_of_access(&error) => {
-                    access = OFlags::RDWR
+                Err(error) if access == Access::Read && is_for_lack_of_access(&error) => {
+                    access = Access::ReadAndWrite
                 }
                 Err(error) => return Err(error),
             }
@@ -54,12 +47,12 @@ impl FileGuard {
 
     async fn open_and_lock(
         lock: &FileLock,
-        access: OFlags,
+        access: Access,
         terms: &Terms,
         deadline: Option<Moment>,
     ) -> Result<Option<Self>> {
         let guard = Self::open(lock, access)?;
-        if let Some(is_taken) = terms.take_at_once(guard.file.as_fd(), true)? {
+        if let Some(is_taken) = terms.take_at_once(guard.lockable(), true)? {
             return Ok(is_taken.then_some(guard));
         }
         let open = || Self::open(lock, access);
@@ -68,23 +61,23 @@ impl FileGuard {
         Ok(late.into_opened().filter(|_| is_taken))
     }
 
-    fn open(lock: &FileLock, access: OFlags) -> Result<Self> {
+    fn open(lock: &FileLock, access: Access) -> Result<Self> {
         let path = lock.path.clone();
         let file = Descriptor::open(|| match &lock.opener {
             Some(opener) => opener(&path),
-            None => open_or_make(&path, access),
+            None => os::open_to_lock(&path, access),
         });
         let file = file.map_err(|error| cannot_lock(format!("{path:?}"), error))?;
         Ok(Self { file, path })
     }
 
-    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+    pub(super) fn lockable(&self) -> Lockable<'_> {
+        os::lockable(&self.file, &self.path)
     }
 
     fn is_at_path(&self) -> bool {
-        let own = linux::identity_of(&*self.file).ok();
-        self.path.metadata().is_ok_and(|found| own == Some((found.dev(), found.ino())))
+        let own = os::identity_of(&self.file).ok();
+        os::identity_behind(&self.path).is_ok_and(|found| own == Some(found))
     }
 
     /// The path that was locked.
@@ -102,25 +95,16 @@ impl FileGuard {
     pub fn release(self) {}
 }
 
-fn open_or_make(path: &Path, access: OFlags) -> io::Result<File> {
-    let flags = access | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
-    let open = |flags| rustix::fs::open(path, flags, Mode::from_raw_mode(0o666));
-    // A directory refuses the flag, and so can another user's file in a sticky one.
-    match open(flags) {
-        Err(Errno::NOENT) => Ok(open(flags | OFlags::CREATE)?.into()),
-        opened => Ok(opened?.into()),
-    }
-}
-
 fn is_for_lack_of_access(error: &Error) -> bool {
-    let code = error.source().and_then(|source| source.downcast_ref::<io::Error>()?.raw_os_error());
-    error.kind() == ErrorKind::Io && code == Some(libc::EBADF)
+    let cause = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+    error.kind() == ErrorKind::Io && cause.is_some_and(os::is_for_lack_of_access)
 }
 
 /// The descriptor that has the lock. A forked child does not have it.
-impl AsRawFd for FileGuard {
-    fn as_raw_fd(&self) -> RawFd {
-        self.file.as_raw_fd()
+#[cfg(unix)]
+impl os::AsRawFd for FileGuard {
+    fn as_raw_fd(&self) -> os::RawFd {
+        os::AsRawFd::as_raw_fd(&self.file)
     }
 }
 

@@ -1,16 +1,14 @@
 //! A waiter opens its own descriptor only at the front of the queue, so a thousand waiters need few.
 
 use std::collections::BTreeMap;
-use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::guard::FileGuard;
 use crate::model::error::Result;
-use crate::runtime::os::{PerProcess, linux};
+use crate::runtime::os::{self, Identity, Lockable, PerProcess};
 use crate::runtime::watched::lock;
 
-/// By device and inode.
-type StandIns = BTreeMap<(u64, u64), Weak<StandIn>>;
+type StandIns = BTreeMap<Identity, Weak<StandIn>>;
 
 static STAND_INS: PerProcess<Mutex<StandIns>> = PerProcess::new();
 
@@ -34,17 +32,17 @@ impl<'a> LateFile<'a> {
     }
 
     /// The file, to look at.
-    pub(super) fn stand_in(&self) -> BorrowedFd<'_> {
-        self.stand_in.file.descriptor()
+    pub(super) fn stand_in(&self) -> Lockable<'_> {
+        self.stand_in.file.lockable()
     }
 
     /// The file, to lock.
-    pub(super) fn open(&self) -> Result<BorrowedFd<'_>> {
+    pub(super) fn open(&self) -> Result<Lockable<'_>> {
         if let Some(file) = self.opened.get() {
-            return Ok(file.descriptor());
+            return Ok(file.lockable());
         }
         let file = (self.open)()?;
-        Ok(self.opened.get_or_init(|| file).descriptor())
+        Ok(self.opened.get_or_init(|| file).lockable())
     }
 
     pub(super) fn into_opened(self) -> Option<FileGuard> {
@@ -60,7 +58,7 @@ impl<'a> LateFile<'a> {
 }
 
 fn shared(file: FileGuard) -> Arc<StandIn> {
-    let identity = linux::identity_of(file.descriptor());
+    let identity = os::identity_of_lockable(file.lockable());
     let own = Arc::new(StandIn { file, looking: tokio::sync::Mutex::new(()) });
     let Ok(identity) = identity else { return own };
     let mut all = lock(STAND_INS.get());

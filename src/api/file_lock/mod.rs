@@ -2,11 +2,12 @@
 
 mod guard;
 mod late_file;
+#[cfg(not(portable))]
+mod open_file;
 mod stuck;
 mod turnstile;
 
 use std::fs::File;
-use std::os::fd::BorrowedFd;
 use std::panic::RefUnwindSafe;
 use std::path::Path;
 use std::pin::Pin;
@@ -19,7 +20,7 @@ use turnstile::{Queues, Terms};
 
 use crate::backend::{Address, url_file};
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::runtime::os::file_lock::{ByteRange, Kind};
+use crate::runtime::os::LockKind;
 
 /// The kernel's flock(2) on a file or directory, with a queue before it.
 ///
@@ -32,6 +33,9 @@ use crate::runtime::os::file_lock::{ByteRange, Kind};
 /// Each request opens the file anew, and makes it if it is missing, so threads and tasks that share a `FileLock`
 /// exclude each other. It is not reentrant. If a holder removes the file as it leaves, waiters move to the new one.
 /// It works after `fork`, but a child has no share in its parent's holds.
+///
+/// On Windows the lock is that of [`File::lock`], and is for a file alone. While it is held, the file cannot be removed,
+/// or read through another handle.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -69,7 +73,8 @@ impl FileLock {
     /// Opens the file with `open`, to set its permissions or refuse a link, say. By default it is opened for reading,
     /// and made if it is missing.
     ///
-    /// A request may call `open` several times, and each call must open the file anew.
+    /// A request may call `open` several times, and each call must open the file anew. On Windows, leave
+    /// `FILE_SHARE_DELETE` out of its share mode if Python's filelock uses the file too: that removes it once it has let go.
     pub fn open_with(
         self,
         open: impl Fn(&Path) -> io::Result<File> + Send + Sync + RefUnwindSafe + 'static,
@@ -90,18 +95,6 @@ impl FileLock {
     /// Takes the lock if no holder or waiter is in the way, and otherwise fails as [`Busy`](ErrorKind::Busy).
     pub fn try_lock(&self) -> FileAcquire<&Self> {
         self.lock().timeout(Duration::ZERO)
-    }
-
-    /// Waits for the lock on a file that is already open, as [`File::lock`](std::fs::File::lock) does.
-    ///
-    /// There is no guard: the lock belongs to the open file, and lasts until that is unlocked, or closed in every
-    /// process that has it. If it has the lock already, in either mode, it does not queue for what it can have at
-    /// once. As with flock(2), a change from shared to exclusive that has to wait, or fails, gives up the shared lock.
-    ///
-    /// A request that is cancelled may have locked the file just before. One that has to wait closes other
-    /// descriptors of the file, which ends any lock that the process has on it by lockf(3) or `F_SETLK`.
-    pub fn lock_open(file: BorrowedFd<'_>) -> FileAcquire<BorrowedFd<'_>> {
-        FileAcquire::new(file, None)
     }
 }
 
@@ -128,14 +121,14 @@ fn queues_at(address: Option<&str>) -> Queues {
 ///
 /// # Cancel safety
 ///
-/// Dropping the future gives up the place in the queue, and the wait in the kernel. That wait can be ended only by
-/// a signal, so it sends `SIGURG` to a thread of the library's. If the program has no handler for that, it gets one
+/// Dropping the future gives up the place in the queue, and the wait in the kernel. On Linux that wait can be ended
+/// only by a signal, so it sends `SIGURG` to a thread of the library's. If the program has no handler for that, it gets one
 /// that does nothing, which is the default too. If it has, that is called.
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is awaited"]
 pub struct FileAcquire<F> {
     file: F,
-    kind: Kind,
+    kind: LockKind,
     timeout: Option<Duration>,
     /// The default is looked up only if no address is given, since it may be bad.
     queues: Option<Queues>,
@@ -143,7 +136,7 @@ pub struct FileAcquire<F> {
 
 impl<F> FileAcquire<F> {
     fn new(file: F, queues: Option<Queues>) -> Self {
-        Self { file, kind: Kind { is_shared: false, range: None }, timeout: None, queues }
+        Self { file, kind: LockKind { is_shared: false, range: None }, timeout: None, queues }
     }
 
     fn into_terms(self) -> Terms {
@@ -167,30 +160,6 @@ impl<F> FileAcquire<F> {
     }
 }
 
-impl FileAcquire<BorrowedFd<'_>> {
-    /// Takes fcntl(2)'s open file description lock on the whole file, in place of flock(2). The two kinds do not
-    /// exclude each other. The file must be open for writing, or for a shared lock for reading.
-    pub fn fcntl(self) -> Self {
-        self.range(0, 0)
-    }
-
-    /// Takes the lock of [`fcntl`](Self::fcntl) on `length` bytes from `start`. A length of zero reaches to the end
-    /// of the file, however far that grows.
-    ///
-    /// Each range has its own queue. So requests for the same range are served in order, those that only overlap
-    /// exclude each other in no order, and the rest never wait for each other.
-    pub fn range(mut self, start: u64, length: u64) -> Self {
-        self.kind.range = Some(ByteRange { start, length });
-        self
-    }
-
-    /// See [`FileLock::queue_at`].
-    pub fn queue_at(mut self, address: &str) -> Self {
-        self.queues = Some(queues_at(Some(address)));
-        self
-    }
-}
-
 impl IntoFuture for FileAcquire<&FileLock> {
     type Output = Result<FileGuard>;
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
@@ -200,24 +169,6 @@ impl IntoFuture for FileAcquire<&FileLock> {
         let terms = self.into_terms();
         Box::pin(async move {
             FileGuard::take(&lock, &terms).await?.ok_or_else(|| busy(&format!("{:?}", lock.path), &terms))
-        })
-    }
-}
-
-impl<'a> IntoFuture for FileAcquire<BorrowedFd<'a>> {
-    type Output = Result<()>;
-    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send + 'a>>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        let file = self.file;
-        let terms = self.into_terms();
-        Box::pin(async move {
-            let deadline = terms.deadline();
-            let is_taken = match terms.take_at_once(file, false)? {
-                Some(is_taken) => is_taken,
-                None => terms.wait(file, None, deadline).await?,
-            };
-            is_taken.then_some(()).ok_or_else(|| busy(&turnstile::shown(file), &terms))
         })
     }
 }

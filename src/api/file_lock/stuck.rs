@@ -2,16 +2,13 @@
 //!
 //! The kernel alone would pass it. A process id says little across containers, so the evidence is the lock itself.
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use crate::api::client::Client;
 use crate::api::info::TicketInfo;
 use crate::model::error::Result;
 use crate::model::ticket::Mode;
-use crate::runtime::descriptor::Descriptor;
-use crate::runtime::os::file_lock::{self, ByteRange, Kind};
-use crate::runtime::os::procfs;
+use crate::runtime::os::{self, ByteRange, Descriptor, LockKind, Lockable};
 
 /// For how long the first waiter may leave the lock free.
 const GRACE: Duration = Duration::from_millis(500);
@@ -22,14 +19,14 @@ const REMOVAL: Duration = Duration::from_millis(250);
 pub(super) async fn pass(
     client: &Client,
     name: &str,
-    file: BorrowedFd<'_>,
+    file: Lockable<'_>,
     range: Option<ByteRange>,
 ) -> Result<Vec<TicketInfo>> {
     let (runtime, mut suspect) = (&client.sessions.runtime, None);
     loop {
         let queue = client.queue(name).await?;
         let could_go =
-            |first: &&TicketInfo| is_free(file, Kind { is_shared: first.mode() == Mode::Shared, range });
+            |first: &&TicketInfo| is_free(file, LockKind { is_shared: first.mode() == Mode::Shared, range });
         let Some(first) = queue.first().filter(could_go) else { return Ok(queue) };
         let (sequence, since) = *suspect.get_or_insert((first.sequence(), runtime.now()));
         let waited = runtime.now() - since;
@@ -47,11 +44,11 @@ pub(super) async fn pass(
 }
 
 /// flock(2) can tell only by taking the lock, so that is done for a moment, and on a file of our own.
-pub(super) fn is_free(file: BorrowedFd<'_>, kind: Kind) -> bool {
+pub(super) fn is_free(file: Lockable<'_>, kind: LockKind) -> bool {
     if kind.is_fcntl() {
-        return file_lock::has_room(file, kind);
+        return os::has_room(file, kind);
     }
-    Descriptor::open(|| procfs::reopen(file)).is_ok_and(|probe| {
-        file_lock::try_take(probe.as_fd(), kind).unwrap_or(false) && probe.unlock().is_ok()
+    Descriptor::open(|| os::reopen(file)).is_ok_and(|probe| {
+        os::try_take(os::lockable(&probe, "".as_ref()), kind).unwrap_or(false) && probe.unlock().is_ok()
     })
 }

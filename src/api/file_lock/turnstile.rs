@@ -5,7 +5,6 @@
 
 use std::fmt::Display;
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,10 +18,8 @@ use crate::model::data::MAX_LABEL_BYTES;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
 use crate::model::ticket::Mode;
-use crate::runtime::os::file_lock::{self, ByteRange, Kind};
-use crate::runtime::os::procfs::{self, Held};
-use crate::runtime::os::{self, linux};
-use crate::runtime::{BorrowingWait, Moment, Runtime, background, kernel_wait};
+use crate::runtime::os::{self, ByteRange, Held, Identity, LockKind, Lockable};
+use crate::runtime::{BorrowingWait, Moment, Runtime, background};
 
 /// How long a queue may keep silent before a request goes on without it.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -57,7 +54,7 @@ impl Queues {
 
 #[derive(Clone, Debug)]
 pub(super) struct Terms {
-    pub(super) kind: Kind,
+    pub(super) kind: LockKind,
     pub(super) timeout: Option<Duration>,
     pub(super) queues: Queues,
 }
@@ -70,17 +67,17 @@ impl Terms {
 
     /// Locks `file` if that takes no wait. `None` means to [`wait`](Self::wait), and false to give up. `is_new`
     /// says that it can have no lock yet.
-    pub(super) fn take_at_once(&self, file: BorrowedFd<'_>, is_new: bool) -> Result<Option<bool>> {
+    pub(super) fn take_at_once(&self, file: Lockable<'_>, is_new: bool) -> Result<Option<bool>> {
         let kind = self.kind;
         let failed = |error| cannot_lock(shown(file), error);
-        let identity = linux::identity_of(file).map_err(failed)?;
+        let identity = os::identity_of_lockable(file).map_err(failed)?;
         // Those who queue wait for such a lock, so to wait behind them would be to wait for ever.
-        let has_lock = || !is_new && procfs::held(file, kind) != Held::No;
-        let is_nested = || kind.is_shared && procfs::is_under_shared_lock(identity, kind);
+        let has_lock = || !is_new && os::held(file, kind) != Held::No;
+        let is_nested = || kind.is_shared && os::is_under_shared_lock(identity, kind);
         if self.queues.address.has_tickets(&queue_name(identity, kind)?) && !has_lock() && !is_nested() {
             return Ok(None);
         }
-        let is_taken = file_lock::try_take(file, kind).map_err(failed)?;
+        let is_taken = os::try_take(file, kind).map_err(failed)?;
         Ok((is_taken || self.timeout == Some(Duration::ZERO)).then_some(is_taken))
     }
 
@@ -88,28 +85,28 @@ impl Terms {
     /// `file` only stands in for it.
     pub(super) async fn wait(
         &self,
-        file: BorrowedFd<'_>,
+        file: Lockable<'_>,
         late: Option<&LateFile<'_>>,
         deadline: Option<Moment>,
     ) -> Result<bool> {
         let kind = self.kind;
         let failed = |error| cannot_lock(shown(file), error);
-        let name = queue_name(linux::identity_of(file).map_err(failed)?, kind)?;
-        let keeps_its_lock = kind.is_fcntl() && procfs::held(file, kind) != Held::No;
+        let name = queue_name(os::identity_of_lockable(file).map_err(failed)?, kind)?;
+        let keeps_its_lock = kind.is_fcntl() && os::held(file, kind) != Held::No;
         let queues = Some(self.queues.clone()).filter(|_| !keeps_its_lock);
         match background() {
             Ok(runtime) => {
                 let waiter = Waiter { file, late, kind, name, deadline, runtime: runtime.clone() };
                 BorrowingWait::new(runtime, waiter.wait(queues)).await
             }
-            Err(_) if file_lock::try_take(to_lock(file, late)?, kind).map_err(failed)? => Ok(true),
+            Err(_) if os::try_take(to_lock(file, late)?, kind).map_err(failed)? => Ok(true),
             Err(_) if self.timeout == Some(Duration::ZERO) => Ok(false),
             Err(error) => Err(error),
         }
     }
 }
 
-fn queue_name((device, inode): (u64, u64), kind: Kind) -> Result<Name> {
+fn queue_name((device, inode): Identity, kind: LockKind) -> Result<Name> {
     let suffix = match kind.range {
         None => String::new(),
         Some(ByteRange { start: 0, length: 0 }) => "-fcntl".into(),
@@ -118,14 +115,14 @@ fn queue_name((device, inode): (u64, u64), kind: Kind) -> Result<Name> {
     Name::parse(&format!("fairlock.flock/{device}-{inode}{suffix}"))
 }
 
-fn to_lock<'a>(file: BorrowedFd<'a>, late: Option<&'a LateFile<'_>>) -> Result<BorrowedFd<'a>> {
+fn to_lock<'a>(file: Lockable<'a>, late: Option<&'a LateFile<'_>>) -> Result<Lockable<'a>> {
     late.map_or(Ok(file), LateFile::open)
 }
 
 struct Waiter<'a> {
-    file: BorrowedFd<'a>,
+    file: Lockable<'a>,
     late: Option<&'a LateFile<'a>>,
-    kind: Kind,
+    kind: LockKind,
     name: Name,
     deadline: Option<Moment>,
     runtime: Arc<dyn Runtime>,
@@ -153,7 +150,7 @@ impl Waiter<'_> {
 
     /// The outer error is the queue's, and the inner one the file's.
     async fn queue(&self, client: &Client) -> Result<Result<bool>> {
-        let path = procfs::path_of(self.file).unwrap_or_default().to_string_lossy().into_owned();
+        let path = os::path_of(self.file).unwrap_or_default().to_string_lossy().into_owned();
         let label = &path[..path.floor_char_boundary(MAX_LABEL_BYTES)];
         let lock = client.rwlock(self.name.as_str())?;
         while self.time_left() != Some(Duration::ZERO) {
@@ -193,7 +190,7 @@ impl Waiter<'_> {
                 return;
             }
             // Reading a long queue costs far more, and nobody is stuck while a writer holds.
-            if stuck::is_free(self.file, Kind { is_shared: true, ..self.kind }) {
+            if stuck::is_free(self.file, LockKind { is_shared: true, ..self.kind }) {
                 let look = self.pass_the_stuck(client);
                 match self.late {
                     Some(late) => late.look_for_all(look).await,
@@ -216,14 +213,14 @@ impl Waiter<'_> {
             return Ok(false);
         }
         let time_is_up = self.runtime.within(self.deadline, std::future::pending::<()>());
-        kernel_wait::take(to_lock(self.file, self.late)?, self.kind, time_is_up)
+        os::wait_for_lock(to_lock(self.file, self.late)?, self.kind, time_is_up)
             .await?
             .map_err(|error| cannot_lock(shown(self.file), error))
     }
 
     /// What another process has taken for the same open file while we waited.
     fn held(&self) -> Held {
-        if self.late.is_some() { Held::No } else { procfs::held(self.file, self.kind) }
+        if self.late.is_some() { Held::No } else { os::held(self.file, self.kind) }
     }
 
     fn has_lock(&self) -> bool {
@@ -235,7 +232,7 @@ impl Waiter<'_> {
         if !self.kind.is_shared && !self.kind.is_fcntl() && self.held() == Held::Shared {
             return Ok(false);
         }
-        file_lock::try_take(to_lock(self.file, self.late)?, self.kind)
+        os::try_take(to_lock(self.file, self.late)?, self.kind)
             .map_err(|error| cannot_lock(shown(self.file), error))
     }
 
@@ -244,8 +241,8 @@ impl Waiter<'_> {
     }
 }
 
-pub(super) fn shown(file: BorrowedFd<'_>) -> String {
-    procfs::path_of(file).map_or("the file".into(), |path| format!("{path:?}"))
+pub(super) fn shown(file: Lockable<'_>) -> String {
+    os::path_of(file).map_or("the file".into(), |path| format!("{path:?}"))
 }
 
 pub(super) fn cannot_lock(file: impl Display, error: io::Error) -> Error {

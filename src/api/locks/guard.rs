@@ -1,7 +1,6 @@
 //! A grant, as its holder sees it.
 
 use std::fmt;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use crate::queue::reserve;
 use crate::queue::sessions::{SETTLE, Sessions};
 use crate::queue::ticket_handle::{Limit, TicketHandle};
 use crate::queue::ticket_state::Grant;
+use crate::runtime::os::OwnedHandle;
 use crate::runtime::{Moment, Runtime};
 
 /// Proof of holding a lock, for as long as it is not [lost](Self::lost).
@@ -180,12 +180,14 @@ impl Guard {
     /// Pass it to a process that will stop the work in that event: the lock moves on once every copy is
     /// closed. It keeps this client's other tickets of the same name too, and a release still ends each at
     /// once. It is closed on `exec`; do not read, write or lock it. Other addresses give `None`.
-    pub fn keep_alive(&self) -> Result<Option<OwnedFd>> {
+    ///
+    /// On macOS and Windows it keeps all of this client's tickets. On Windows it is an `OwnedHandle`.
+    pub fn keep_alive(&self) -> Result<Option<OwnedHandle>> {
         self.runtime().check_process()?;
         let Some(evidence) = &self.hold.grant.evidence else { return Ok(None) };
         // The file is closed only after the hold has been marked as lost.
         let Some(file) = evidence.upgrade() else { return self.handle().check_hold().map(|_| None) };
-        file.as_fd().try_clone_to_owned().map(Some).map_err(|error| {
+        (*file).as_ref().try_clone().map(|copy| Some(copy.into())).map_err(|error| {
             Error::new(ErrorKind::Io, format!("cannot copy the descriptor of {:?}: {error}", self.name()))
                 .with_source(error)
         })

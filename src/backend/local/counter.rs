@@ -7,16 +7,15 @@
 use std::fs::File;
 use std::io;
 
-use rustix::fs::OFlags;
-
 use super::directory::Directory;
 use super::format::{self, COUNTER};
 use super::latch::Latch;
-use crate::runtime::descriptor::Descriptor;
-use crate::runtime::os;
+use super::layout::{self, KIND, PORTABLE_VERSION};
+use crate::runtime::os::{self, Access, Descriptor};
 use crate::store::checked_line::{self, Flaw};
 
-const KIND: &str = "fairlock-counter";
+/// Off Linux, the usual file has only the [`layout`], and is never written again.
+const FILE: &str = if cfg!(portable) { "highest" } else { COUNTER };
 const VERSION: u32 = 1;
 
 /// Refuses a store of a later version, and gives a new one its counter.
@@ -29,7 +28,7 @@ pub(super) fn check(directory: &Directory) -> io::Result<()> {
 
 /// [`check`], for one who may not write.
 pub(super) fn check_version(directory: &Directory) -> io::Result<()> {
-    match directory.open_file(COUNTER, OFlags::RDONLY) {
+    match directory.open_file(FILE, Access::Read) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         file => value(&file?).map(drop),
     }
@@ -55,7 +54,7 @@ pub(super) fn raise(directory: &Directory, number: u64) -> io::Result<bool> {
 }
 
 fn open(directory: &Directory) -> io::Result<Descriptor> {
-    Descriptor::open(|| directory.open_or_create(COUNTER, true))
+    Descriptor::open(|| directory.open_or_create(FILE, true))
 }
 
 fn value(file: &File) -> io::Result<Option<u64>> {
@@ -63,6 +62,7 @@ fn value(file: &File) -> io::Result<Option<u64>> {
     for _ in 0..3 {
         match checked_line::decode(KIND, VERSION, &checked_line::read(file)?) {
             Ok((_, body)) => return Ok(body.parse().ok()),
+            Err(Flaw::Later(PORTABLE_VERSION)) => return Err(layout::foreign()),
             Err(Flaw::Later(version)) => return Err(format::later(version)),
             Err(Flaw::Damaged) => std::thread::yield_now(),
         }

@@ -4,6 +4,9 @@ use std::io;
 use std::path::Path;
 
 use crate::model::error::{Error, ErrorKind};
+use crate::runtime::os::{self, Limit};
+
+const NO_DIRECTORY: &str = "the address must be a directory, or a path where one can be made";
 
 /// An error whose text follows the path of the file that it is about.
 pub(super) fn damage(what: impl Into<String>) -> io::Error {
@@ -15,18 +18,17 @@ pub(super) fn explain(path: &Path, error: &io::Error) -> Error {
         AlreadyExists, InvalidFilename, InvalidInput, NotADirectory, PermissionDenied, QuotaExceeded,
         ReadOnlyFilesystem, StorageFull,
     };
-    let (kind, remedy) = match (error.kind(), error.raw_os_error()) {
+    let (kind, remedy) = match (error.kind(), os::limit_behind(error)) {
         (PermissionDenied | ReadOnlyFilesystem, _) => {
             (ErrorKind::Denied, "use a directory that this user can write")
         }
-        (InvalidInput, None) | (AlreadyExists | InvalidFilename | NotADirectory, _) => {
-            (ErrorKind::InvalidInput, "the address must be a directory, or a path where one can be made")
-        }
+        (InvalidInput, _) if error.raw_os_error().is_none() => (ErrorKind::InvalidInput, NO_DIRECTORY),
+        (AlreadyExists | InvalidFilename | NotADirectory, _) => (ErrorKind::InvalidInput, NO_DIRECTORY),
         (StorageFull | QuotaExceeded, _) => {
             (ErrorKind::Io, "free some space, or use a directory on another disk")
         }
-        (_, Some(libc::EFBIG)) => (ErrorKind::Io, "raise the limit on file size (ulimit -f)"),
-        (_, Some(libc::EMFILE | libc::ENFILE)) => {
+        (_, Some(Limit::FileSize)) => (ErrorKind::Io, "raise the limit on file size (ulimit -f)"),
+        (_, Some(Limit::OpenFiles)) => {
             (ErrorKind::Io, "each lock name in use takes a descriptor, so raise the limit (ulimit -n)")
         }
         _ => (ErrorKind::Io, "check the disk, or use another directory"),

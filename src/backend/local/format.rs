@@ -1,10 +1,9 @@
-//! The bytes and lock ranges of a queue file, as docs/format.md describes them. Pure.
+//! The bytes of a queue file, as docs/format.md describes them. Pure.
 //!
 //! A file is a header and a table of cells. Whatever changes while a ticket stands is a field of its own
 //! with one writer, and everything else is under a checksum, so a reader needs no lock.
 
 use std::io;
-use std::ops::Range;
 
 use super::error::damage;
 use crate::model::hash::fnv;
@@ -13,9 +12,10 @@ use crate::model::pool::Share;
 use crate::model::ticket::{Entry, MAX_SLOTS, Mode, Plea};
 use crate::store::checked_line::{self, Flaw};
 
+pub(super) const STORE: &str = "fairlock.d";
 pub(super) const COUNTER: &str = "counter";
 pub(super) const QUEUE_SUFFIX: &str = ".queue";
-pub(super) const PIPE_SUFFIX: &str = ".bell";
+pub(super) const BELL_SUFFIX: &str = ".bell";
 pub(super) const DRAFT_SUFFIX: &str = ".draft";
 pub(super) const RECORD_SUFFIX: &str = ".record";
 pub(super) const PARTS_SUFFIX: &str = ".parts";
@@ -74,24 +74,8 @@ pub(super) enum State {
     Reserved = 0x3c,
 }
 
-/// Lock offsets are divided into areas, each with one byte for every possible owner.
+/// How many numbers an owner draws its own from.
 pub(super) const OWNERS: u64 = 1 << 40;
-pub(super) const LATCH: Range<u64> = area(0);
-/// An owner locks its byte here for as long as it has a ticket in the file.
-pub(super) const PRESENCE: Range<u64> = area(1);
-
-/// An owner locks its byte here to be woken when this cell changes, or with `None` when any does.
-pub(super) fn watchers(cell: Option<u32>) -> Range<u64> {
-    area(cell.map_or(2, |cell| 3 + u64::from(cell)))
-}
-
-const fn area(index: u64) -> Range<u64> {
-    index * OWNERS..(index + 1) * OWNERS
-}
-
-pub(super) fn byte_of(owner: u64, area: Range<u64>) -> Range<u64> {
-    area.start + owner..area.start + owner + 1
-}
 
 pub(super) fn offset(cell: u32, field: usize) -> u64 {
     (HEADER_BYTES + cell as usize * CELL_BYTES + field) as u64

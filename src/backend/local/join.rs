@@ -7,15 +7,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::counter;
-use super::format::{self, Cell, DATA_BYTES, HEADER_BYTES, Header, MAX_CELLS, PRESENCE, State, Table};
+use super::format::{self, Cell, DATA_BYTES, HEADER_BYTES, Header, MAX_CELLS, State, Table};
 use super::own::Own;
 use super::queue_file::QueueFile;
+use super::{counter, marks};
 use crate::model::ticket::{Entry, Mode};
-use crate::runtime::os::{
-    self,
-    linux::{self, Hold},
-};
+use crate::runtime::os;
 use crate::runtime::watched::lock;
 use crate::store::View;
 
@@ -152,9 +149,8 @@ impl QueueFile {
         }
         let owner = self.owner.id();
         let mut local = lock(&self.local);
-        if !local.is_present && !linux::set_lock(&self.file, format::byte_of(owner, PRESENCE), Hold::Shared)?
-        {
-            return Err(io::Error::other("is locked by another program; stop that program"));
+        if !local.is_present {
+            marks::arrive(&self.file, owner)?;
         }
         (local.is_present, local.visits) = (true, local.visits + u64::from(local.own.is_empty()));
         let own = Own::new(format::entry(header.last, spot.cells[0], mode), owner, spot.cells.clone());

@@ -6,11 +6,7 @@ use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::format::LATCH;
-use crate::runtime::os::{
-    self,
-    linux::{self, Hold},
-};
+use super::marks;
 
 /// A running holder lets go sooner than the shortest sleep would end.
 const SPIN: Duration = Duration::from_micros(200);
@@ -19,9 +15,8 @@ pub(super) struct Latch<'a>(&'a File);
 
 impl<'a> Latch<'a> {
     pub(super) fn try_take(file: &'a File) -> io::Result<Option<Self>> {
-        // All these ranges overlap, and the length tells others whom they are waiting for.
-        let (range, start) = (LATCH.start..LATCH.start + u64::from(os::pid()), Instant::now());
-        while !linux::set_lock(file, range.clone(), Hold::Exclusive)? {
+        let start = Instant::now();
+        while !marks::try_latch(file)? {
             if start.elapsed() > SPIN {
                 return Ok(None);
             }
@@ -29,16 +24,11 @@ impl<'a> Latch<'a> {
         }
         Ok(Some(Self(file)))
     }
-
-    /// The process that holds the latch, by its id in its own namespace.
-    pub(super) fn holder(file: &File) -> Option<u64> {
-        linux::find_lock(file, LATCH).ok().flatten().map(|range| range.end - range.start)
-    }
 }
 
 impl Drop for Latch<'_> {
     fn drop(&mut self) {
-        let _ = linux::set_lock(self.0, LATCH, Hold::None);
+        marks::unlatch(self.0);
     }
 }
 

@@ -3,14 +3,14 @@
 use std::io;
 use std::sync::Arc;
 
-use super::format::{self, Cell, PRESENCE, State};
+use super::format::{self, Cell, State};
+use super::marks;
 use super::own::Own;
 use super::queue_file::QueueFile;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::revocation::Revocation;
 use crate::model::ticket::{Entry, Plea};
 use crate::runtime::os;
-use crate::runtime::os::linux::{self, Hold};
 use crate::runtime::watched::lock;
 
 impl QueueFile {
@@ -71,8 +71,7 @@ impl QueueFile {
     pub(super) fn depart(&self) {
         let mut local = lock(&self.local);
         if local.own.is_empty() && std::mem::take(&mut local.is_present) {
-            // Closing would not do: a child that is being spawned has the descriptor until it execs.
-            let _ = linux::set_lock(&self.file, format::byte_of(self.owner.id(), PRESENCE), Hold::None);
+            marks::depart(&self.file, self.owner.id());
         }
     }
 
@@ -96,7 +95,7 @@ impl QueueFile {
         });
         let Some(cell) = flagged.await? else { return Ok(()) };
         // The owner hears before its successor does.
-        self.owner.pipe.wake(cell.owner, self.key, cell.index);
+        self.owner.doorbell.wake(cell.owner, self.key, cell.index);
         self.heed(cell.index);
         if plea.is_none() {
             self.announce(cell.index);

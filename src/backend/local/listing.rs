@@ -53,7 +53,7 @@ impl QueueFile {
 
     pub(super) async fn inspect(&self) -> io::Result<Vec<StoredTicket>> {
         let Some(table) = self.table().await? else { return Ok(Vec::new()) };
-        self.roll().tickets(&self.owner.directory, &table)
+        self.roll().tickets(&table)
     }
 
     /// The cells of those `tickets` that stand.

@@ -1,28 +1,38 @@
 //! The back end for a directory: processes of one machine share its queues, with no server.
 //!
-//! A name in use is one file with a cell for each ticket ([`format`]). A kernel lock on that file is the
-//! only evidence that a ticket's owner lives, so there is no lease and a dead owner is passed at once.
-//! Nothing here blocks on another process: every client of the directory in this one would wait with it.
+//! A name in use is one file with a cell for each ticket ([`format`]). A kernel lock is the only evidence
+//! that a ticket's owner lives, so there is no lease and a dead owner is passed at once. Nothing here blocks on
+//! another process: every client of the directory in this one would wait with it.
+//!
+//! Three modules differ between Linux and the other systems: [`marks`] shows who is present, [`doorbell`] carries
+//! wake-ups, and [`wait`] says whom they go to.
 
 mod counter;
 mod directory;
+#[cfg_attr(portable, path = "portable/doorbell.rs")]
+mod doorbell;
 mod error;
 mod format;
 mod glance;
 mod join;
 mod latch;
+mod layout;
 mod leave;
 mod listing;
+#[cfg_attr(portable, path = "portable/marks.rs")]
+mod marks;
 mod open_store;
 mod own;
 mod queue_file;
 mod reader;
 mod record;
 mod reserve;
+mod root;
 mod sweep;
 mod table;
 mod ticket;
-mod wake_pipe;
+#[cfg_attr(portable, path = "portable/wait.rs")]
+mod wait;
 mod watch;
 
 use std::io;
@@ -32,11 +42,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub(super) use self::directory::check_default;
-use self::directory::{Directory, Root};
+use self::directory::Directory;
 use self::error::{damage, explain};
 use self::open_store::OpenStore;
 use self::queue_file::QueueFile;
+use self::root::Root;
+pub(super) use self::root::check_default;
 use self::ticket::LocalTicket;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::name::Name;
@@ -98,6 +109,10 @@ impl Backend for Local {
                  end it",
                 self.address
             ),
+            None if cfg!(portable) => format!(
+                "no answer from {} in time; check its disk, and that no process which uses it is suspended",
+                self.address
+            ),
             None => format!("no answer from {} in time; check its disk and the machine's load", self.address),
         };
         Error::new(ErrorKind::Unreachable, message)
@@ -149,7 +164,7 @@ impl LocalSession {
             return Err(why);
         }
         let mut store = lock(&self.store);
-        if !store.as_ref().is_some_and(|store| store.owner.pipe.is_at_path()) {
+        if !store.as_ref().is_some_and(|store| store.owner.doorbell.is_at_path()) {
             *store = OpenStore::open(&self.root, create, &self.runtime, self.lease.clone())?;
         }
         Ok(store.clone())

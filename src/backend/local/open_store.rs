@@ -1,4 +1,4 @@
-//! One owner in one store: its pipe, the queue files that it has open, and the task that watches over them.
+//! One owner in one store: its doorbell, the queue files that it has open, and the task that watches over them.
 //!
 //! A name costs one descriptor however many tickets it has. Tickets keep theirs, so they are still
 //! told of their removal after the session has moved on to a store that was made again.
@@ -12,12 +12,13 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::directory::{Directory, Root, persist};
+use super::directory::{Directory, persist};
+use super::doorbell::{Doorbell, Ring};
 use super::error::explain;
-use super::latch::{Latch, Pauses};
+use super::latch::Pauses;
 use super::queue_file::{Owner, QueueFile};
-use super::wake_pipe::WakePipe;
-use super::{counter, format, sweep};
+use super::root::Root;
+use super::{counter, format, marks, sweep};
 use crate::model::error::Result;
 use crate::model::name::Name;
 use crate::runtime::Runtime;
@@ -66,15 +67,16 @@ impl OpenStore {
         let open = || {
             let directory = match root.open(create) {
                 Err(error) if !create && error.kind() == io::ErrorKind::NotFound => return Ok(None),
-                directory => Arc::new(directory?),
+                directory => directory?,
             };
-            Ok(Some((WakePipe::create(directory.clone(), runtime)?, directory)))
+            Doorbell::create(directory, runtime).map(Some)
         };
         // The store may be removed, or our draft swept, at any step.
         let opened = persist(true, open, || Ok(())).map_err(|error| explain(&root.path, &error))?;
-        let Some((pipe, directory)) = opened else { return Ok(None) };
+        let Some(doorbell) = opened else { return Ok(None) };
+        let directory = doorbell.directory.clone();
         let (owner, (files, stirred, dropped)) =
-            (Arc::new(Owner { directory, pipe, lease }), Default::default());
+            (Arc::new(Owner { directory, doorbell, lease }), Default::default());
         let store = Arc::new(Self { owner: owner.clone(), files, stirred, dropped });
         match counter::check(&owner.directory) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -85,7 +87,7 @@ impl OpenStore {
         // A task of its own, so that a wake-up does not look at every timer.
         let weak = Arc::downgrade(&store);
         let listener = owner.clone();
-        store.spawn(runtime, async move { answer(&weak, &listener.pipe).await });
+        store.spawn(runtime, async move { answer(&weak, &listener.doorbell).await });
         let weak = Arc::downgrade(&store);
         let stirred = store.stirred.clone();
         store.spawn(runtime, async move {
@@ -182,7 +184,7 @@ impl OpenStore {
         lock(&self.files)
             .queues
             .values()
-            .find_map(|queue| Some((Latch::holder(&queue.file)?, queue.name.clone())))
+            .find_map(|queue| Some((marks::latch_holder(&queue.file)?, queue.name.clone())))
     }
 }
 
@@ -207,7 +209,7 @@ impl Drop for OpenStore {
     fn drop(&mut self) {
         let Files { queues, put_off, .. } = &*lock(&self.files);
         put_off.iter().filter_map(|key| queues.get(key)).for_each(|queue| retire_now(queue));
-        self.owner.pipe.remove();
+        self.owner.doorbell.remove();
         self.dropped.set(true);
     }
 }
@@ -223,14 +225,16 @@ fn retire_now(queue: &QueueFile) {
     }
 }
 
-async fn answer(store: &Weak<OpenStore>, pipe: &WakePipe) {
-    let heed = |key, cell| {
-        if let Some(queue) = store.upgrade().and_then(|store| lock(&store.files).queues.get(&key).cloned()) {
-            queue.heed(cell);
+async fn answer(store: &Weak<OpenStore>, doorbell: &Doorbell) {
+    let heed = |ring: Ring| {
+        if let Some(queue) =
+            store.upgrade().and_then(|store| lock(&store.files).queues.get(&ring.key).cloned())
+        {
+            queue.answer(&ring);
         }
     };
     loop {
-        if pipe.listen(heed).await.is_err() {
+        if doorbell.listen(heed).await.is_err() {
             sleep(PATROL).await;
         }
     }
@@ -251,7 +255,7 @@ async fn patrol(store: &Weak<OpenStore>, stirred: &Notify, is_calm: &AtomicBool)
             sleep(PATROL.max(PATROL_PER_NAME * names)).await;
         }
         let Some(store) = store.upgrade() else { return };
-        store.owner.pipe.close_idle_peers();
+        store.owner.doorbell.close_idle_peers();
         store.owner.directory.keep_from_cleaners();
         let mut files = lock(&store.files);
         files.close_idle();
@@ -259,7 +263,7 @@ async fn patrol(store: &Weak<OpenStore>, stirred: &Notify, is_calm: &AtomicBool)
         files.queues.values().for_each(|queue| queue.patrol(is_late));
         names = files.in_use as u32;
         let only_waits = names > 0 && files.queues.values().all(|queue| queue.only_waits());
-        is_calm.store(only_waits && store.owner.pipe.is_at_path(), Ordering::Relaxed);
+        is_calm.store(only_waits && store.owner.doorbell.is_at_path(), Ordering::Relaxed);
     }
 }
 

@@ -1,14 +1,13 @@
 //! One owner's view of one queue file.
 //!
-//! A ticket stands while its cell says so, it is reserved or its owner holds its presence lock on the file,
+//! A ticket stands while its cell says so, it is reserved or its owner is present,
 //! and the file is still at its path. A cell is reused only when its owner has left it or is gone, so an owner writes its
 //! own cells without the latch; everyone else writes under it.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::ops::{Deref, DerefMut};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
@@ -16,23 +15,23 @@ use std::time::Instant;
 
 use tokio::sync::Notify;
 
-use super::directory::{self, Directory, Identity};
-use super::format::{self, Cell, Header, PRESENCE, State, Table};
+use super::directory::{self, Directory};
+use super::doorbell::Doorbell;
+use super::format::{self, Cell, Header, State, Table};
 use super::latch::{Latch, Pauses};
+use super::marks;
 use super::own::Own;
 use super::table::{self, Roll};
-use super::wake_pipe::WakePipe;
 use crate::model::name::Name;
 use crate::model::ticket::Entry;
-use crate::runtime::descriptor::Descriptor;
-use crate::runtime::os::{self, linux};
+use crate::runtime::os::{self, Descriptor, Identity};
 use crate::runtime::watched::lock;
 use crate::store::lease::Lease;
 
 /// One owner of tickets in one store.
 pub(super) struct Owner {
     pub(super) directory: Arc<Directory>,
-    pub(super) pipe: WakePipe,
+    pub(super) doorbell: Doorbell,
     pub(super) lease: Arc<Lease>,
 }
 
@@ -58,7 +57,7 @@ pub(super) struct QueueFile {
 pub(super) struct Local {
     /// Our tickets, by cell.
     pub(super) own: BTreeMap<u32, Arc<Own>>,
-    /// Whether we hold the presence lock: while we have a ticket, and between those of a name in constant use.
+    /// Whether we have shown our presence: while we have a ticket, and between those of a name in constant use.
     pub(super) is_present: bool,
     /// How often we have gone from no ticket to one.
     pub(super) visits: u64,
@@ -95,9 +94,10 @@ impl Local {
     }
 }
 
-impl AsFd for QueueFile {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+/// What keeps our tickets standing.
+impl AsRef<File> for QueueFile {
+    fn as_ref(&self) -> &File {
+        self.owner.doorbell.evidence(&self.file)
     }
 }
 
@@ -129,12 +129,12 @@ impl Drop for OwnersRoll<'_> {
 impl QueueFile {
     pub(super) fn open(owner: &Arc<Owner>, name: &Name, file_name: &str, create: bool) -> io::Result<Self> {
         let file = Descriptor::open(|| owner.directory.open_or_create(file_name, create))?;
-        linux::skip_access_times(&file);
+        os::skip_access_times(&file);
         Ok(Self {
             owner: owner.clone(),
             name: name.clone(),
             key: format::key(name),
-            identity: linux::identity_of(&*file)?,
+            identity: os::identity_of(&file)?,
             file,
             path: owner.directory.path.join(file_name),
             turn: Default::default(),
@@ -144,7 +144,7 @@ impl QueueFile {
 
     pub(super) fn roll(&self) -> OwnersRoll<'_> {
         let is_present = !lock(&self.local).own.is_empty();
-        OwnersRoll(self, Roll::new(&self.file, is_present.then(|| self.owner.id())))
+        OwnersRoll(self, Roll::new(&self.owner.directory, &self.file, is_present.then(|| self.owner.id())))
     }
 
     /// Whether the file was found to have left its path. It is never used again after that.
@@ -153,7 +153,9 @@ impl QueueFile {
     }
 
     pub(super) fn is_at_path(&self) -> bool {
-        let is_there = directory::is_still_at(&self.path, &self.file, self.identity) && !self.is_detached();
+        let is_there = directory::is_still_at(&self.path, &self.file, self.identity)
+            && self.owner.doorbell.is_in_sight()
+            && !self.is_detached();
         if !is_there {
             self.detach();
         }
@@ -253,7 +255,8 @@ impl QueueFile {
 
     /// Whether anyone has a ticket here.
     pub(super) fn is_used(&self) -> io::Result<bool> {
-        Ok(!lock(&self.local).own.is_empty() || linux::find_lock(&self.file, PRESENCE)?.is_some())
+        Ok(!lock(&self.local).own.is_empty()
+            || marks::is_anyone_present(&self.owner.directory.path, &self.file)?)
     }
 
     pub(super) fn read_cell(&self, index: u32) -> io::Result<Option<Cell>> {
@@ -296,18 +299,19 @@ impl QueueFile {
     pub(super) fn patrol(&self, is_late: bool) {
         let (true, Ok(file)) = (self.is_at_path(), self.file.metadata()) else { return };
         let mut local = lock(&self.local);
-        let stamp = (file.ctime(), file.ctime_nsec(), file.size());
+        let stamp = os::stamp(&file);
         local.quiet = if stamp == local.stamp { local.quiet.wrapping_add(1) } else { 0 };
         local.stamp = stamp;
         // File times are coarse, so the patrol after a change looks too. A death changes no time at all.
-        if local.quiet < 2 {
+        let is_due = local.quiet < 2 || local.quiet.is_multiple_of(20);
+        if is_due {
             for (&cell, own) in &local.own {
                 if let Ok(found) = self.read_cell(cell) {
                     own.update(found);
                 }
             }
         }
-        if is_late || local.quiet < 2 || local.quiet.is_multiple_of(20) {
+        if is_late || is_due {
             local.wake_all();
         }
     }

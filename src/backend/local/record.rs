@@ -8,11 +8,9 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::fs::OFlags;
-
-use super::directory::{Directory, keep_for_good, open_to_all, persist};
+use super::directory::{Directory, keep_for_good, persist};
 use super::error::explain;
-use super::format::{self, DRAFT_SUFFIX, PARTS_SUFFIX, RECORD_SUFFIX};
+use super::format::{self, PARTS_SUFFIX, RECORD_SUFFIX};
 use super::queue_file::QueueFile;
 use crate::model::error::Result;
 use crate::model::hash::fnv;
@@ -20,7 +18,8 @@ use crate::model::name::Name;
 use crate::model::part::Part;
 use crate::model::record;
 use crate::model::ticket::Entry;
-use crate::runtime::{off_thread, os};
+use crate::runtime::off_thread;
+use crate::runtime::os::{self, Access};
 use crate::store::{StoredRecord, Version};
 
 /// No part is longer, so whatever follows is damage in any case.
@@ -62,11 +61,11 @@ impl Place {
     fn replace(&self, draft: Option<&Draft>) -> io::Result<Arc<Directory>> {
         let directory = self.directory(true)?;
         match draft {
-            Some(draft) => self.store.move_to(&draft.name, &directory, &self.file_name)?,
+            Some(draft) => self.store.folder.rename(&draft.name, &directory.folder, &self.file_name)?,
             None => {
                 directory.remove(&self.file_name)?;
                 // It goes with its last part.
-                let _ = self.subdirectory.as_ref().map(|name| self.store.remove_subdirectory(name));
+                let _ = self.subdirectory.as_ref().map(|name| self.store.folder.remove_subfolder(name));
             }
         }
         Ok(directory)
@@ -74,7 +73,7 @@ impl Place {
 }
 
 fn load(directory: &Directory, file_name: &str) -> io::Result<Vec<u8>> {
-    let (file, mut data) = (directory.open_file(file_name, OFlags::RDONLY)?, Vec::new());
+    let (file, mut data) = (directory.open_file(file_name, Access::Read)?, Vec::new());
     // The last release did not do this.
     keep_for_good(&file);
     file.take(LONGEST).read_to_end(&mut data).map(|_| data)
@@ -87,7 +86,7 @@ pub(super) fn read(store: &Arc<Directory>, name: &Name, part: Part) -> Result<St
 
 pub(super) async fn names(store: &Directory) -> io::Result<Vec<Name>> {
     let mut names = Vec::new();
-    for file_name in store.file_names()?.collect::<io::Result<Vec<_>>>()? {
+    for file_name in store.folder.names()?.collect::<io::Result<Vec<_>>>()? {
         if !file_name.ends_with(RECORD_SUFFIX) {
             continue;
         }
@@ -110,7 +109,7 @@ pub(super) async fn names(store: &Directory) -> io::Result<Vec<Name>> {
 pub(super) fn parts(store: &Directory, name: &Name) -> io::Result<Vec<Part>> {
     let labels = match store.subdirectory(&format::locks_file(name, PARTS_SUFFIX)) {
         Err(error) if error.kind() == NotFound => return Ok(Vec::new()),
-        directory => directory?.file_names()?.collect::<io::Result<Vec<_>>>()?,
+        directory => directory?.folder.names()?.collect::<io::Result<Vec<_>>>()?,
     };
     Ok(labels.iter().filter_map(|label| Part::from_label(label)).collect())
 }
@@ -147,13 +146,8 @@ struct Draft {
 
 impl Draft {
     fn flushed(directory: Arc<Directory>, data: &[u8]) -> io::Result<Self> {
-        let name = format::owners_file(
-            directory.owner,
-            &format!(".{}{DRAFT_SUFFIX}", uuid::Uuid::new_v4().simple()),
-        );
-        let file = directory.open(&name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
-        let draft = Self { directory, name };
-        open_to_all(&file)?;
+        let draft = Self { name: directory.new_draft_name(), directory };
+        let file = draft.directory.folder.make_file(&draft.name)?;
         os::write_at(&file, data, 0)?;
         keep_for_good(&file);
         file.sync_all().map(|()| draft)

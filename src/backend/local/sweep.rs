@@ -1,4 +1,4 @@
-//! Removing what nobody uses: idle queue files, and the pipes and drafts of the dead.
+//! Removing what nobody uses: idle queue files, and the bells and drafts of the dead.
 //!
 //! A queue file is removed only under its latch, with nobody present and no reservation, and after the counter has its last
 //! number. Whoever has opened it meanwhile finds under the latch that it has left its path.
@@ -8,25 +8,22 @@ use std::io;
 use std::io::ErrorKind::{InvalidData, NotFound, PermissionDenied};
 use std::sync::atomic::Ordering;
 
-use rustix::fs::OFlags;
-
-use super::counter;
 use super::directory::{self, Directory};
-use super::format::{self, DRAFT_SUFFIX, PIPE_SUFFIX, PRESENCE, QUEUE_SUFFIX};
+use super::format::{self, BELL_SUFFIX, DRAFT_SUFFIX, QUEUE_SUFFIX};
 use super::latch::Latch;
 use super::table::{self, read_header};
+use super::{counter, doorbell, marks};
 use crate::model::name::Name;
-use crate::runtime::descriptor::Descriptor;
-use crate::runtime::os::linux;
+use crate::runtime::os::{self, Access, Descriptor};
 
-/// How many files a look for dead pipes takes in, so that starting in a large store stays quick.
+/// How many files a look for dead bells takes in, so that starting in a large store stays quick.
 const SAMPLE: usize = 64;
 /// How many files are dealt with before other tasks get a turn.
 const BATCH: usize = 32;
 
 /// Whether another owner is present, or the file has a reservation or may have had one.
-fn is_needed(file: &File) -> io::Result<bool> {
-    if linux::find_lock(file, PRESENCE)?.is_some() {
+fn is_needed(directory: &Directory, file: &File) -> io::Result<bool> {
+    if marks::is_anyone_present(&directory.path, file)? {
         return Ok(true);
     }
     let is_reserved = !matches!(table::with_reservation(file), Ok(None));
@@ -40,8 +37,8 @@ fn is_needed(file: &File) -> io::Result<bool> {
 /// Removes a queue file unless it is needed. Returns false if a latch was in the way.
 pub(super) fn retire(directory: &Directory, file: &File, file_name: &str) -> io::Result<bool> {
     let Some(_latch) = Latch::try_take(file)? else { return Ok(false) };
-    let (path, identity) = (directory.path.join(file_name), linux::identity_of(file)?);
-    if is_needed(file)? || !directory::is_still_at(&path, file, identity) {
+    let (path, identity) = (directory.path.join(file_name), os::identity_of(file)?);
+    if is_needed(directory, file)? || !directory::is_still_at(&path, file, identity) {
         return Ok(true);
     }
     match read_header(file) {
@@ -52,32 +49,28 @@ pub(super) fn retire(directory: &Directory, file: &File, file_name: &str) -> io:
     directory.remove(file_name).map(|()| true)
 }
 
-/// Whoever dies with a ticket leaves a pipe, so a store without a dead one needs no sweep. Each round
-/// samples other pipes, and the first reads only the start of the directory.
+/// Whoever dies with a ticket leaves a bell, so a store without a dead one needs no sweep. Each round
+/// samples other bells, and the first reads only the start of the directory.
 pub(super) fn is_due(directory: &Directory, round: usize) -> bool {
-    let Ok(files) = directory.file_names() else { return false };
+    let Ok(files) = directory.folder.names() else { return false };
     let files = files.map_while(Result::ok).take(if round == 0 { SAMPLE } else { usize::MAX });
-    let mut pipes: Vec<_> =
-        files.filter(|file| file.ends_with(PIPE_SUFFIX) || file.ends_with(DRAFT_SUFFIX)).collect();
-    let start = round * SAMPLE % pipes.len().max(1);
-    pipes.rotate_left(start);
+    let mut bells: Vec<_> =
+        files.filter(|file| file.ends_with(BELL_SUFFIX) || file.ends_with(DRAFT_SUFFIX)).collect();
+    let start = round * SAMPLE % bells.len().max(1);
+    bells.rotate_left(start);
     directory.is_untidy.load(Ordering::Relaxed)
-        || pipes.iter().take(SAMPLE).any(|file| is_litter(directory, file))
+        || bells.iter().take(SAMPLE).any(|file| is_litter(directory, file))
 }
 
 fn is_litter(directory: &Directory, file_name: &str) -> bool {
-    let owner = file_name.strip_suffix(PIPE_SUFFIX).or_else(|| file_name.strip_suffix(DRAFT_SUFFIX));
+    let owner = file_name.strip_suffix(BELL_SUFFIX).or_else(|| file_name.strip_suffix(DRAFT_SUFFIX));
     let owner = owner.and_then(|owner| u64::from_str_radix(owner.split('.').next()?, 16).ok());
-    let is_dead = |owner| {
-        let opened = directory.open(&format::owners_file(owner, PIPE_SUFFIX), OFlags::WRONLY);
-        opened.is_err_and(|error| matches!(error.raw_os_error(), Some(libc::ENXIO | libc::ENOENT)))
-    };
-    owner.is_some_and(|owner| owner != directory.owner && is_dead(owner))
+    owner.is_some_and(|owner| owner != directory.owner && doorbell::is_dead(directory, owner))
 }
 
 /// Sweeps the whole store, and returns the names that are in use.
 pub(super) async fn sweep(directory: &Directory) -> io::Result<Vec<Name>> {
-    let mut files = directory.file_names()?.collect::<io::Result<Vec<_>>>()?;
+    let mut files = directory.folder.names()?.collect::<io::Result<Vec<_>>>()?;
     // A short-lived process may not get to the end, so each starts somewhere else.
     let start = directory.owner as usize % files.len().max(1);
     files.rotate_left(start);
@@ -88,11 +81,11 @@ pub(super) async fn sweep(directory: &Directory) -> io::Result<Vec<Name>> {
         if done % BATCH == BATCH - 1 {
             crate::runtime::yield_now().await;
         }
-        let file = match Descriptor::open(|| directory.open_file(file_name, OFlags::RDWR)) {
+        let file = match Descriptor::open(|| directory.open_file(file_name, Access::ReadAndWrite)) {
             Err(error) if matches!(error.kind(), NotFound | PermissionDenied | InvalidData) => continue,
             file => file?,
         };
-        if !is_needed(&file)? {
+        if !is_needed(directory, &file)? {
             tidy &= retire(directory, &file, file_name).unwrap_or(true);
         } else if let Some((_, name)) = (0..3).find_map(|_| read_header(&file).ok()) {
             names.extend(Name::check(&name));

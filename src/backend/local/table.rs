@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 
-use rustix::fs::OFlags;
-
 use super::directory::Directory;
-use super::format::{self, CELL_BYTES, Cell, HEADER_BYTES, Header, MAX_CELLS, PRESENCE, State, Table};
+use super::format::{self, CELL_BYTES, Cell, HEADER_BYTES, Header, MAX_CELLS, State, Table};
+use super::marks;
 use crate::model::data::{self, Note};
 use crate::model::revocation::Revocation;
 use crate::model::ticket::{Mode, Plea};
-use crate::runtime::os::{self, linux};
+use crate::runtime::os::{self, Access};
 use crate::store::StoredTicket;
 
 /// No revocation is longer.
@@ -69,6 +68,7 @@ pub(super) fn with_reservation(file: &File) -> io::Result<Option<Table>> {
 
 /// Which owners are present, each asked once.
 pub(super) struct Roll<'a> {
+    directory: &'a Directory,
     file: &'a File,
     ourselves: Option<u64>,
     known: BTreeMap<u64, bool>,
@@ -76,8 +76,8 @@ pub(super) struct Roll<'a> {
 
 impl<'a> Roll<'a> {
     /// The kernel does not show us our own lock, so we say whether we are present.
-    pub(super) fn new(file: &'a File, ourselves: Option<u64>) -> Self {
-        Self { file, ourselves, known: BTreeMap::new() }
+    pub(super) fn new(directory: &'a Directory, file: &'a File, ourselves: Option<u64>) -> Self {
+        Self { directory, file, ourselves, known: BTreeMap::new() }
     }
 
     /// The cell must have been read before the roll began: an owner is present before it writes one.
@@ -97,7 +97,7 @@ impl<'a> Roll<'a> {
         if let Some(&is_present) = self.known.get(&owner) {
             return Ok(is_present);
         }
-        let is_present = linux::find_lock(self.file, format::byte_of(owner, PRESENCE))?.is_some();
+        let is_present = marks::is_present(&self.directory.path, self.file, owner)?;
         self.known.insert(owner, is_present);
         Ok(is_present)
     }
@@ -112,7 +112,7 @@ impl<'a> Roll<'a> {
     }
 
     /// The tickets of `table` that stand, in order.
-    pub(super) fn tickets(&mut self, directory: &Directory, table: &Table) -> io::Result<Vec<StoredTicket>> {
+    pub(super) fn tickets(&mut self, table: &Table) -> io::Result<Vec<StoredTicket>> {
         let mut cells = table.cells.clone();
         cells.sort_unstable_by_key(|cell| (cell.sequence, cell.owner, cell.part));
         let mut stored = Vec::new();
@@ -120,7 +120,7 @@ impl<'a> Roll<'a> {
             let ticket = parts[0];
             if ticket.is_ticket() && self.stands(&ticket)? {
                 let data = Vec::from_iter(parts.iter().flat_map(|part| table.data(part)).copied());
-                let data = with_flags(directory, &ticket, data);
+                let data = with_flags(self.directory, &ticket, data);
                 let entry = data::read_into(ticket.entry(), &data);
                 stored.push(StoredTicket { entry, fence: ticket.sequence, data, created: None });
             }
@@ -146,6 +146,6 @@ fn with_flags(directory: &Directory, ticket: &Cell, mut data: Vec<u8>) -> Vec<u8
 
 fn revocation(directory: &Directory, ticket: &Cell) -> Option<Revocation> {
     let file_name = format::revocation_file(ticket.owner, ticket.sequence);
-    let file = directory.open_file(&file_name, OFlags::RDONLY).ok()?;
+    let file = directory.open_file(&file_name, Access::Read).ok()?;
     serde_json::from_reader(io::BufReader::new(file.take(LONGEST_REVOCATION))).ok()
 }

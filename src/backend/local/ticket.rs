@@ -16,7 +16,6 @@ use crate::model::data::{self, Note};
 use crate::model::error::Result;
 use crate::model::ticket::{Entry, Plea};
 use crate::runtime::blocking::Bell;
-use crate::runtime::pipe_bell::PipeBell;
 use crate::runtime::watched::lock;
 use crate::store::{Evidence, Notice, OwnTicket, Wake};
 
@@ -92,7 +91,7 @@ impl OwnTicket for LocalTicket {
     }
 
     fn bell(&self) -> Option<Weak<dyn Bell>> {
-        Some(Arc::<PipeBell>::downgrade(&self.store.owner.pipe.bell))
+        self.store.owner.doorbell.for_callers()
     }
 
     async fn notice(&self, heard: Option<Plea>) -> Notice {
@@ -131,7 +130,7 @@ impl OwnTicket for LocalTicket {
             let gone = self
                 .current
                 .upgrade()
-                .map(|current| lock(&current).take_if(|store| !store.owner.pipe.is_at_path()));
+                .map(|current| lock(&current).take_if(|store| !store.owner.doorbell.is_at_path()));
             drop(gone);
         }
         self.store.retire(&self.queue).await;

@@ -4,7 +4,6 @@ use std::error::Error as _;
 use std::io;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
 use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config};
@@ -18,6 +17,7 @@ use crate::driver::address::Endpoint;
 use crate::driver::service::Fault;
 use crate::driver::socket;
 use crate::model::error::{Error, ErrorKind};
+use crate::runtime::os;
 
 /// The length of the message, and its code.
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
@@ -99,7 +99,7 @@ async fn open(
     if let Some(path) = member.socket() {
         let absent =
             |error| Fault::Unknown(format!("{error}; check the directory, and that the server runs"));
-        let socket = UnixStream::connect(path).await.map_err(|error| Failure(absent(error), false))?;
+        let socket = os::connect_to_socket(path).await.map_err(|error| Failure(absent(error), false))?;
         return Ok((Box::new(socket), Agreed::default()));
     }
     let failed = |error| broken(member, &error);

@@ -19,8 +19,16 @@ use crate::driver::secret::Password;
 use crate::runtime::os;
 
 const DEFAULT_PORT: u16 = 5432;
-/// Where the libpq of the common Linux systems looks.
-const DEFAULT_SOCKETS: &str = "/var/run/postgresql";
+/// Where each system's usual libpq looks.
+const DEFAULT_HOST: &str = cfg_select! {
+    windows => "localhost",
+    target_os = "macos" => "/tmp",
+    _ => "/var/run/postgresql",
+};
+/// The variable that names the user's directory, and where libpq has its passwords and certificates in that.
+const HOME: &str = if cfg!(windows) { "APPDATA" } else { "HOME" };
+const PASSFILE: &str = if cfg!(windows) { r"postgresql\pgpass.conf" } else { ".pgpass" };
+const CERTIFICATES: &str = if cfg!(windows) { "postgresql" } else { ".postgresql" };
 const PASSWORDS: [&str; 3] = ["password", "password_file", "password_env"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -133,9 +141,9 @@ impl Server {
             .or(variables("PGPASSWORD")
                 .filter(|text| !text.is_empty() && !has_empty_password)
                 .map(Password::Given));
-        let home = variables("HOME").map(PathBuf::from);
+        let home = variables(HOME).map(PathBuf::from);
         let passfile =
-            given.get("passfile").map(PathBuf::from).or(home.as_ref().map(|home| home.join(".pgpass")));
+            given.get("passfile").map(PathBuf::from).or(home.as_ref().map(|home| home.join(PASSFILE)));
 
         let hosts = Vec::from_iter(members.iter().map(|member| match member.name.parse::<Ipv6Addr>() {
             Ok(address) => format!("[{address}]:{}", member.endpoint.port),
@@ -188,7 +196,7 @@ fn members(given: &mut Keywords) -> Result<Vec<Member>, String> {
             }
         };
         let address = addresses.get(index);
-        let name = match hosts.get(index).or(address).map_or(DEFAULT_SOCKETS, String::as_str) {
+        let name = match hosts.get(index).or(address).map_or(DEFAULT_HOST, String::as_str) {
             "" => return Err("a host is missing; remove the spare comma".into()),
             path if path.starts_with('/') => path.into(),
             host if host.parse::<Ipv6Addr>().is_ok() => host.into(),
@@ -209,7 +217,7 @@ impl Member {
     }
 
     pub(super) fn is_default_socket(&self) -> bool {
-        self.name == DEFAULT_SOCKETS
+        self.name == DEFAULT_HOST
     }
 }
 
@@ -259,7 +267,7 @@ impl Tls {
             ignores_roots: given.get("sslmode").is_some_and(|mode| mode == "no-verify"),
             versions: tls_versions(given)?,
             shows_cert: choose(given, "sslcertmode", &[("allow", true), ("disable", false)])?,
-            directory: home.map(|home| home.join(".postgresql")),
+            directory: home.map(|home| home.join(CERTIFICATES)),
             sends_name: choose(given, "sslsni", &[("1", true), ("0", false)])?,
             binding: choose(given, "channel_binding", &bindings)?,
         })

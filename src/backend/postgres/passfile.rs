@@ -1,16 +1,16 @@
 //! libpq's password file: lines of `HOST:PORT:DATABASE:USER:PASSWORD`, of which the first that matches counts.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
 
 use crate::driver::input_file::InputFile;
 use crate::model::error::{Error, Result};
+use crate::runtime::os;
 
 /// The file's text, or why it is not used. A file that is not there is empty.
 pub(super) fn read(file: &InputFile) -> Result<String> {
     let read = || match std::fs::metadata(file.path()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
-        Ok(found) if found.is_file() && found.mode() & 0o077 != 0 => {
+        Ok(found) if found.is_file() && os::is_open_to_others(&found) => {
             Err(io::Error::other("others may read or write it; run chmod 600 on it"))
         }
         _ => match String::from_utf8_lossy(&file.read()?) {

@@ -7,16 +7,19 @@ use fairlock::{Client, ClientBuilder};
 
 use crate::duration;
 use crate::exit::{self, Failure};
-use crate::os::machine;
+use crate::os::machine::{self, DEFAULT_DIRECTORY, URL_FILE};
+
+const WHERE: &str =
+    "Where the locks live: a directory, postgres://HOSTS/DATABASE, zk://HOSTS/ROOT or etcd://HOSTS/ROOT";
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Connection", next_display_order = 100)]
 pub struct Connection {
-    /// Where the locks live: a directory, postgres://HOSTS/DATABASE, zk://HOSTS/ROOT or etcd://HOSTS/ROOT
-    ///
-    /// The default is the address in /etc/fairlock/url. Without that file it is /var/tmp/fairlock-UID, where
-    /// each user and each container has locks of their own.
     #[arg(long, global = true, value_name = "ADDRESS", env = "FAIRLOCK_URL", hide_env_values = true)]
+    #[arg(help = WHERE, long_help = format!(
+        "{WHERE}\n\nThe default is the address in {URL_FILE}. Without that file it is {DEFAULT_DIRECTORY}, where each user \
+         and each container has locks of their own."
+    ))]
     pub url: Option<String>,
 
     /// How long to wait for the service before calling it unreachable
@@ -38,7 +41,7 @@ impl Connection {
     pub async fn build_within(&self, builder: ClientBuilder, limit: Duration) -> Result<Client, Failure> {
         let is_directory = match &self.url {
             Some(url) => url.starts_with(['/', '.']),
-            None => !Path::new("/etc/fairlock/url").exists(),
+            None => !machine::may_have_url_file(),
         };
         if is_directory {
             return Ok(builder.build()?);
@@ -51,6 +54,14 @@ impl Connection {
         match tokio::time::timeout(limit, built).await {
             Ok(Ok(client)) => Ok(client?),
             _ => Err(Failure::new(exit::UNREACHABLE, late)),
+        }
+    }
+
+    /// For an address that an earlier command has resolved. Only the one that was given to us can have a password.
+    pub async fn client_at(&self, address: &str) -> Result<Client, Failure> {
+        match self.build_within(self.builder(), Duration::MAX).await {
+            Ok(given) if given.address() == address => Ok(given),
+            _ => Ok(Client::builder(address).connect_timeout(self.connect_timeout).build()?),
         }
     }
 
@@ -81,17 +92,17 @@ impl Connection {
                 "a mem:// lock lives in one process, and excludes nobody else; use a directory".into(),
             );
         }
-        let theirs = machine::default_directory(machine::sudoer()?);
+        let theirs = machine::sudoers_directory()?;
         let message = format!(
             "under sudo it is not clear whose locks are meant; give --url {theirs} for your own, or --url {address} \
-             for this user's, or put one address for all in /etc/fairlock/url"
+             for this user's, or put one address for all in {URL_FILE}"
         );
         (self.is_users_own(client) && Path::new(&theirs).exists()).then_some(message)
     }
 
     /// Whether nobody has chosen the address.
     fn is_users_own(&self, client: &Client) -> bool {
-        self.url.is_none() && client.address() == machine::default_directory(machine::user_id())
+        self.url.is_none() && machine::is_default_directory(client.address())
     }
 
     pub async fn missing_store(&self, client: &Client) -> fairlock::Result<Option<String>> {

@@ -34,6 +34,10 @@ impl Failure {
         Self { code, message: None }
     }
 
+    pub fn needs_linux(what: &str, instead: &str) -> Self {
+        Self::new(BAD_INPUT, format!("{what} needs Linux; {instead}"))
+    }
+
     pub fn io(doing: &str, error: impl Into<io::Error>) -> Self {
         let error = error.into();
         let remedy = match error.kind() {
@@ -72,14 +76,20 @@ impl From<fairlock::Error> for Failure {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
     Code(u8),
+    /// A code of Windows that a byte cannot hold.
+    Wide(i32),
     /// Death by INT, which is how a shell knows to stop its loop.
     Interrupted,
 }
 
 impl Exit {
     /// As a shell would give it.
-    pub fn code(self) -> u8 {
-        if let Self::Code(code) = self { code } else { 130 }
+    pub fn code(self) -> i32 {
+        match self {
+            Self::Code(code) => code.into(),
+            Self::Wide(code) => code,
+            Self::Interrupted => 130,
+        }
     }
 }
 

@@ -19,6 +19,9 @@ pub trait Job {
     /// Resolves when any of the answers below may have changed. Cancel safe.
     async fn changed(&mut self);
 
+    /// Hears that the job must be dead within this time, unless this is called again.
+    fn allow(&mut self, _time: Duration) {}
+
     fn progress(&mut self) -> Progress;
 
     /// Why the job must end although its lock stands.

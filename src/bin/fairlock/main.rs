@@ -7,6 +7,8 @@ mod connection;
 mod duration;
 mod exit;
 mod hold;
+// Much of it is for keepers and pauses.
+#[cfg_attr(portable, expect(dead_code))]
 mod job;
 mod log;
 mod os;

@@ -6,7 +6,6 @@ use std::time::SystemTime;
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
-use crate::os::machine;
 use crate::text;
 
 const WIDEST_CELL: usize = 120;
@@ -61,7 +60,9 @@ impl Page {
 
     /// Cut to the terminal and drawn over what is there, so that nothing flickers or scrolls.
     pub fn redrawn(mut self) -> String {
-        let size = machine::terminal_size().filter(|&(rows, columns)| rows > 2 && columns > 0);
+        let size = terminal_size::terminal_size_of(std::io::stdout());
+        let size =
+            size.map(|(width, height)| (height.0.into(), usize::from(width.0))).filter(|&(rows, _)| rows > 2);
         let (rows, columns) = size.unwrap_or((24, 80));
         if self.0.len() >= rows {
             let hidden = self.0.split_off(rows - 2).len();

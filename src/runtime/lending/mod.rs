@@ -87,7 +87,7 @@ impl Runtime for Lending {
         !std::thread::panicking()
             && !self.is_inherited()
             && !Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed())
-            && os::linux::thread_niceness() <= self.niceness
+            && os::thread_niceness() <= self.niceness
     }
 
     fn lend_thread(&self, wake: &mut dyn FnMut()) -> bool {
@@ -127,7 +127,7 @@ pub(crate) fn for_directory(directory: &Path) -> Result<Arc<dyn Runtime>> {
     let tasks = Arc::new(Turns::new());
     // As a task of Tokio's, it is woken from that thread without a system call.
     thread.tokio.spawn(serve(tasks.clone()));
-    let runtime = Arc::new(Lending { thread, niceness: os::linux::thread_niceness(), tasks });
+    let runtime = Arc::new(Lending { thread, niceness: os::thread_niceness(), tasks });
     all.retain(|_, runtime| runtime.strong_count() > 0);
     all.insert(directory.into(), Arc::downgrade(&runtime));
     Ok(runtime)

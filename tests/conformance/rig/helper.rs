@@ -5,13 +5,12 @@
 use std::io::Write;
 use std::process::{Child, ChildStdin, Stdio};
 
-use rustix::process::Signal;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::ChildStdout;
 
 use super::{Rig, soon};
-use crate::conformance::{cost, overload, processes};
-use crate::support;
+use crate::conformance::{cost, processes};
+use crate::support::{self, Signal};
 
 const ROLE: &str = "FAIRLOCK_TEST_ROLE";
 const URL: &str = "FAIRLOCK_TEST_URL";
@@ -31,10 +30,12 @@ pub(super) fn play_role_if_asked() {
     let (Ok(role), Ok(url)) = (std::env::var(ROLE), std::env::var(URL)) else { return };
     match role.as_str() {
         "Holder" => processes::holder(&url),
-        "Forker" => processes::forker(&url),
+        #[cfg(unix)]
+        "Forker" => crate::conformance::forks::forker(&url),
         "Impatient" => cost::impatient(&url),
         "Idler" => cost::idler(&url),
-        "Quitter" => overload::quitter(&url),
+        #[cfg(unix)]
+        "Quitter" => crate::conformance::forks::quitter(&url),
         other => panic!("no role {other}"),
     }
     std::process::exit(0);

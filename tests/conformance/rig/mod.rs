@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use fairlock::{Client, ClientBuilder};
 use futures_util::future::join_all;
-use rustix::process::{Resource, getrlimit, setrlimit};
 use tempfile::TempDir;
 
 pub use self::helper::{Helper, Role, hear, say};
@@ -204,7 +203,5 @@ impl Rig {
 fn prepare_process() {
     support::log::keep_warnings();
     // A local ticket takes descriptors, and some cases queue a thousand.
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    let _ = setrlimit(Resource::Nofile, limit);
+    support::raise_descriptor_limit();
 }

@@ -9,7 +9,7 @@ impl Rig {
     pub async fn delete_ticket(&self, name: &str, position: usize) {
         let id = self.ids(name).await.swap_remove(position);
         match self.backend {
-            #[cfg(feature = "zookeeper")]
+            #[cfg(all(feature = "zookeeper", not(portable)))]
             Backend::ZooKeeper => {
                 self.zookeeper().await.delete(&format!("{}/{name}/{id}", self.root), None).await.unwrap();
             }
@@ -31,7 +31,7 @@ impl Rig {
     /// The fence that the ticket at `position` has, or will have at its turn.
     pub async fn future_fence(&self, name: &str, position: usize) -> u64 {
         let ticket = ok(self.observer().queue(name)).await.swap_remove(position);
-        #[cfg(feature = "zookeeper")]
+        #[cfg(all(feature = "zookeeper", not(portable)))]
         if self.backend == Backend::ZooKeeper {
             let path = format!("{}/{name}/{}", self.root, ticket.id());
             return self.zookeeper().await.check_stat(&path).await.unwrap().unwrap().czxid as u64;
@@ -41,7 +41,7 @@ impl Rig {
 
     /// Replaces the data of the ticket at `position`, on a service.
     pub async fn overwrite_ticket(&self, name: &str, position: usize, data: &str) {
-        #[cfg(feature = "zookeeper")]
+        #[cfg(all(feature = "zookeeper", not(portable)))]
         if self.backend == Backend::ZooKeeper {
             let path = format!("{}/{name}/{}", self.root, self.ids(name).await[position]);
             self.zookeeper().await.set_data(&path, data.as_bytes(), None).await.unwrap();
@@ -58,7 +58,7 @@ impl Rig {
 
     /// Removes the node of a lock that has no tickets. Only ZooKeeper keeps one.
     pub async fn remove_empty_lock(&self, _name: &str) {
-        #[cfg(feature = "zookeeper")]
+        #[cfg(all(feature = "zookeeper", not(portable)))]
         if self.backend == Backend::ZooKeeper {
             let removed = self.zookeeper().await.delete(&format!("{}/{_name}", self.root), None).await;
             assert!(matches!(removed, Ok(()) | Err(zookeeper_client::Error::NoNode)), "{removed:?}");
@@ -69,7 +69,7 @@ impl Rig {
     pub async fn stored_items(&self) -> usize {
         match self.backend {
             Backend::Local => count_files(self.directory.path()),
-            #[cfg(feature = "zookeeper")]
+            #[cfg(all(feature = "zookeeper", not(portable)))]
             Backend::ZooKeeper => match self.zookeeper().await.count_descendants_number(&self.root).await {
                 Err(zookeeper_client::Error::NoNode) => 0,
                 count => count.unwrap(),
@@ -93,7 +93,7 @@ impl Rig {
         self.cluster().member(0).try_sql("app", &sql).unwrap()
     }
 
-    #[cfg(feature = "zookeeper")]
+    #[cfg(all(feature = "zookeeper", not(portable)))]
     async fn zookeeper(&self) -> zookeeper_client::Client {
         let connector = zookeeper_client::Client::connector().with_session_timeout(crate::support::LIMIT);
         connector.connect(&self.cluster().endpoints()).await.unwrap()

@@ -168,8 +168,7 @@ impl Shared {
     fn refuse(&self) {
         let mut state = self.state();
         if let Some(listener) = state.listener.take() {
-            // Unlike a close, this also wakes the thread in accept.
-            let _ = rustix::net::shutdown(&*listener, rustix::net::Shutdown::Both);
+            super::process::stop_listening(&listener);
         }
         state.links.iter().for_each(|link| link.cut());
     }

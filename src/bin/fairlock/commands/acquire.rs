@@ -33,6 +33,12 @@ pub struct Args {
 }
 
 pub fn main(connection: &Connection, Args { options, pid }: &Args, caller: Caller) -> Result<u8, Failure> {
+    if cfg!(portable) {
+        return Err(Failure::needs_linux(
+            "`fairlock acquire`",
+            "put the steps in a script, and give that to `fairlock run`",
+        ));
+    }
     if pid.is_none() && options.max_hold.is_none() {
         let message = "a hold needs a bound; give --pid PID, as in --pid $$, or --max-hold DUR";
         return Err(Failure::new(exit::BAD_INPUT, message));

@@ -3,7 +3,7 @@
 use crate::connection::{self, Connection};
 use crate::exit::{self, Failure};
 use crate::hold::ledger::{self, State};
-use crate::hold::nest::chain::{Chain, Enclosing};
+use crate::hold::nest::chain::{Chain, Enclosing, Listed};
 use crate::hold::nest::token;
 
 /// Check that a grant still holds: exit 0 if it does, 76 if not
@@ -31,6 +31,9 @@ pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
     let Some((name, fence)) = args.name.as_deref().zip(args.fence) else {
         let outside = "this is not inside `fairlock run`; give the NAME and FENCE to check";
         let run = innermost.ok_or_else(|| Failure::new(exit::BAD_INPUT, outside))?;
+        if !run.listed.is_empty() {
+            return runtime.block_on(ask_store(connection, &run.listed)).map(|()| 0);
+        }
         let checked = runtime
             .block_on(async { tokio::time::timeout(connection.connect_timeout, ask(&chain, run)).await });
         let silent = "the enclosing run has not confirmed its grant in time";
@@ -52,6 +55,16 @@ pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
         exit::LOST,
         format!("the grant of {name:?} with the fence {fence} no longer holds, or never did"),
     ))
+}
+
+async fn ask_store(connection: &Connection, grants: &[Listed]) -> Result<(), Failure> {
+    let client = connection.client_at(&grants[0].address).await?;
+    for Listed { name, fence, .. } in grants {
+        if !client.is_current(name, *fence).await? {
+            return Err(Failure::new(exit::LOST, format!("the grant of {name:?} no longer holds")));
+        }
+    }
+    Ok(())
 }
 
 async fn ask(chain: &Chain, innermost: &Enclosing) -> Result<(), Failure> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::exit::Failure;
 use crate::os::caller::Caller;
-use crate::os::{fenced, process};
+use crate::os::{ending, fenced};
 
 /// Run a command only if its fence is not stale: the resource's side of a lock
 ///
@@ -35,5 +35,5 @@ pub fn main(Args { file, fence, command }: &Args, caller: Caller) -> Result<u8, 
     if !ended.was_signalled {
         drop(admission);
     }
-    process::end(ended.exit)
+    ending::end(ended.exit)
 }

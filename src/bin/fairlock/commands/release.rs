@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use fairlock::Client;
-
 use crate::connection::{self, Connection};
 use crate::exit::{self, Failure};
 use crate::hold::ledger::{self, State};
@@ -70,7 +68,7 @@ async fn release(connection: &Connection, args: &Args) -> Result<(), Failure> {
         return release_known(connection, hold, Question::Release, args.failed).await;
     }
     check_id(id)?;
-    let client = build(connection).await?;
+    let client = connection.build_within(connection.builder(), Duration::MAX).await?;
     connection.check_store(&client).await?;
     if let Some(hold) = ledger::find(client.address(), name, id) {
         return release_known(connection, &hold, Question::ReleaseByTicket, args.failed).await;
@@ -84,10 +82,6 @@ async fn release(connection: &Connection, args: &Args) -> Result<(), Failure> {
         }
     }
     Ok(())
-}
-
-async fn build(connection: &Connection) -> Result<Client, Failure> {
-    connection.build_within(connection.builder(), Duration::MAX).await
 }
 
 /// For a hold whose keeper is known. It succeeds only on word that the hold was unbroken.
@@ -122,11 +116,7 @@ async fn seek_verdict(
     }
     let is_over = hold.keeper.is_dead() || ledger::state_of(hold) == Some(State::Released);
     if !is_over && !hold.id.starts_with(ENTERED) {
-        // Only the address that was given can have a password.
-        let client = match build(connection).await {
-            Ok(given) if given.address() == hold.address => given,
-            _ => Client::builder(&hold.address).connect_timeout(connection.connect_timeout).build()?,
-        };
+        let client = connection.client_at(&hold.address).await?;
         if pleas::release(&client, &hold.name, &hold.id, has_failed).await? == Answer::Released {
             return Ok(());
         }

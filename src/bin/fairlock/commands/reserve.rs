@@ -18,9 +18,9 @@ use crate::hold::nest::enter;
 use crate::hold::options;
 use crate::hold::refusal::{FAREWELL, Refusal};
 use crate::hold::sharing::{self, Want, Wanted};
+use crate::os::ending;
 use crate::os::interrupts::Interrupts;
-use crate::os::process;
-use crate::os::supervise::Screen;
+use crate::os::screen::Screen;
 use crate::{duration, log};
 
 /// Between two looks for the live line.
@@ -70,7 +70,7 @@ pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
     };
     fairlock::prepare_to_exit();
     screen().finish();
-    process::end(exit)
+    ending::end(exit)
 }
 
 fn screen() -> MutexGuard<'static, Screen> {

@@ -52,7 +52,7 @@ pub struct Args {
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 
-    /// Run TEXT with /bin/sh, in place of a command
+    /// Run TEXT with /bin/sh, or on Windows with cmd, in place of a command
     #[arg(short = 'c', long = "command", value_name = "TEXT", conflicts_with = "command")]
     shell: Option<OsString>,
 
@@ -78,8 +78,11 @@ pub struct Args {
 
 pub fn main(connection: &Connection, mut args: Args, caller: Caller) -> Result<u8, Failure> {
     args.check_dashes()?;
+    if cfg!(portable) && args.pause.is_some() {
+        return Err(Failure::needs_linux("--pause", "give a longer --ttl to ride out an outage"));
+    }
     args.options.check_rank()?;
-    let argv = args.shell.map_or(args.command, |text| vec!["/bin/sh".into(), "-c".into(), text]);
+    let argv = args.shell.map_or(args.command, program::shell);
     let mut options = args.options;
     options.pause_limit = args.pause;
     options.once_key = args.once;

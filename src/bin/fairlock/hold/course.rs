@@ -14,6 +14,7 @@ use super::grant::Grant;
 use super::keeper;
 use super::nest::chain::{Chain, Enclosing};
 use super::nest::host::{self, Host};
+use super::nest::listed;
 use super::nest::runs::NestedRuns;
 use super::nest::token::Token;
 use super::options::Options;
@@ -25,8 +26,8 @@ use crate::exit::{self, Exit, Failure};
 use crate::job::Job;
 use crate::log;
 use crate::os::caller::Caller;
+use crate::os::ending;
 use crate::os::pause::Pausable;
-use crate::os::process;
 use crate::os::supervise::{self, CommandJob, Forked, KeptJob, Orphaned, Owner, Role, Supervisor};
 
 /// How long a service that has already failed to answer gets to end the session.
@@ -66,8 +67,9 @@ impl Course<'_> {
         log::init(self.options.verbosity());
         let argv = if let Work::Command(argv) = &self.work { &argv[..] } else { &[] };
         self.options.check_names(argv)?;
+        self.options.check_grace()?;
         match supervise::split(self.caller, argv, !self.options.quiet)? {
-            Role::Front(front) => process::end(front.attend().unwrap_or_else(|orphaned| self.tidy(orphaned))),
+            Role::Front(front) => ending::end(front.attend().unwrap_or_else(|orphaned| self.tidy(orphaned))),
             Role::Supervisor(forked) => connection::runtime()?.block_on(Box::pin(self.supervise(forked))),
         }
     }
@@ -168,7 +170,12 @@ impl Course<'_> {
 
         let is_tied = matches!(self.work, Work::Kept(Some(_)));
         let kept = owner.is_some().then(|| keeper::begin(client, &mut grant, &token, is_tied));
-        let own = Enclosing { token, kept: kept.clone(), may_pause: options.pause_limit.is_some() };
+        let own = Enclosing {
+            token,
+            kept: kept.clone(),
+            may_pause: options.pause_limit.is_some(),
+            listed: listed::of(client, &grant.tickets),
+        };
         let variables = grant.variables(chain.with(&own));
         let descriptors = grant.descriptors()?;
         let nested = NestedRuns::default();

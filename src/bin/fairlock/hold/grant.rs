@@ -123,10 +123,10 @@ impl Grant {
     }
 
     /// Says what the record is to show, if there is one.
-    pub fn set_outcome(&self, outcome: Outcome, exit_code: Option<u8>) {
+    pub fn set_outcome(&self, outcome: Outcome, exit_code: Option<i32>) {
         if let Some(guard) = self.own().get(&self.name) {
             guard.set_outcome(outcome);
-            exit_code.into_iter().for_each(|code| guard.set_exit_code(code.into()));
+            exit_code.into_iter().for_each(|code| guard.set_exit_code(code));
         }
     }
 

@@ -80,7 +80,7 @@ pub struct Options {
     /// Time between TERM and KILL when the job must end
     ///
     /// When the service is silent, the job gets at most a sixth of the TTL.
-    #[arg(long, value_name = "DUR", default_value = "5s", help_heading = "Holding")]
+    #[arg(long, value_name = "DUR", default_value = if cfg!(windows) { "0s" } else { "5s" }, help_heading = "Holding")]
     #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
     pub grace: Duration,
 
@@ -150,6 +150,15 @@ pub fn check_name(name: &str, argv: &[OsString]) -> Result<(), Failure> {
 impl Options {
     pub fn check_names(&self, argv: &[OsString]) -> Result<(), Failure> {
         [&self.name].into_iter().chain(&self.also).try_for_each(|name| check_name(name, argv))
+    }
+
+    pub fn check_grace(&self) -> Result<(), Failure> {
+        if cfg!(windows) && !self.grace.is_zero() {
+            let message =
+                "--grace needs Linux or macOS: Windows cannot ask a job to end, so it is killed at once";
+            return Err(Failure::new(exit::BAD_INPUT, message));
+        }
+        Ok(())
     }
 
     /// Refuses `--supersede 42`, where 42 would be taken for the lock or the command.

@@ -155,6 +155,9 @@ impl<J: Job> Watch<'_, J> {
     }
 
     fn look_at_lease(&mut self) {
+        if let Some(lease) = self.grant.lease() {
+            self.job.allow(lease.until_kill());
+        }
         match self.stage {
             Stage::Killing => return,
             Stage::Paused(_) => {}

@@ -1,28 +1,30 @@
-//! All of the command's calls to the system. Another system needs only another folder like this one.
+//! All of the command's calls to the system, under names that are the same on each.
+//!
+//! | System | Modules |
+//! |---|---|
+//! | Linux | `unix`, `linux` |
+//! | macOS, and Linux with the feature `portable`, where that code is tested | `unix`, `posix`, `portable` |
+//! | Windows | `windows`, `portable` |
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("the fairlock command needs Linux; for the library alone, turn the `cli` feature off");
+#[cfg(not(portable))]
+mod linux;
+#[cfg(portable)]
+mod portable;
+#[cfg(all(portable, unix))]
+mod posix;
+pub mod screen;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
 
-pub mod caller;
-pub mod channel;
-pub mod descriptor;
-pub mod fenced;
-pub mod flock;
-pub mod interrupts;
-pub mod keys;
-pub mod machine;
-mod mark;
-pub mod notes;
-mod other;
-pub mod pause;
-pub mod process;
-mod procfs;
-pub mod program;
-mod relay;
-mod script;
-mod shell;
-mod signals;
-pub mod supervise;
-mod sweep;
-pub mod tree;
-mod waker;
+#[cfg(not(portable))]
+pub use self::linux::*;
+#[cfg(portable)]
+pub use self::portable::*;
+#[cfg(all(portable, unix))]
+pub use self::posix::*;
+#[cfg(unix)]
+pub use self::unix::*;
+#[cfg(windows)]
+pub use self::windows::*;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::codes::{OS_ERROR, USAGE};
 use super::size;
 use crate::exit::Failure;
-use crate::os::descriptor::ByteRange;
+use crate::os::program;
 
 /// Lock a file as flock(1) does, but in order of arrival
 ///
@@ -75,11 +75,11 @@ pub struct Args {
 
     /// Lock from this byte on; implies --fcntl
     #[arg(long, value_name = "OFFSET", value_parser = size::parse, allow_hyphen_values = true)]
-    start: Option<u64>,
+    pub start: Option<u64>,
 
     /// Lock this many bytes, or with 0 all the rest; implies --fcntl
     #[arg(long, value_name = "BYTES", value_parser = size::parse, allow_hyphen_values = true)]
-    length: Option<u64>,
+    pub length: Option<u64>,
 
     /// Lock this open descriptor in place of a FILE, and run the command
     #[arg(long, value_name = "DESCRIPTOR", value_parser = clap::value_parser!(i32).range(0..))]
@@ -116,8 +116,7 @@ fn shell_command(words: &[OsString]) -> Result<Vec<OsString>, Failure> {
     let [text] = words else {
         return Err(Failure::new(USAGE, "-c takes one argument; put the command in quotes"));
     };
-    let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
-    Ok(vec![shell.unwrap_or("/bin/sh".into()), "-c".into(), text.clone()])
+    Ok(program::users_shell(text.clone()))
 }
 
 impl Args {
@@ -143,10 +142,8 @@ impl Args {
         }
     }
 
-    /// The bytes to lock with fcntl(2). Without them, the lock is flock(2).
-    pub fn range(&self) -> Option<ByteRange> {
-        let is_fcntl = self.fcntl || self.start.is_some() || self.length.is_some();
-        is_fcntl.then(|| ByteRange { start: self.start.unwrap_or(0), length: self.length.unwrap_or(0) })
+    pub fn is_fcntl(&self) -> bool {
+        self.fcntl || self.start.is_some() || self.length.is_some()
     }
 
     pub fn timeout(&self) -> Result<Option<Duration>, Failure> {

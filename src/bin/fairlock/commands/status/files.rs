@@ -1,5 +1,7 @@
 //! The queues of `fairlock flock`, which are named for a file's identity and shown under its path.
 
+use std::path::Path;
+
 use fairlock::{Client, TicketInfo};
 
 use super::lock::Lock;
@@ -12,9 +14,8 @@ const PREFIX: &str = "fairlock.flock/";
 /// The queues of the file at `path`, if there is such a file. It has one for each kind of lock and range that is awaited.
 pub(super) async fn named(client: &Client, path: Option<&str>) -> fairlock::Result<Option<Vec<Lock>>> {
     let path = path.filter(|_| !client.address().contains("://"));
-    let Some(path) = path.and_then(|path| std::fs::canonicalize(path).ok()) else { return Ok(None) };
-    let Ok(file) = path.metadata() else { return Ok(None) };
-    let (device, inode) = machine::identity(&file);
+    let Some(path) = path.and_then(|path| dunce::canonicalize(path).ok()) else { return Ok(None) };
+    let Ok((device, inode)) = machine::identity(&path) else { return Ok(None) };
     let whole = format!("{PREFIX}{device}-{inode}");
     let lock = |queue: String, tickets: Vec<TicketInfo>| Lock {
         name: path.to_string_lossy().into(),
@@ -37,7 +38,10 @@ pub(super) fn under_its_path(lock: Lock) -> Lock {
     if !lock.name.strip_prefix(PREFIX).is_some_and(is_plain) {
         return lock;
     }
-    let path =
-        lock.tickets.iter().rev().find_map(|ticket| ticket.info.label().filter(|path| path.starts_with('/')));
+    let path = lock
+        .tickets
+        .iter()
+        .rev()
+        .find_map(|ticket| ticket.info.label().filter(|path| Path::new(path).is_absolute()));
     Lock { name: path.unwrap_or(&lock.name).into(), queue: Some(lock.name), tickets: lock.tickets }
 }

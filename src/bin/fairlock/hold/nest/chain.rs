@@ -6,6 +6,7 @@
 //! kept.ADDRESS.NAME.TICKET    it is a keeper
 //! also.NAME                   which holds this lock too
 //! pause                       it may pause its job
+//! holds.ADDRESS.NAME.FENCE    it has this grant, and cannot be talked to
 //! ```
 
 use std::fmt;
@@ -27,6 +28,15 @@ pub struct Enclosing {
     pub token: Token,
     pub kept: Option<Kept>,
     pub may_pause: bool,
+    pub listed: Vec<Listed>,
+}
+
+/// A grant of a run that is not on Linux.
+#[derive(Clone)]
+pub struct Listed {
+    pub address: String,
+    pub name: String,
+    pub fence: u64,
 }
 
 /// A hold of `fairlock acquire`.
@@ -65,6 +75,13 @@ impl Enclosing {
                 });
             }
             ["also", name] => self.kept.as_mut()?.also.push(decode(name)?),
+            ["holds", address, name, fence] => {
+                self.listed.push(Listed {
+                    address: decode(address)?,
+                    name: decode(name)?,
+                    fence: fence.parse().ok()?,
+                });
+            }
             ["pause"] => self.may_pause = true,
             _ => {}
         }
@@ -80,6 +97,9 @@ impl fmt::Display for Enclosing {
             for name in &kept.also {
                 write!(f, ",also.{}", encode(name))?;
             }
+        }
+        for grant in &self.listed {
+            write!(f, ",holds.{}.{}.{}", encode(&grant.address), encode(&grant.name), grant.fence)?;
         }
         if self.may_pause {
             f.write_str(",pause")?;
@@ -101,7 +121,7 @@ impl Chain {
         let mut runs = Vec::new();
         for item in std::env::var("FAIRLOCK_HELD").unwrap_or_default().trim().split(',') {
             if let Some(token) = Token::parse(item) {
-                runs.push(Enclosing { token, kept: None, may_pause: false });
+                runs.push(Enclosing { token, kept: None, may_pause: false, listed: Vec::new() });
             } else if let Some(run) = runs.last_mut() {
                 run.learn(item);
             }

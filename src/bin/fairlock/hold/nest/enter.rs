@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use super::chain::{Chain, Enclosing};
 use super::entries::{EnteredLock, Entries, Entry, Order};
+use super::listed;
 use super::protocol::{Question, Reply, TurnRequest, ask};
 use super::token::Token;
 use crate::exit::{self, Failure};
@@ -42,6 +43,9 @@ enum Answer {
 
 impl Entrant<'_> {
     pub async fn enter(&self) -> Result<Entries, Failure> {
+        for wanted in self.wanted {
+            listed::refuse_nesting(self.chain, self.client, &wanted.name).await?;
+        }
         let mut entries = Entries::default();
         for run in self.chain.runs() {
             let rest =
@@ -179,7 +183,8 @@ fn silent() -> Failure {
 
 /// Whether an enclosing run holds this lock, so that whoever waited for it would wait for its own parent.
 pub async fn is_held_around(client: &Client, name: &str, patience: Duration) -> Result<bool, Failure> {
-    for link in Chain::inherited().runs().filter_map(|run| run.token.connect()) {
+    let chain = Chain::inherited();
+    for link in chain.runs().filter_map(|run| run.token.connect()) {
         let reply =
             timeout(patience, ask(&link, &Question::Holds(name.into()))).await.map_err(|_| silent())?;
         if let Some(Reply::Holds(Some(held))) = reply
@@ -188,5 +193,5 @@ pub async fn is_held_around(client: &Client, name: &str, patience: Duration) -> 
             return Ok(true);
         }
     }
-    Ok(false)
+    listed::is_held(&chain, client, name).await
 }

@@ -4,6 +4,7 @@ pub mod chain;
 pub mod enter;
 pub mod entries;
 pub mod host;
+pub mod listed;
 pub mod protocol;
 pub mod runs;
 pub mod token;

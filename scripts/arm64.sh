@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Builds the tests for arm64 Linux and runs them under QEMU, against this machine's own servers. It needs root, and
+# Linux 6.7 or later. Arguments go to the test programs.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+target=aarch64-unknown-linux-gnu
+# shellcheck source=scripts/cross.sh
+source scripts/cross.sh
+qemu=$cross/qemu/usr/bin/qemu-aarch64
+
+if [[ -z ${FAIRLOCK_TEST_EMULATED:-} ]]; then
+    scripts/setup.sh
+    scripts/python.sh >/dev/null
+    FAIRLOCK_TEST_RELEASED=$(scripts/released.sh binary)
+    # Debian 12's refuses the call that makes a subreaper.
+    [[ -x $qemu ]] || scripts/unpack.sh trixie "$cross/qemu" qemu-user
+    use_target "$target"
+    cargo test --no-run --locked --target "$target" --target-dir target/arm64 --lib --bins --test suite
+
+    # The tests start further arm64 programs, so the kernel must know the emulator. It is told only in a user namespace,
+    # which has every user of this machine.
+    export FAIRLOCK_TEST_RELEASED FAIRLOCK_TEST_EMULATED=1
+    # shellcheck disable=SC2016 # The inner shell expands these.
+    unshare --user sh -c 'until [ "$(id -g)" = 0 ]; do sleep 0.1; done; exec unshare --mount "$@"' - "$0" "$@" &
+    until [[ $(readlink "/proc/$!/ns/user") != $(readlink /proc/self/ns/user) ]]; do sleep 0.1; done
+    echo '0 0 4294967295' >"/proc/$!/uid_map"
+    echo '0 0 4294967295' >"/proc/$!/gid_map"
+    wait "$!"
+    exit
+fi
+
+mount -t binfmt_misc none /proc/sys/fs/binfmt_misc
+sed "s|:/usr/[^:]*:.*|:$qemu:PF|" "$cross/qemu/usr/share/qemu/binfmt.d/qemu-aarch64.conf" \
+    >/proc/sys/fs/binfmt_misc/register
+# QEMU looks here for the C library. A variable would not reach the programs that start with none.
+mkdir -p "$cross/qemu/overlay/gnemul"
+ln -sfn /usr/aarch64-linux-gnu "$cross/qemu/overlay/gnemul/qemu-aarch64"
+mount -t overlay -o "lowerdir=$cross/qemu/overlay:/usr" overlay /usr
+ulimit -n "$(ulimit -H -n)"
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-6}
+cargo test --locked --no-fail-fast --target "$target" --target-dir target/arm64 --lib --bins --test suite \
+    -- --include-ignored "$@"

@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# Checks the code for macOS and Windows from Debian, after installing what is missing. It needs micromamba.
+#   build   lints and links for both systems, and for Linux with the code that macOS uses
+#   test    runs that last build's tests here, and those for Windows under Wine; further arguments go to them
+# With no argument it does both.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# shellcheck source=scripts/cross.sh
+source scripts/cross.sh
+# shellcheck source=scripts/wine.sh
+source scripts/wine.sh
+windows=x86_64-pc-windows-gnu
+macos=aarch64-apple-darwin
+export CARGO_TARGET_DIR=$PWD/target/ports CARGO_PROFILE_DEV_DEBUG=false
+
+# One pass both lints and links.
+build() {
+    RUSTC_WORKSPACE_WRAPPER=$(command -v clippy-driver) CLIPPY_ARGS=-Dwarnings \
+        cargo build --locked --lib --bins --test suite --message-format json-render-diagnostics "$@"
+}
+
+# Gives the test program of a build a name that does not change.
+keep_suite() {
+    ln -f "$(sed -n 's/.*"executable":"\([^"]*\/suite-[^"]*\)".*/\1/p')" "$CARGO_TARGET_DIR/$1"
+}
+
+build_all() {
+    install_wine
+    use_target "$windows"
+    use_target "$macos"
+    echo "==> Linux, with the code that macOS uses"
+    build --features portable | keep_suite suite
+    echo "==> Windows"
+    build --workspace --target "$windows" | keep_suite suite.exe
+    echo "==> macOS"
+    build --workspace --target "$macos" >/dev/null
+}
+
+test_all() {
+    scripts/setup.sh
+    scripts/python.sh >/dev/null
+    export FAIRLOCK_TEST_LINUX=$PWD/target/python-dev/bin/fairlock
+    FAIRLOCK_TEST_RELEASED=$(scripts/released.sh binary)
+    export FAIRLOCK_TEST_RELEASED
+    export FAIRLOCK_TEST_WINDOWS=$CARGO_TARGET_DIR/$windows/debug/fairlock.exe FAIRLOCK_TEST_WINDOWS_PYTHON=$windows_python
+    ulimit -n "$(ulimit -H -n)" 2>/dev/null || true
+    export RUST_TEST_THREADS=${RUST_TEST_THREADS:-6}
+
+    start_wine
+    trap stop_wine EXIT
+    python_tools --upgrade --target "${windows_python%/*}/Lib/site-packages" --platform win_amd64 --python-version 3.12 \
+        --only-binary :all: --constraint python/requirements.txt anyio cffi colorama filelock kazoo pytest pytest-timeout trio
+    install_wheel "$(scripts/wheel.sh "${FAIRLOCK_TEST_WINDOWS%/*}" win_amd64 "$CARGO_TARGET_DIR")"
+
+    echo "==> Linux with the code that macOS uses, and Windows beside Linux"
+    "$CARGO_TARGET_DIR/suite" --include-ignored "$@"
+    echo "==> Windows, under Wine"
+    "$wine" "$CARGO_TARGET_DIR/suite.exe" "$@" 2>&1 | cat
+}
+
+case ${1:-} in
+'')
+    build_all
+    test_all
+    ;;
+build) build_all ;;
+test) test_all "${@:2}" ;;
+*)
+    echo "usage: $0 [build | test [ARGUMENT]...]" >&2
+    exit 64
+    ;;
+esac

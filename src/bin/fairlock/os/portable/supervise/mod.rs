@@ -1,0 +1,46 @@
+//! The processes of a hold on macOS and Windows, arranged so that work never runs on beside the next holder.
+//!
+//! ```text
+//! supervisor     what the user started; owns the ticket
+//! |- guard       ends the job if the supervisor is killed or stopped; see [`guard`]
+//! `- job         in a process group of its own, or in a job object
+//! ```
+
+mod command_job;
+pub mod guard;
+mod probe;
+mod reporter;
+mod supervisor;
+
+use std::ffi::OsString;
+
+pub use self::command_job::CommandJob;
+pub use self::probe::Prober;
+pub use self::reporter::Reporter;
+pub use self::supervisor::{Forked, Supervisor, TicketId};
+pub use super::absent::keeper::{KeptJob, Owner};
+use crate::exit::{Exit, Failure};
+use crate::os::caller::Caller;
+
+pub enum Role {
+    #[expect(dead_code)]
+    Front(Front),
+    Supervisor(Forked),
+}
+
+/// There is none apart from the supervisor.
+pub enum Front {}
+
+impl Front {
+    pub fn attend(self) -> Result<Exit, Orphaned> {
+        match self {}
+    }
+}
+
+pub struct Orphaned {
+    pub tickets: Vec<TicketId>,
+}
+
+pub fn split(caller: Caller, argv: &[OsString], live_line: bool) -> Result<Role, Failure> {
+    Ok(Role::Supervisor(Forked { caller, argv: argv.into(), live_line }))
+}

@@ -1,0 +1,167 @@
+//! A command and what it starts: its process group, and what can be found below that.
+
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use rustix::process::{Pid, Signal, WaitOptions, getpgrp, kill_process_group, waitpid};
+use tokio::signal::unix::{self, SignalKind};
+
+use super::groups::Groups;
+use super::job_control;
+use crate::os::unix::mask::{self, ENDING};
+
+/// The guard runs under a shell, which `pkill fairlock` does not find. That starts it again if it is killed, and as a last
+/// resort kills the group itself. The first line of input is the group.
+const GUARD: &str = r#"trap '' HUP INT QUIT TERM
+read -r group || exit
+"$PROGRAM" "$1" "$group" || "$PROGRAM" "$1" "$group" </dev/null ||
+while kill -s KILL -- "-$group"; do sleep 0.1; done"#;
+const GLANCE: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub struct Family {
+    command: Option<Started>,
+    groups: Groups,
+}
+
+struct Started {
+    pid: Pid,
+    status: Option<ExitStatus>,
+    child_news: unix::Signal,
+    /// For a job, unless the caller ignores it.
+    stops: Option<unix::Signal>,
+}
+
+impl Family {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self::default())
+    }
+
+    /// The command that starts `program` as this family's guard.
+    pub fn guard(&self, program: &Path, option: &str) -> io::Result<Command> {
+        let mut command = Command::new("/bin/sh");
+        command
+            .args(["-c", GUARD, "guard", option])
+            .env_clear()
+            .env("PATH", "/bin:/usr/bin")
+            .env("PROGRAM", program);
+        command.current_dir("/").process_group(0).stderr(Stdio::null());
+        Ok(command)
+    }
+
+    /// In the guard, the family that it was started for.
+    pub fn of_guard() -> Option<Self> {
+        std::env::var_os("PROGRAM")?;
+        let group = std::env::args().nth(2)?.parse().ok().filter(|&group| group > 1)?;
+        Some(Self { command: None, groups: Groups::from(Pid::from_raw(group)?) })
+    }
+
+    /// Call it inside the runtime. The `guard` knows of the command before that runs.
+    pub fn start(&mut self, command: &mut Command, guard: Option<&ChildStdin>) -> io::Result<()> {
+        let child_news = unix::signal(SignalKind::child())?;
+        let heeds_stops = guard.is_some() && !mask::is_ignored(libc::SIGTSTP);
+        let stops = heeds_stops.then(|| unix::signal(SignalKind::from_raw(libc::SIGTSTP))).transpose()?;
+        if let Some(guard) = guard.map(AsRawFd::as_raw_fd) {
+            // SAFETY: the descriptor is open during the spawn, and the closure makes two system calls and does not allocate.
+            unsafe { command.pre_exec(move || tell_own_pid(BorrowedFd::borrow_raw(guard))) };
+        }
+        let pid = Pid::from_child(&command.process_group(0).spawn()?);
+        self.command = Some(Started { pid, status: None, child_news, stops });
+        self.groups = Groups::from(pid);
+        Ok(())
+    }
+
+    /// How the command itself has ended.
+    pub fn status(&self) -> Option<ExitStatus> {
+        self.command.as_ref()?.status
+    }
+
+    /// Resolves when that may have changed. Cancel safe.
+    pub async fn changed(&mut self) {
+        let Some(command) = self.command.as_mut().filter(|command| command.status.is_none()) else {
+            return std::future::pending().await;
+        };
+        tokio::select! {
+            _ = command.child_news.recv() => {}
+            Some(_) = OptionFuture::from(command.stops.as_mut().map(unix::Signal::recv)) => {
+                let _ = kill_process_group(command.pid, Signal::TSTP);
+            }
+        }
+        let Ok(Some((_, news))) = waitpid(Some(command.pid), WaitOptions::NOHANG | WaitOptions::UNTRACED)
+        else {
+            return;
+        };
+        match news.stopping_signal() {
+            Some(signal) if command.stops.is_some() => job_control::follow_stop(command.pid, signal),
+            Some(_) => {}
+            None => command.status = Some(ExitStatus::from_raw(news.as_raw())),
+        }
+    }
+
+    /// Returns whether the signal asks the job to end. Such a one goes to its whole group, as from a terminal.
+    pub fn pass_on(&mut self, signal: i32) -> bool {
+        let asks_to_end = ENDING.contains(&signal);
+        if let Some(Started { pid, status: None, .. }) = &self.command {
+            let recipient = if asks_to_end { -pid.as_raw_pid() } else { pid.as_raw_pid() };
+            // SAFETY: `kill` takes no pointer.
+            unsafe { libc::kill(recipient, signal) };
+        }
+        asks_to_end
+    }
+
+    pub fn terminate(&mut self) {
+        self.groups.look();
+        self.groups.signal(Signal::TERM);
+        self.groups.signal(Signal::CONT);
+    }
+
+    pub fn kill(&mut self) {
+        self.groups.kill();
+    }
+
+    pub fn is_empty(&mut self) -> bool {
+        self.groups.look();
+        self.groups.is_empty()
+    }
+
+    pub fn kill_and_wait(&mut self) {
+        self.kill();
+        while !self.is_empty() {
+            std::thread::sleep(GLANCE);
+            self.kill();
+        }
+    }
+
+    /// Whatever is left runs on.
+    pub fn let_go(self) {
+        if let Some(command) = self.command {
+            job_control::pass_terminal(command.pid, getpgrp());
+        }
+    }
+}
+
+fn tell_own_pid(guard: BorrowedFd<'_>) -> io::Result<()> {
+    let mut line = io::Cursor::new([0; 12]);
+    writeln!(line, "{}", std::process::id())?;
+    rustix::io::write(guard, &line.get_ref()[..line.position() as usize])?;
+    Ok(())
+}
+
+/// The shell goes first, or it would take the death of its child for an attack.
+pub fn kill_guard(shell: &mut Child) {
+    let _ = shell.kill();
+    let _ = kill_process_group(Pid::from_child(shell), Signal::KILL);
+}
+
+pub fn was_interrupted(status: ExitStatus) -> bool {
+    status.signal().is_some()
+}
+
+pub fn may_have_been_killed(status: ExitStatus) -> bool {
+    was_interrupted(status)
+}

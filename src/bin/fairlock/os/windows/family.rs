@@ -1,0 +1,184 @@
+//! A command and all that it starts: a job object. If its last handle is closed, Windows kills what is in it.
+
+use std::io;
+use std::os::windows::io::{AsHandle, AsRawHandle, FromRawHandle, OwnedHandle, RawHandle};
+use std::os::windows::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, ChildStdin, Command, ExitStatus};
+use std::ptr::{null, null_mut};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use windows_sys::Win32::Foundation::STATUS_CONTROL_C_EXIT;
+use windows_sys::Win32::System::JobObjects::{
+    AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
+    JOBOBJECT_BASIC_ACCOUNTING_INFORMATION, JOBOBJECT_EXTENDED_LIMIT_INFORMATION,
+    JobObjectBasicAccountingInformation, JobObjectExtendedLimitInformation, QueryInformationJobObject,
+    SetInformationJobObject, TerminateJobObject,
+};
+use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED, DETACHED_PROCESS};
+
+use super::interrupts::Interrupt;
+
+/// As a shell shows a process that KILL has ended.
+const KILLED: u32 = 137;
+const GLANCE: Duration = Duration::from_millis(5);
+
+#[link(name = "ntdll")]
+unsafe extern "system" {
+    /// The standard library keeps the handle of a child's thread to itself.
+    fn NtResumeProcess(process: RawHandle) -> i32;
+}
+
+pub struct Family {
+    job: OwnedHandle,
+    ending: Option<oneshot::Receiver<ExitStatus>>,
+    status: Option<ExitStatus>,
+}
+
+fn check(result: i32) -> io::Result<()> {
+    if result == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+impl Family {
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: both arguments may be null.
+        let job = unsafe { CreateJobObjectW(null(), null()) };
+        check((!job.is_null()).into())?;
+        // SAFETY: the handle is new, and ours.
+        let family = Self::of(unsafe { OwnedHandle::from_raw_handle(job) });
+        family.set_limits(JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE)?;
+        Ok(family)
+    }
+
+    fn of(job: OwnedHandle) -> Self {
+        Self { job, ending: None, status: None }
+    }
+
+    fn set_limits(&self, flags: u32) -> io::Result<()> {
+        let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+        limits.BasicLimitInformation.LimitFlags = flags;
+        let (class, size) = (JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
+        // SAFETY: the handle is open, and the structure is of that class and size.
+        check(unsafe {
+            SetInformationJobObject(self.job.as_raw_handle(), class, (&raw const limits).cast(), size)
+        })
+    }
+
+    /// The command that starts `program` as this family's guard. It has no console, and the job object for standard error.
+    pub fn guard(&self, program: &Path, option: &str) -> io::Result<Command> {
+        let mut command = Command::new(program);
+        command
+            .arg(option)
+            .stderr(self.job.try_clone()?)
+            .creation_flags(DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP);
+        Ok(command)
+    }
+
+    /// In the guard, the family that it was started for.
+    pub fn of_guard() -> Option<Self> {
+        let family = Self::of(io::stderr().as_handle().try_clone_to_owned().ok()?);
+        family.count().is_ok().then_some(family)
+    }
+
+    /// The command is in the job object before it runs. The guard has that already.
+    pub fn start(&mut self, command: &mut Command, _guard: Option<&ChildStdin>) -> io::Result<()> {
+        let (sender, ending) = oneshot::channel();
+        let (hand_over, handed) = oneshot::channel::<Child>();
+        std::thread::Builder::new().spawn(move || {
+            if let Ok(Ok(status)) = handed.blocking_recv().map(|mut child| child.wait()) {
+                let _ = sender.send(status);
+            }
+        })?;
+        let _ = hand_over.send(self.spawn(command)?);
+        self.ending = Some(ending);
+        Ok(())
+    }
+
+    pub(super) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        let mut child = command.creation_flags(CREATE_SUSPENDED).spawn()?;
+        let process = child.as_raw_handle();
+        // SAFETY: both handles are open.
+        let assigned = check(unsafe { AssignProcessToJobObject(self.job.as_raw_handle(), process) });
+        // SAFETY: the handle is open.
+        let resumed = assigned.and_then(|()| match unsafe { NtResumeProcess(process) } {
+            0.. => Ok(()),
+            status => Err(io::Error::other(format!("it could not be resumed ({status:#x})"))),
+        });
+        resumed.inspect_err(|_| drop(child.kill()))?;
+        Ok(child)
+    }
+
+    /// How the command itself has ended.
+    pub fn status(&self) -> Option<ExitStatus> {
+        self.status
+    }
+
+    /// Resolves when that has changed. Cancel safe.
+    pub async fn changed(&mut self) {
+        let Some(ending) = &mut self.ending else { return std::future::pending().await };
+        self.status = ending.await.ok();
+        self.ending = None;
+    }
+
+    /// Returns whether it asks the job to end. The console has told the job already.
+    pub fn pass_on(&mut self, _: Interrupt) -> bool {
+        true
+    }
+
+    /// There is no way to ask.
+    pub fn terminate(&mut self) {
+        self.kill();
+    }
+
+    pub fn kill(&mut self) {
+        // SAFETY: the handle is open.
+        unsafe { TerminateJobObject(self.job.as_raw_handle(), KILLED) };
+    }
+
+    fn count(&self) -> io::Result<u32> {
+        let mut found = JOBOBJECT_BASIC_ACCOUNTING_INFORMATION::default();
+        let (class, size) = (JobObjectBasicAccountingInformation, size_of_val(&found) as u32);
+        // SAFETY: the call checks the handle, and the structure is of that class and size.
+        check(unsafe {
+            QueryInformationJobObject(
+                self.job.as_raw_handle(),
+                class,
+                (&raw mut found).cast(),
+                size,
+                null_mut(),
+            )
+        })?;
+        Ok(found.ActiveProcesses)
+    }
+
+    pub fn is_empty(&mut self) -> bool {
+        self.count().is_ok_and(|count| count == 0)
+    }
+
+    pub fn kill_and_wait(&mut self) {
+        self.kill();
+        while !self.is_empty() {
+            std::thread::sleep(GLANCE);
+            self.kill();
+        }
+    }
+
+    /// Whatever is left runs on.
+    pub fn let_go(self) {
+        let _ = self.set_limits(0);
+    }
+}
+
+pub fn kill_guard(guard: &mut Child) {
+    let _ = guard.kill();
+}
+
+pub fn was_interrupted(status: ExitStatus) -> bool {
+    status.code() == Some(STATUS_CONTROL_C_EXIT)
+}
+
+/// Whoever kills a process chooses its exit code.
+pub fn may_have_been_killed(status: ExitStatus) -> bool {
+    !status.success()
+}

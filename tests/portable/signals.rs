@@ -1,0 +1,81 @@
+//! Signals, and processes that leave their group.
+
+use std::process::Command;
+
+use rustix::process::{Pid, kill_process};
+
+use super::job::job;
+use super::rig::{Rig, code_of, is_alive, kill};
+use super::supervision::{WITH_A_GRANDCHILD, assert_next_found_it_dead, holder_and_next};
+use crate::support::{Signal, eventually, signal, spawn_bound};
+
+fn shell_job(rig: &Rig, words: &str, text: &str) -> std::process::Child {
+    let mut command = rig.command(words, &[]);
+    command.args(["-c", text]);
+    let child = spawn_bound(command);
+    rig.wait_for_file("started");
+    child
+}
+
+/// The processes below `top` that run fairlock itself.
+fn fairlocks_below(top: u32) -> Vec<Pid> {
+    let listing = Command::new("ps").args(["-A", "-o", "pid=", "-o", "ppid=", "-o", "comm="]).output().unwrap().stdout;
+    let listing = String::from_utf8_lossy(&listing);
+    let all = Vec::from_iter(listing.lines().map(|line| Vec::from_iter(line.split_whitespace())));
+    let parent_of = |pid: &str| all.iter().find(|process| process[0] == pid).map(|process| process[1]);
+    let is_below = |pid| std::iter::successors(parent_of(pid), |pid| parent_of(pid)).take(9).any(|pid| pid == top.to_string());
+    let ours = all.iter().filter(|process| process[2].ends_with("fairlock") && is_below(process[0]));
+    ours.map(|process| Pid::from_raw(process[0].parse().unwrap()).unwrap()).collect()
+}
+
+#[test]
+fn a_waiter_leaves_on_term_and_a_holder_passes_it_on() {
+    let rig = Rig::new();
+    let text = "trap 'echo caught >>log; exit 0' TERM; : >started; while :; do sleep 0.1; done 2>/dev/null";
+    let mut holder = shell_job(&rig, "run --record job", text);
+    let mut waiter = rig.start("run job", &["note never"]);
+    rig.wait_for_queue("job", 2);
+    signal(&waiter, Signal::TERM);
+    assert_eq!(code_of(&mut waiter), 143);
+    signal(&holder, Signal::TERM);
+    assert_eq!(code_of(&mut holder), 0);
+    assert_eq!(rig.log(), ["caught"]);
+    rig.run("log job", &[]).expect(0, "interrupted");
+}
+
+#[test]
+fn a_job_that_ignores_term_is_killed_after_the_grace() {
+    let rig = Rig::new();
+    let text = "trap 'echo caught >>log' TERM; : >started; while :; do sleep 0.1; done 2>/dev/null";
+    let mut holder = shell_job(&rig, "run --grace 3s job", text);
+    rig.run("revoke job", &[]).expect(0, "");
+    assert_eq!(code_of(&mut holder), 76);
+    assert_eq!(rig.log(), ["caught"]);
+}
+
+#[test]
+fn a_process_in_a_group_of_its_own_is_found_by_its_parent() {
+    let rig = Rig::new();
+    let mut command = rig.command("run job bash -c", &[]);
+    command.args([r#"set -m; "$@" & wait"#, "-"]).args(job(&WITH_A_GRANDCHILD));
+    let mut holder = spawn_bound(command);
+    rig.wait_for_file("started");
+    assert!(is_alive(&rig.path("grandchild")));
+    kill(&mut holder);
+    rig.run("run job", &["note-life grandchild"]).expect(0, "");
+    assert_eq!(rig.log(), ["dead"]);
+}
+
+#[test]
+fn killing_every_fairlock_of_a_run_ends_its_job_first() {
+    let rig = Rig::new();
+    let [mut holder, mut next] = holder_and_next(&rig, "run job", &WITH_A_GRANDCHILD);
+    eventually("the guard to start", || fairlocks_below(holder.id()).len() == 1);
+    let guard = fairlocks_below(holder.id())[0];
+    kill_process(guard, Signal::STOP).unwrap();
+    kill(&mut holder);
+    // The guard's shell keeps the ticket.
+    assert_eq!(rig.client().queue("job").unwrap().len(), 2);
+    kill_process(guard, Signal::KILL).unwrap();
+    assert_next_found_it_dead(&rig, &mut next);
+}

@@ -1,0 +1,75 @@
+//! Drives, batch files and exit codes.
+
+use std::fs;
+
+use super::rig::{Rig, run};
+use super::supervision::{assert_next_found_it_dead, holder_and_next};
+
+#[test]
+fn every_spelling_of_a_directory_has_the_same_locks() {
+    let rig = Rig::new();
+    let _guard = rig.client().mutex("job").unwrap().lock().wait().unwrap();
+    let forward = rig.url.replace('\\', "/");
+    for url in [&rig.url, &rig.url.to_uppercase(), &forward, &format!("file:///{forward}"), r".\locks", "./LOCKS/"] {
+        let mut command = rig.command("run -n job", &["note never"]);
+        command.env("FAIRLOCK_URL", url);
+        run(command).expect(75, "job");
+    }
+    assert!(!rig.client().address().starts_with('\\'));
+}
+
+#[test]
+fn a_directory_that_depends_on_the_current_drive_is_refused() {
+    let rig = Rig::new();
+    for url in ["/locks", r"\locks", "C:locks"] {
+        rig.run(&format!("run --url {url} job"), &["note never"]).expect(64, "current drive");
+    }
+}
+
+#[test]
+fn the_default_directory_is_in_the_profile_whatever_the_variables_say() {
+    let rig = Rig::new();
+    let mut command = rig.command("status --json", &[]);
+    command.env_remove("FAIRLOCK_URL").env("USERPROFILE", rig.path("")).env("HOME", rig.path(""));
+    let status: serde_json::Value = serde_json::from_str(&run(command).expect(0, "")).unwrap();
+    assert_eq!(status["address"], format!(r"{}\.fairlock", std::env::var("USERPROFILE").unwrap()));
+}
+
+#[test]
+fn a_batch_file_is_found_on_the_path() {
+    let rig = Rig::new();
+    fs::write(rig.path("greet.cmd"), "@echo hello %~1\r\n@exit 6\r\n").unwrap();
+    let mut command = rig.command("run job greet", &[]);
+    command.arg("to you").env("PATH", rig.path(""));
+    run(command).expect(6, "hello to you");
+}
+
+#[test]
+fn an_exit_code_keeps_all_of_its_bits() {
+    let rig = Rig::new();
+    rig.run("run --record job", &["exit 256"]).expect(256, "");
+    rig.run("log job", &[]).expect(0, "failed");
+    rig.run("flock file", &["exit -2"]).expect(-2, "");
+}
+
+#[test]
+fn a_job_that_fails_may_have_been_killed_and_so_leaves_nothing() {
+    let rig = Rig::new();
+    let steps = ["background 3", "live grandchild", "make started", "await never", "await go", "exit 1"];
+    let [mut holder, mut next] = holder_and_next(&rig, "run job", &steps);
+    rig.make("go");
+    assert_eq!(holder.wait().unwrap().code(), Some(1));
+    assert_next_found_it_dead(&rig, &mut next);
+}
+
+#[test]
+fn a_locked_file_cannot_be_removed() {
+    let rig = Rig::new();
+    let _guard = fairlock::blocking::FileLock::new(rig.path("file")).queue_at(&rig.url).lock().wait().unwrap();
+    fs::remove_file(rig.path("file")).unwrap_err();
+}
+
+#[test]
+fn a_grace_is_refused() {
+    Rig::new().run("run --grace 5s job", &["note never"]).expect(64, "--grace needs Linux or macOS");
+}
