@@ -70,8 +70,6 @@ END
 }
 
 use_target() {
-    # The module is for any Python from 3.10 on, and links to none.
-    export PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1
     local target=$1 name=${1//-/_}
     case $target in
     x86_64-pc-windows-gnu)

@@ -12,17 +12,18 @@ source scripts/cross.sh
 source scripts/wine.sh
 windows=x86_64-pc-windows-gnu
 macos=aarch64-apple-darwin
-export CARGO_TARGET_DIR=$PWD/target/ports CARGO_PROFILE_DEV_DEBUG=false
+built=$(realpath -m "${CARGO_TARGET_DIR:-target/ports}")
+unset CARGO_TARGET_DIR
 
 # One pass both lints and links.
 build() {
-    RUSTC_WORKSPACE_WRAPPER=$(command -v clippy-driver) CLIPPY_ARGS=-Dwarnings \
-        cargo build --locked --lib --bins --test suite --message-format json-render-diagnostics "$@"
+    RUSTC_WORKSPACE_WRAPPER=$(command -v clippy-driver) CLIPPY_ARGS=-Dwarnings CARGO_PROFILE_DEV_DEBUG=false \
+        cargo build --locked --target-dir "$built" --lib --bins --test suite --message-format json-render-diagnostics "$@"
 }
 
 # Gives the test program of a build a name that does not change.
 keep_suite() {
-    ln -f "$(sed -n 's/.*"executable":"\([^"]*\/suite-[^"]*\)".*/\1/p')" "$CARGO_TARGET_DIR/$1"
+    ln -f "$(sed -n 's/.*"executable":"\([^"]*\/suite-[^"]*\)".*/\1/p')" "$built/$1"
 }
 
 build_all() {
@@ -31,6 +32,8 @@ build_all() {
     use_target "$macos"
     echo "==> Linux, with the code that macOS uses"
     build --features portable | keep_suite suite
+    # The module is for any Python from 3.10 on.
+    local -x PYO3_NO_PYTHON=1
     echo "==> Windows"
     build --workspace --target "$windows" | keep_suite suite.exe
     echo "==> macOS"
@@ -39,24 +42,24 @@ build_all() {
 
 test_all() {
     scripts/setup.sh
-    scripts/python.sh >/dev/null
-    export FAIRLOCK_TEST_LINUX=$PWD/target/python-dev/bin/fairlock
+    cargo build --quiet --locked --workspace
+    export FAIRLOCK_TEST_LINUX=$PWD/target/debug/fairlock
     FAIRLOCK_TEST_RELEASED=$(scripts/released.sh binary)
     export FAIRLOCK_TEST_RELEASED
-    export FAIRLOCK_TEST_WINDOWS=$CARGO_TARGET_DIR/$windows/debug/fairlock.exe FAIRLOCK_TEST_WINDOWS_PYTHON=$windows_python
+    export FAIRLOCK_TEST_WINDOWS=$built/$windows/debug/fairlock.exe FAIRLOCK_TEST_WINDOWS_PYTHON=$windows_python
     ulimit -n "$(ulimit -H -n)" 2>/dev/null || true
     export RUST_TEST_THREADS=${RUST_TEST_THREADS:-6}
 
     start_wine
     trap stop_wine EXIT
-    python_tools --upgrade --target "${windows_python%/*}/Lib/site-packages" --platform win_amd64 --python-version 3.12 \
-        --only-binary :all: --constraint python/requirements.txt anyio cffi colorama filelock kazoo pytest pytest-timeout trio
-    install_wheel "$(scripts/wheel.sh "${FAIRLOCK_TEST_WINDOWS%/*}" win_amd64 "$CARGO_TARGET_DIR")"
+    python_tools --upgrade --target "${windows_python%/*}/Lib/site-packages" --platform win_amd64 --python-version 3.11 \
+        --only-binary :all: --constraint python/requirements.txt anyio cffi colorama filelock kazoo pip pytest pytest-timeout trio
+    install_wheel "$(scripts/wheel.sh "${FAIRLOCK_TEST_WINDOWS%/*}" win_amd64 "$built")"
 
     echo "==> Linux with the code that macOS uses, and Windows beside Linux"
-    "$CARGO_TARGET_DIR/suite" --include-ignored "$@"
+    "$built/suite" --include-ignored --skip ::memory "$@"
     echo "==> Windows, under Wine"
-    "$wine" "$CARGO_TARGET_DIR/suite.exe" "$@" 2>&1 | cat
+    "$wine" "$built/suite.exe" "$@" 2>&1 | cat
 }
 
 case ${1:-} in

@@ -15,7 +15,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 metadata='import sys, setuptools.build_meta as b; b.prepare_metadata_for_build_wheel(sys.argv[1])'
-"$cross/tools/bin/python" -c "$metadata" "$work" >/dev/null
+"$cross/tools/bin/python" -c "$metadata" "$work" &>/dev/null
 rm -rf "$work"/*.egg-info
 info=$(echo "$work"/*.dist-info)
 printf 'Wheel-Version: 1.0\nGenerator: fairlock\nRoot-Is-Purelib: false\nTag: cp310-abi3-%s\n' "$platform" >"$info/WHEEL"

@@ -12,6 +12,7 @@ install_wine() {
     local random=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
     if [[ ! -e $random ]]; then
         "$wine" wineboot --init &>/dev/null
+        "$wine" winecfg -v win10 &>/dev/null
         wineserver --wait
     fi
     # Rust's standard library needs this DLL, and Wine 8 lacks it.
@@ -19,8 +20,9 @@ install_wine() {
 unsigned char SystemFunction036(void *, unsigned long);
 __declspec(dllexport) int ProcessPrng(void *bytes, unsigned long long count) { return SystemFunction036(bytes, count); }
 END
+    # From 3.12 on, Python asks Windows for its version in a way that crashes Wine 8.
     [[ -e $windows_python ]] || CONDA_OVERRIDE_WIN=10 micromamba create --quiet --yes --platform win-64 \
-        --prefix "${windows_python%/*}" --channel conda-forge python=3.12 pip
+        --prefix "${windows_python%/*}" --channel conda-forge python=3.11
 }
 
 # Without a server that stays, each start of a program takes seconds.

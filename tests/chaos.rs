@@ -5,14 +5,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use fairlock::blocking::Client;
 use fastrand::Rng;
 
-use crate::support::{LIMIT, Signal, eventually, rerun, scratch_dir, signal, spawn_bound, this_test};
+use crate::support::{
+    LIMIT, Signal, eventually, rerun, scratch_dir, shared_clock, signal, spawn_bound, this_test,
+};
 
 /// Has a contender's seed and directory.
 const ORDER: &str = "FAIRLOCK_TEST_CONTENDER";
@@ -20,18 +22,37 @@ const SLOTS: u32 = 2;
 /// Each contender must be served this often after the faults have ended.
 const LAST_GRANTS: u64 = 20;
 
-/// Lines of `PID EVENT NAME TICKET KIND`, in the order in which they were appended.
+/// One process's lines of `TIME PID EVENT NAME TICKET KIND`. Under Wine, those who append to one file lose lines.
 struct History(File);
 
 impl History {
     fn open(scratch: &Path) -> Self {
-        Self(File::options().read(true).append(true).create(true).open(scratch.join("history")).unwrap())
+        let path = scratch.join("history").join(std::process::id().to_string());
+        Self(File::options().append(true).create(true).open(path).unwrap())
     }
 
     /// Lines have one length that divides a page, so that KILL cannot cut one short.
     fn note(&self, pid: u32, event: &str, name: &str, ticket: u64, kind: &str) {
-        let line = format!("{pid} {event} {name} {ticket} {kind}");
-        (&self.0).write_all(format!("{line:63}\n").as_bytes()).unwrap();
+        let line = format!("{:020} {pid} {event} {name} {ticket} {kind}", shared_clock().as_nanos());
+        (&self.0).write_all(format!("{line:127}\n").as_bytes()).unwrap();
+    }
+
+    fn files(scratch: &Path) -> impl Iterator<Item = PathBuf> {
+        fs::read_dir(scratch.join("history")).unwrap().map(|entry| entry.unwrap().path())
+    }
+
+    fn count_lines(scratch: &Path) -> u64 {
+        Self::files(scratch).map(|file| file.metadata().unwrap().len() / 128).sum()
+    }
+
+    /// Everyone's lines in order, without their times.
+    fn merge(scratch: &Path) -> String {
+        let texts = Vec::from_iter(Self::files(scratch).map(|file| fs::read_to_string(file).unwrap()));
+        let mut lines = Vec::from_iter(
+            texts.iter().flat_map(|text| text.lines()).filter_map(|line| line.split_once(' ')),
+        );
+        lines.sort_by_key(|&(time, _)| time);
+        lines.iter().map(|(_, line)| format!("{line}\n")).collect()
     }
 }
 
@@ -151,13 +172,12 @@ fn run(contenders: usize, mut harm: impl FnMut(&mut Rng, &Child) -> bool) {
     }
     let (scratch, seed) = (scratch_dir(), setting("FAIRLOCK_CHAOS_SEED").unwrap_or(1));
     let scratch = scratch.path();
+    fs::create_dir(scratch.join("history")).unwrap();
     let (history, mut rng) = (History::open(scratch), Rng::with_seed(seed));
     let mut children: Vec<_> = (0..contenders).map(|_| start_contender(rng.u64(..), scratch)).collect();
     let (begun, time) = (Instant::now(), Duration::from_secs(setting("FAIRLOCK_CHAOS_SECONDS").unwrap_or(2)));
     let mut kills = 0;
-    while begun.elapsed() < time
-        || (history.0.metadata().unwrap().len() < 4000 * 64 && begun.elapsed() < LIMIT)
-    {
+    while begun.elapsed() < time || (History::count_lines(scratch) < 4000 && begun.elapsed() < LIMIT) {
         std::thread::sleep(Duration::from_micros(rng.u64(..10_000)));
         let victim = &mut children[rng.usize(..contenders)];
         assert_eq!(victim.try_wait().unwrap(), None, "a contender ended by itself");
@@ -171,7 +191,7 @@ fn run(contenders: usize, mut harm: impl FnMut(&mut Rng, &Child) -> bool) {
     }
     fs::write(scratch.join("end"), "").unwrap();
     children.iter_mut().for_each(|child| assert!(child.wait().unwrap().success()));
-    let history = fs::read_to_string(scratch.join("history")).unwrap();
+    let history = History::merge(scratch);
     let grants = check(&history).unwrap_or_else(|why| panic!("seed {seed}: {why}"));
     println!("{grants} grants and {kills} kills");
     wait_until_tidy(&scratch.join("locks"));

@@ -238,9 +238,10 @@ async fn timed_out_requests_leave_no_watch_descriptor_or_memory(rig: &Rig) {
 
 /// Lets 10,000 requests time out, many just as the ticket ahead goes, and checks this process for leaks.
 ///
-/// A service takes far longer over them, so it gets 3,000 unless `FAIRLOCK_TEST_LONG` is set.
+/// A service or a build for another system takes far longer over them, so it gets 3,000 unless `FAIRLOCK_TEST_LONG` is set.
 pub fn impatient(url: &str) {
-    let is_slow = ["zk:", "etcd:", "postgres:"].iter().any(|scheme| url.starts_with(scheme));
+    let is_slow =
+        cfg!(portable) || ["zk:", "etcd:", "postgres:"].iter().any(|scheme| url.starts_with(scheme));
     let thousands = if is_slow && std::env::var_os("FAIRLOCK_TEST_LONG").is_none() { 3 } else { 10 };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {

@@ -1,7 +1,8 @@
 //! Ten times the waiters take at most fifteen times the work and the memory: to join, to drain and to leave.
 //!
 //! Work is counted as the bytes that the process allocates. Every request, reply, wake-up and ticket that is read or
-//! copied adds to those. A service is slow to get through 10,000, so it gets 1,000 unless `FAIRLOCK_TEST_LONG` is set.
+//! copied adds to those. A service is slow to get through 10,000, and so are the builds for other systems. They get 1,000 unless
+//! `FAIRLOCK_TEST_LONG` is set.
 
 use fairlock::{Acquire, Client, Guard, Ticket};
 use futures_util::future::{join_all, try_join_all};
@@ -80,7 +81,8 @@ async fn a_pool_of_several_lists_on_several_clients(rig: &Rig) {
 }
 
 fn counts(rig: &Rig) -> [usize; 2] {
-    let is_slow = rig.service().is_some() && std::env::var_os("FAIRLOCK_TEST_LONG").is_none();
+    let is_slow =
+        (rig.service().is_some() || cfg!(portable)) && std::env::var_os("FAIRLOCK_TEST_LONG").is_none();
     if is_slow { [100, 1000] } else { [1000, 10_000] }
 }
 

@@ -12,7 +12,7 @@ fn contending_jobs_run_one_at_a_time_and_in_order() {
         rig.wait_for_queue("job", number);
     }
     rig.run("run -n job", &["note never"]).expect(75, "job");
-    assert_eq!(rig.run("status job", &[]).expect(0, "holding").matches("waiting").count(), 4);
+    rig.run("status job", &[]).expect(0, "4 waiting");
     rig.make("go");
     runs.iter_mut().for_each(|run| assert_eq!(code_of(run), 0));
     assert_eq!(rig.log(), Vec::from_iter((1..=5).flat_map(|n| [format!("in {n}"), format!("out {n}")])));

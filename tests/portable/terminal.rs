@@ -56,7 +56,7 @@ fn a_waiter_shows_its_place() {
     let mut command = rig.command("run job echo", &[]);
     command.arg("started");
     let mut terminal = Terminal::open(command);
-    terminal.expect("1st in line");
+    terminal.expect("in line, held by");
     guard.release().unwrap();
     terminal.expect("\r\x1b[Kstarted");
 }

@@ -32,7 +32,7 @@ fn the_default_directory_is_in_the_profile_whatever_the_variables_say() {
     let mut command = rig.command("status --json", &[]);
     command.env_remove("FAIRLOCK_URL").env("USERPROFILE", rig.path("")).env("HOME", rig.path(""));
     let status: serde_json::Value = serde_json::from_str(&run(command).expect(0, "")).unwrap();
-    assert_eq!(status["address"], format!(r"{}\.fairlock", std::env::var("USERPROFILE").unwrap()));
+    assert_eq!(status["url"], format!(r"{}\.fairlock", std::env::var("USERPROFILE").unwrap()));
 }
 
 #[test]

@@ -75,7 +75,7 @@ pub(super) enum State {
 }
 
 /// How many numbers an owner draws its own from.
-pub(super) const OWNERS: u64 = 1 << 40;
+pub(super) const OWNERS: u64 = if cfg!(portable) { 1 << 56 } else { 1 << 40 };
 
 pub(super) fn offset(cell: u32, field: usize) -> u64 {
     (HEADER_BYTES + cell as usize * CELL_BYTES + field) as u64

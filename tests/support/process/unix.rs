@@ -142,6 +142,11 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_str().unwrap().into()
 }
 
+/// It is the same in every process, and never goes back.
+pub fn shared_clock() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).try_into().unwrap()
+}
+
 /// Of this process.
 pub fn processor_time() -> Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime).try_into().unwrap()

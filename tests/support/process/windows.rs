@@ -16,6 +16,7 @@ use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
     JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectExtendedLimitInformation, SetInformationJobObject,
 };
+use windows_sys::Win32::System::Performance::QueryPerformanceCounter;
 use windows_sys::Win32::System::Threading::{
     CreateEventW, GetCurrentProcess, GetProcessTimes, TerminateProcess,
 };
@@ -89,6 +90,14 @@ pub fn raise_descriptor_limit() {}
 
 pub fn host_name() -> String {
     whoami::hostname().unwrap()
+}
+
+/// It is the same in every process, and never goes back. A tick is taken for 100 ns.
+pub fn shared_clock() -> Duration {
+    let mut ticks = 0;
+    // SAFETY: the call writes one integer.
+    unsafe { QueryPerformanceCounter(&mut ticks) };
+    Duration::from_nanos(100 * ticks.unsigned_abs())
 }
 
 /// Of this process.

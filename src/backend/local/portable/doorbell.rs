@@ -95,8 +95,8 @@ impl Doorbell {
     /// The beacon is lit before it has its name, so one that is dark is a dead owner's.
     pub(super) fn create(mut directory: Directory, _: &Arc<dyn Runtime>) -> io::Result<Self> {
         let socket = Socket::open().ok();
-        directory.owner =
-            directory.owner << u16::BITS | u64::from(socket.as_ref().map_or(0, |socket| socket.port));
+        directory.owner = directory.owner & !u64::from(u16::MAX)
+            | u64::from(socket.as_ref().map_or(0, |socket| socket.port));
         let draft = directory.new_draft_name();
         let publish = || {
             let beacon = Descriptor::open(|| directory.open_or_create(&draft, true))?;

@@ -118,8 +118,12 @@ impl Folder {
         Ok(fs::read_dir(&self.0)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())))
     }
 
+    /// One that has been removed has nothing to flush.
     pub(crate) fn flush(&self) -> io::Result<()> {
-        flush_directory(&self.0)
+        match flush_directory(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            flushed => flushed,
+        }
     }
 }
 
