@@ -53,7 +53,8 @@ test_all() {
     start_wine
     trap stop_wine EXIT
     python_tools --upgrade --target "${windows_python%/*}/Lib/site-packages" --platform win_amd64 --python-version 3.11 \
-        --only-binary :all: --constraint python/requirements.txt anyio cffi colorama filelock kazoo pip pytest pytest-timeout trio
+        --only-binary :all: --constraint python/requirements.txt \
+        anyio cffi colorama eventlet filelock gevent kazoo pip pytest pytest-timeout
     install_wheel "$(scripts/wheel.sh "${FAIRLOCK_TEST_WINDOWS%/*}" win_amd64 "$built")"
 
     echo "==> Linux with the code that macOS uses, and Windows beside Linux"

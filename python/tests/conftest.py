@@ -1,12 +1,23 @@
 """Addresses. `scripts/test.sh pytest` supplies those of the services."""
 
 import os
+import sys
 import sysconfig
 import uuid
 
 import pytest
 
 SERVICES = ["postgres", "zookeeper", "etcd"]
+
+if sys.platform != "linux":
+    collect_ignore = ["test_resources.py", "test_servers.py", "test_signals.py"]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("linux") and sys.platform != "linux":
+        pytest.skip("needs Linux")
+    if item.get_closest_marker("unix") and sys.platform == "win32":
+        pytest.skip("needs signals or fork")
 
 
 @pytest.fixture(autouse=True)

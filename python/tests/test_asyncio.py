@@ -91,6 +91,7 @@ def test_a_loss_is_awaited(everywhere, name):
         asyncio.run(main())
 
 
+@pytest.mark.linux
 def test_a_closed_loop_leaves_no_descriptor():
     async def main():
         async with fairlock.Lock("job", "mem://loops"):

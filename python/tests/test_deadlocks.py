@@ -159,6 +159,7 @@ def test_a_loop_cannot_be_blocked_behind_its_own_waiter(make):
 
 
 @pytest.mark.parametrize("kind", EXCLUSIVE)
+@pytest.mark.unix
 def test_a_signals_handler_cannot_wait_behind_the_code_that_it_stops(kind):
     script = f"""
         lock = fairlock.{kind.__name__}(name)

@@ -9,7 +9,7 @@ import pytest
 from helpers import finish, running
 
 ROOT = Path(__file__).parents[2]
-PAGES = (ROOT / "README.md").read_text() + (ROOT / "docs/python.md").read_text()
+PAGES = "".join((ROOT / page).read_text("utf-8") for page in ["README.md", "docs/python.md"])
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGES, re.DOTALL)
 assert len(EXAMPLES) >= 6
 

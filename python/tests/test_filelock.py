@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import gc
 import os
 import pickle
@@ -16,12 +15,18 @@ from pathlib import Path
 import fairlock
 import filelock
 import pytest
+from outside import is_locked
 
 PROGRAMS = []
 
 
 def program(function):
     PROGRAMS.append(function)
+    return function
+
+
+def unix_program(function):
+    PROGRAMS.append(pytest.param(function, marks=pytest.mark.unix))
     return function
 
 
@@ -34,12 +39,6 @@ def outcome(function, *arguments, **options):
         most_exact = next(kind for kind in built_in if kind is not Exception)
         return most_exact, getattr(error, "errno", None)
     return None
-
-
-def is_locked(path="file"):
-    """As another program sees it."""
-    with open(path, "a") as file:
-        return outcome(fcntl.flock, file, fcntl.LOCK_EX | fcntl.LOCK_NB) is not None
 
 
 def on_another_thread(function, *arguments):
@@ -111,7 +110,7 @@ def options_that_change_nothing(module):
     yield [one.category for one in warned], lock.lifetime, os.listdir()
 
 
-@program
+@unix_program
 def modes(module):
     umask = os.umask(0o027)
     try:
@@ -124,7 +123,7 @@ def modes(module):
     yield {name: stat.S_IMODE(os.stat(name).st_mode) for name in os.listdir()}
 
 
-@program
+@unix_program
 def paths(module):
     os.mkdir("directory")
     Path("plain").write_text("kept")
@@ -146,7 +145,7 @@ def paths(module):
     yield sorted(map(str, Path().rglob("*"))), Path("plain").read_text()
 
 
-@program
+@unix_program
 def a_deleted_working_directory(module):
     path = os.path.abspath("file")
     os.mkdir("gone")
@@ -157,7 +156,7 @@ def a_deleted_working_directory(module):
     yield outcome(lambda: visit(module.FileLock("file")))
 
 
-@program
+@unix_program
 def errors(module):
     with module.FileLock("file"), pytest.raises(module.Timeout) as busy:
         module.FileLock("file").acquire(timeout=0)
@@ -303,7 +302,7 @@ def a_lock_for_all_threads(module):
         yield [meeting.result() for meeting in meetings], is_locked()
 
 
-@program
+@unix_program
 def callbacks(module):
     def write(descriptor):
         os.write(descriptor, b"pid")

@@ -160,6 +160,7 @@ def notebook():
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="each cell has its own context")
+@pytest.mark.linux
 def test_a_notebooks_cells_are_one_caller():
     with notebook() as run:
         assert run("import fairlock") is None

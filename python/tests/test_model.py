@@ -30,15 +30,12 @@ KINDS = {
 }
 
 # For each kind that it reads, it prints what is held and how many wait.
-OUTSIDER = """
-    import fcntl, json
+OUTSIDER = f"""
+    import json
+    sys.path.append({os.path.dirname(__file__)!r})
+    from outside import is_locked
     def look_at_file():
-        with open(name, "a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                held = []
-            except BlockingIOError:
-                held = ["it"]
+        held = ["it"] if is_locked(name) else []
         return held, sum(map(len, fairlock.queues("fairlock.flock").values()))
     def look_at_queue():
         queue = fairlock.queue(name)

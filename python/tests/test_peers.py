@@ -1,8 +1,9 @@
 """One queue with the command, kazoo and filelock."""
 
-import fcntl
 import os
+import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 
@@ -16,15 +17,16 @@ from kazoo.client import KazooClient
 def test_the_package_carries_the_real_command():
     shown = subprocess.check_output(["fairlock", "--version"], text=True)
     assert shown.split()[1] == fairlock.__version__ == version("fairlock")
-    path = os.path.join(os.environ["PATH"].split(os.pathsep)[0], "fairlock")
+    path = shutil.which("fairlock", path=os.environ["PATH"].split(os.pathsep)[0])
     with open(path, "rb") as binary:
-        assert binary.read(4) == b"\x7fELF"
+        assert binary.read(4).startswith((b"\x7fELF", b"\xcf\xfa\xed\xfe", b"MZ"))
 
 
 def test_the_command_stands_in_the_same_queue(everywhere, name):
     hold = fairlock.Lock(name, record=True).acquire()
-    job = "echo $FAIRLOCK_FENCE $FAIRLOCK_PREVIOUS; cat"
-    with running("fairlock", "run", "--record", name, "-c", job) as run:
+    job = "from os import environ as e; print(e['FAIRLOCK_FENCE'], e['FAIRLOCK_PREVIOUS'])"
+    job = [sys.executable, "-uc", f"{job}; import sys; sys.stdin.read()"]
+    with running("fairlock", "run", "--record", name, *job) as run:
         queue_reaches(name, 2)
         hold.release()
         fence, previous = run.stdout.readline().split()
@@ -75,6 +77,8 @@ class Unlinking:
     """A lock that removes its file as it leaves, as some versions of filelock do."""
 
     def __enter__(self):
+        import fcntl
+
         while True:
             self.file = os.open("file", os.O_CREAT | os.O_RDWR)
             fcntl.flock(self.file, fcntl.LOCK_EX)
@@ -88,7 +92,7 @@ class Unlinking:
 
 
 @pytest.mark.parametrize(
-    "theirs", [lambda: filelock.FileLock("file", poll_interval=0.001), Unlinking]
+    "theirs", [lambda: filelock.FileLock("file", poll_interval=0.001), pytest.param(Unlinking, marks=pytest.mark.unix)]
 )
 def test_users_of_other_file_locks_are_excluded(theirs):
     ours = fairlock.FileLock("file")
@@ -96,10 +100,21 @@ def test_users_of_other_file_locks_are_excluded(theirs):
         list(pool.map(visit, [lock for _ in range(60) for lock in (theirs(), ours)]))
 
 
+def test_a_file_lock_and_the_command_exclude_each_other():
+    job = [sys.executable, "-uc", "print('holding'); input()"]
+    with fairlock.FileLock("file"):
+        assert subprocess.call(["fairlock", "flock", "-n", "file", *job]) == 1
+    with running("fairlock", "flock", "file", *job) as command:
+        assert command.stdout.readline() == "holding\n"
+        for module in fairlock, filelock:
+            with pytest.raises(module.Timeout):
+                module.FileLock("file").acquire(blocking=False)
+
+
 def test_a_directory_that_cannot_be_made_is_an_error_of_ours(tmp_path):
     (tmp_path / "script").touch()
     lock = fairlock.FileLock("script/file")
-    with pytest.raises(fairlock.Error, match=r"directory: .*File exists.*script"):
+    with pytest.raises(fairlock.Error, match=r"directory: .*exists.*script"):
         lock.acquire()
     (tmp_path / "script").unlink()
     with lock:

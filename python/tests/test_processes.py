@@ -25,6 +25,7 @@ def interrupted(wait):
 
 
 @pytest.mark.parametrize("wait", WAITS)
+@pytest.mark.unix
 def test_ctrl_c_leaves_no_ticket(everywhere, name, wait):
     script = interrupted(f"lock = fairlock.Lock(name); {wait}")
     with fairlock.Lock(name), program(script, name) as waiter:
@@ -35,6 +36,7 @@ def test_ctrl_c_leaves_no_ticket(everywhere, name, wait):
         assert finish(waiter) == (0, "", "")
 
 
+@pytest.mark.unix
 def test_an_uncaught_ctrl_c_leaves_no_ticket(everywhere, name):
     script = """
         lock = fairlock.Lock(name, ttl=300)
@@ -64,6 +66,7 @@ def test_a_daemon_threads_hold_is_not_released_under_it(on_services, name):
     assert len(fairlock.revoke(name, force=True)) == 1
 
 
+@pytest.mark.unix
 def test_ctrl_c_ends_the_wait_for_a_file():
     script = interrupted("fairlock.FileLock('file').acquire()")
     with fairlock.FileLock("file"), program(script) as waiter:
@@ -100,7 +103,7 @@ def test_exit_while_waiting_leaves_no_ticket(everywhere, name):
         assert len(fairlock.queue(name)) == 1
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=pytest.mark.unix), "spawn"])
 def test_a_pool_of_processes_takes_turns(everywhere, name, method):
     for lock in (fairlock.ReentrantLock(name), fairlock.FileLock("file")):
         with lock:
@@ -110,6 +113,7 @@ def test_a_pool_of_processes_takes_turns(everywhere, name, method):
             assert pool.map(visit, [lock] * 12, chunksize=1) == [None] * 12
 
 
+@pytest.mark.unix
 def test_a_forked_child_has_no_share_in_a_hold(everywhere, name):
     script = """
         import os
@@ -143,6 +147,7 @@ def test_a_held_gil_stops_no_heartbeat(on_services, name):
         assert finish(holder) == (0, "", "")
 
 
+@pytest.mark.unix
 def test_a_stopped_holder_learns_of_its_loss(on_services, name):
     script = """
         with fairlock.Lock(name, ttl=2) as hold:

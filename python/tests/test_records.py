@@ -116,8 +116,10 @@ for write in (
 """
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, for a read-only mount")
+@pytest.mark.linux
 def test_reading_needs_no_write_access():
+    if os.geteuid() != 0:
+        pytest.skip("needs root, for a read-only mount")
     fairlock.Lock("job", once="v1", supersede_by=3).acquire().release()
     fairlock.Lock("job").reserve(label="freeze")
     read_only = 'mount --bind -o ro locks locks && exec "$@"'

@@ -83,6 +83,7 @@ def test_cancelling_at_any_point_leaves_nothing(everywhere, name):
     assert pauses > 1 and freeze.lift()
 
 
+@pytest.mark.unix
 def test_ctrl_c_in_the_wait_leaves_nothing(everywhere, name):
     script = "fairlock.Lock(name).reserve(label='freeze')"
     with fairlock.Lock(name) as hold, program(script, name) as maker:
@@ -103,6 +104,7 @@ fairlock.Lock(name).reserve(60, label="freeze")
 """
 
 
+@pytest.mark.unix
 def test_nor_does_ctrl_c_just_as_it_is_made(everywhere, name):
     with program(LATE_CTRL_C, name) as maker:
         assert finish(maker)[:2] == (-signal.SIGINT, "made\n")

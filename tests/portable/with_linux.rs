@@ -129,7 +129,10 @@ fn windows_and_linux_share_a_queue_on_etcd() {
 fn the_wheel_for_windows_passes_its_tests() {
     let rig = on(Service::Postgres);
     let mut pytest = under_wine(&rig, "FAIRLOCK_TEST_WINDOWS_PYTHON");
-    pytest.args(["-B", "-m", "pytest", "--quiet"]).args(std::env::var("FAIRLOCK_PYTEST_ONLY"));
+    // trio does not run under Wine, and the other two take minutes there.
+    let is_long = std::env::var_os("FAIRLOCK_TEST_LONG").is_some();
+    let chosen = if is_long { "not trio" } else { "not trio and not test_model and not at_each_step" };
+    pytest.args(["-B", "-m", "pytest", "--quiet", "-k", chosen]);
     pytest.current_dir(env!("CARGO_MANIFEST_DIR")).env("FAIRLOCK_TEST_POSTGRES", &rig.url).stdin(std::process::Stdio::piped());
     println!("{}", run(pytest).expect(0, "passed"));
 }
