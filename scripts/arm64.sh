@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the tests for arm64 Linux and runs them under QEMU, against this machine's own servers. It needs root, and
-# Linux 6.7 or later. Arguments go to the test programs.
+# Linux 6.7 or later. Arguments go to the test programs. The Python tests are left out, since their interpreter is this
+# machine's.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -11,7 +12,6 @@ qemu=$cross/qemu/usr/bin/qemu-aarch64
 
 if [[ -z ${FAIRLOCK_TEST_EMULATED:-} ]]; then
     scripts/setup.sh
-    scripts/python.sh >/dev/null
     FAIRLOCK_TEST_RELEASED=$(scripts/released.sh binary)
     # Debian 12's refuses the call that makes a subreaper.
     [[ -x $qemu ]] || scripts/unpack.sh trixie "$cross/qemu" qemu-user
@@ -40,4 +40,4 @@ mount -t overlay -o "lowerdir=$cross/qemu/overlay:/usr" overlay /usr
 ulimit -n "$(ulimit -H -n)"
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-6}
 cargo test --locked --no-fail-fast --target "$target" --target-dir target/arm64 --lib --bins --test suite \
-    -- --include-ignored "$@"
+    -- --include-ignored --skip bindings:: "$@"

@@ -44,13 +44,17 @@ build_std() {
 }
 
 # Has Zig compile and link for a Rust target. It needs no SDK for macOS, and can link against an old glibc.
+# Usage: use_zig TARGET ZIGS_OPTIONS [LIBRARY_FOR_MODULES]
 use_zig() {
-    local target=$1 options=$2 name=${1//-/_}
+    local target=$1 name=${1//-/_} zig="'$cross/tools/bin/cargo-zigbuild' zig"
     python_tools cargo-zigbuild==0.24.1 ziglang==0.17.1
     export CARGO_ZIGBUILD_PYTHON_PATH=$cross/tools/bin/python
-    printf '#!/bin/sh\nexec "%s" zig cc -- %s "$@"\n' "$cross/tools/bin/cargo-zigbuild" "$options" \
-        >"$cross/cc-$target"
-    printf '#!/bin/sh\nexec "%s" zig ar -- "$@"\n' "$cross/tools/bin/cargo-zigbuild" >"$cross/ar"
+    cat >"$cross/cc-$target" <<END
+#!/bin/sh
+case " \$* " in *" -shared "*) set -- ${3:-} "\$@" ;; esac
+exec $zig cc -- $2 "\$@"
+END
+    printf '#!/bin/sh\nexec %s ar -- "$@"\n' "$zig" >"$cross/ar"
     chmod +x "$cross/cc-$target" "$cross/ar"
     export "CC_$name=$cross/cc-$target" "AR_$name=$cross/ar" "CARGO_TARGET_${name^^}_LINKER=$cross/cc-$target"
 }
@@ -74,8 +78,6 @@ use_target() {
     case $target in
     x86_64-pc-windows-gnu)
         scripts/packages.sh gcc-mingw-w64-x86-64-win32
-        # Without this, aws-lc needs NASM.
-        export AWS_LC_SYS_PREBUILT_NASM=1
         ;;
     aarch64-unknown-linux-gnu)
         scripts/packages.sh gcc-aarch64-linux-gnu libc6-dev-arm64-cross

@@ -1,56 +1,88 @@
 #!/usr/bin/env bash
-# Builds what a release would publish into target/dist, and then tries each piece. It publishes nothing.
+# Builds what a release would publish into target/dist, and then tries each piece that can run here. It publishes nothing.
+# It needs Debian on x86-64, and micromamba. Arguments name some of the targets, in place of all.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+# shellcheck source=scripts/cross.sh
+source scripts/cross.sh
+targets=("$@")
+(($#)) || targets=({x86_64,aarch64}-unknown-linux-gnu aarch64-apple-darwin x86_64-pc-windows-gnu)
 glibc=2.17
-arch=$(uname -m)
 dist=$PWD/target/dist
-tools=$PWD/target/dist-tools
+work=$PWD/target/dist-work
+tools=$cross/tools/bin
+name=fairlock-$(cargo pkgid --package fairlock | sed 's/.*[#@]//')
 
-python3 -m venv "$tools"
-"$tools/bin/pip" install --quiet --disable-pip-version-check \
-    auditwheel==6.8.2 build==1.6.1 cargo-zigbuild==0.24.1 patchelf ziglang==0.17.1
-rm -rf "$dist" build "$tools/wheel"
+# The module and the command, in one pass.
+build() {
+    PYO3_NO_PYTHON=1 cargo build --quiet --locked --release --workspace --target "$1" --target-dir "$work"
+}
+
+# Usage: tarball BINARY SYSTEM
+tarball() {
+    local root=$dist/$name-$2
+    install -D "$1" "$root/bin/fairlock"
+    install -D -m 644 -t "$root/share/doc/fairlock" README.md LICENSE-*
+    put() {
+        cargo run --quiet --locked -- "${@:2}" | install -D -m 644 /dev/stdin "$root/share/$1"
+    }
+    put man/man1/fairlock.1 man
+    put bash-completion/completions/fairlock completions bash
+    put zsh/site-functions/_fairlock completions zsh
+    put fish/vendor_completions.d/fairlock.fish completions fish
+    tar -C "$dist" --owner=0 --group=0 -czf "$root.tar.gz" "${root##*/}"
+    rm -r "$root"
+}
+
+for_linux() {
+    local target=$1 arch=${1%%-*} binary=$work/$1/release/fairlock wheel
+    (
+        # Python ends a daemon thread by unwinding it with libgcc, which crashes in a module that has Zig's own unwinder.
+        use_zig "$target" "-target $arch-linux-gnu.$glibc" "$("$arch-linux-gnu-gcc" -print-file-name=libgcc_s.so.1)"
+        build "$target"
+    )
+    wheel=$(scripts/wheel.sh "$work/$target/release" "linux_$arch" "$work")
+    PATH=$tools:$PATH auditwheel repair --plat "manylinux_${glibc/./_}_$arch" --wheel-dir "$dist" "$wheel"
+    [[ $arch != x86_64 ]] || binary=$(scripts/static.sh)
+    tarball "$binary" "$arch-linux"
+}
+
+for_macos() {
+    build "$1"
+    scripts/wheel.sh "$work/$1/release" "macosx_${MACOSX_DEPLOYMENT_TARGET/./_}_arm64" "$dist"
+    tarball "$work/$1/release/fairlock" aarch64-macos
+}
+
+for_windows() {
+    build "$1"
+    scripts/wheel.sh "$work/$1/release" win_amd64 "$dist"
+    python3 -m zipfile --create "$dist/$name-x86_64-windows.zip" "$work/$1/release/fairlock.exe" README.md LICENSE-*
+}
+
+python_tools auditwheel==6.8.2 build==1.6.1 patchelf
+rm -rf "$dist" build
 mkdir -p "$dist"
 
-echo "==> the source distribution"
-"$tools/bin/python" -m build --quiet --sdist --outdir "$dist"
-
-echo "==> the wheel"
-# Zig compiles and links against an old glibc, with no need for a container that has one.
-cat >"$tools/cc" <<END
-#!/bin/sh
-export CARGO_ZIGBUILD_PYTHON_PATH=$tools/bin/python
-# Python ends a daemon thread by unwinding it with libgcc, which crashes in a module that has Zig's own unwinder.
-case " \$* " in *" -shared "*) set -- "$(cc -print-file-name=libgcc_s.so.1)" "\$@" ;; esac
-exec cargo-zigbuild zig cc -- -target $arch-linux-gnu.$glibc "\$@"
-END
-chmod +x "$tools/cc"
-PATH=$tools/bin:$PATH CARGO_TARGET_DIR=$tools/target CARGO_BUILD_TARGET=$arch-unknown-linux-gnu TARGET_CC=$tools/cc CC=$tools/cc \
-    env "CARGO_TARGET_${arch^^}_UNKNOWN_LINUX_GNU_LINKER=$tools/cc" python -m build --wheel --outdir "$tools/wheel"
-PATH=$tools/bin:$PATH auditwheel repair --plat "manylinux_${glibc/./_}_$arch" --wheel-dir "$dist" "$tools"/wheel/*.whl
+echo "==> the source distribution and the crate"
+"$tools/python" -m build --quiet --sdist --outdir "$dist"
 rm -rf build python/fairlock.egg-info
-
-echo "==> the static binary"
-binary=$(scripts/static.sh)
-name=$("$binary" --version | tr ' ' -)
-root=$dist/$name-$arch-linux
-install -D "$binary" "$root/bin/fairlock"
-install -D -m 644 -t "$root/share/doc/fairlock" README.md LICENSE-*
-put() {
-    "$binary" "${@:2}" | install -D -m 644 /dev/stdin "$root/share/$1"
-}
-put man/man1/fairlock.1 man
-put bash-completion/completions/fairlock completions bash
-put zsh/site-functions/_fairlock completions zsh
-put fish/vendor_completions.d/fairlock.fish completions fish
-tar -C "$dist" --owner=0 --group=0 -czf "$root.tar.gz" "${root##*/}"
-rm -r "$root"
-
-echo "==> the crate"
 cargo package --quiet --locked --no-verify --allow-dirty --package fairlock
 cp "target/package/$name.crate" "$dist"
+
+for target in "${targets[@]}"; do
+    echo "==> $target"
+    use_target "$target"
+    case $target in
+    *-linux-gnu) for_linux "$target" ;;
+    aarch64-apple-darwin) for_macos "$target" ;;
+    x86_64-pc-windows-gnu) for_windows "$target" ;;
+    *)
+        echo "dist: no release is made for $target" >&2
+        exit 64
+        ;;
+    esac
+done
 
 scripts/try-dist.sh "$name"
 ls -l "$dist"

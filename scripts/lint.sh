@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The formatters, linters and type checkers, each feature alone, and the API listing. It needs what
+# The formatters, linters and type checkers, each feature alone, and the API listing. It needs micromamba, and what
 # `scripts/setup.sh shellcheck` and scripts/python.sh install. The argument `rust` or `others` selects half of them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -40,6 +40,9 @@ esac
 
 find_files '*.sh' .ci/run
 step shellcheck "${files[@]}"
+[[ -x target/actionlint/bin/actionlint ]] ||
+    micromamba create --quiet --yes --prefix "$PWD/target/actionlint" --channel conda-forge actionlint
+step target/actionlint/bin/actionlint
 step python3 -B scripts/api_test.py
 
 python=$PWD/target/python-dev/bin/python
@@ -47,6 +50,7 @@ find_files '*.py' '*.pyi'
 step "$python" -m ruff check --no-cache "${files[@]}"
 step "$python" -m ruff format --no-cache --check "${files[@]}"
 step "$python" -m mypy --strict --cache-dir target/mypy python/fairlock
+step "$python" -m mypy --strict --cache-dir target/mypy/windows --platform win32 python/fairlock
 # The stubs, against the module that is installed.
 step env --chdir target "$python" -m mypy.stubtest --allowlist ../python/stubtest.txt fairlock
 find_files '*.py' ':!python'

@@ -29,7 +29,7 @@ if [[ ! -e $policy ]]; then
     as_root chmod 755 "$policy"
 fi
 as_root apt-get update -qq
-as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2
+as_root env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -qq --no-install-recommends "${missing[@]}" >&2
 for package in etcd-server postgresql pgbouncer; do
     [[ " ${missing[*]} " == *" $package "* ]] || continue
     service=${package%-server}

@@ -6,8 +6,6 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# shellcheck source=scripts/cross.sh
-source scripts/cross.sh
 # shellcheck source=scripts/wine.sh
 source scripts/wine.sh
 windows=x86_64-pc-windows-gnu

@@ -1,5 +1,8 @@
 #!/usr/bin/env bash
-# Wine, with a prefix of its own and Windows' Python. Source this file after scripts/cross.sh.
+# Wine, with a prefix of its own and Windows' Python. Source this file from the project's root.
+
+# shellcheck source=scripts/cross.sh
+source scripts/cross.sh
 
 export WINEPREFIX=$cross/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree=;mshtml=;winemenubuilder.exe='
 # Debian's `wine` is a script that asks for the 32-bit half.
