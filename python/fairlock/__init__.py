@@ -49,8 +49,10 @@ AcquireReturnProxy = FileHold
 AsyncAcquireReturnProxy = FileHold
 BaseFileLock = FileLock
 UnixFileLock = FileLock
+WindowsFileLock = FileLock
 BaseAsyncFileLock = AsyncFileLock
 AsyncUnixFileLock = AsyncFileLock
+AsyncWindowsFileLock = AsyncFileLock
 
 __all__ = [
     "AcquireReturnProxy",
@@ -58,6 +60,7 @@ __all__ = [
     "AsyncAcquireReturnProxy",
     "AsyncFileLock",
     "AsyncUnixFileLock",
+    "AsyncWindowsFileLock",
     "BaseAsyncFileLock",
     "BaseFileLock",
     "Conflict",
@@ -87,6 +90,7 @@ __all__ = [
     "Ticket",
     "Timeout",
     "UnixFileLock",
+    "WindowsFileLock",
     "Unreachable",
     "clear_history",
     "forget",

@@ -84,7 +84,7 @@ class FileLockCore(Acquirable[FileHold[Any], Any], metaclass=Singletons):
         super().__init__()
         _check_mode(mode)
         if on_acquired and sys.platform == "win32":
-            raise InvalidInput("on_acquired needs Linux or macOS, which have descriptors")
+            raise InvalidInput("on_acquired needs Linux or macOS")
         if lifetime is not None:
             warnings.warn("lifetime is ignored: flock(2) never expires", stacklevel=3)
         self._given_path = os.fsdecode(lock_file)

@@ -225,6 +225,7 @@ for wait in lock.acquire, lambda: asyncio.run(lock.acquire_async()):
 """
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     ("script", "outcome"),
     [
@@ -241,6 +242,12 @@ def test_a_program_cannot_wait_for_its_own_wrapper(everywhere, name, script, out
         script = script.replace('"$@"', f"env FAIRLOCK_URL='{everywhere}' \"$@\"")
     argv = ["sh", "-c", f"name={name}; {script}", "sh", sys.executable, "-c", INSIDE]
     assert subprocess.check_output([*argv, name], text=True).split() == [outcome] * 2
+
+
+@pytest.mark.parametrize("inner", [[], ["fairlock", "run", "other"]])
+def test_nor_for_one_that_no_shell_has_started(inner):
+    argv = ["fairlock", "run", "job", *inner, sys.executable, "-c", INSIDE, "job"]
+    assert subprocess.check_output(argv, text=True).split() == ["refused"] * 2
 
 
 def test_under_a_wrapper_of_another_lock_a_busy_one_is_waited_for():

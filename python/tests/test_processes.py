@@ -138,7 +138,7 @@ def test_a_held_gil_stops_no_heartbeat(on_services, name):
         import ctypes
         with fairlock.Lock(name, ttl=4):
             print("up")
-            ctypes.PyDLL(None).getchar()
+            ctypes.PyDLL("msvcrt" if sys.platform == "win32" else None).getchar()
     """
     with program(script, name) as holder:
         assert holder.stdout.readline() == "up\n"

@@ -7,8 +7,11 @@ use crate::driver::address::{Cluster, decode};
 use crate::driver::{secret, stray};
 use crate::model::error::{Error, Result};
 
-pub(super) const FORMS: &str =
-    "use /directory, postgres://host/database, zk://host:2181/root or etcd://host:2379/root";
+pub(super) const FORMS: &str = if cfg!(windows) {
+    r"use C:\directory, postgres://host/database, zk://host:2181/root or etcd://host:2379/root"
+} else {
+    "use /directory, postgres://host/database, zk://host:2181/root or etcd://host:2379/root"
+};
 const NOT_A_LIST: &str = "give the address alone, with no NAME= before it; for PostgreSQL, write \
     postgres://USER@HOST/DATABASE, or libpq's keywords in lower case, as in host=HOST dbname=DATABASE";
 const SCHEMES: [&str; 8] = ["file", "mem", "zk", "zks", "etcd", "etcds", "postgres", "postgresql"];
@@ -54,6 +57,7 @@ impl Address {
         }
         stray::check_invisible(text)?;
         if matches!(text.trim().split(is_separator).next(), Some("" | "." | "..")) || has_drive(text.trim()) {
+            check_for_cmd(text)?;
             return check_directory(text).map(|()| Self::Local(Some(text.into())));
         }
         let text = text.trim();
@@ -116,10 +120,24 @@ fn check_directory(path: &str) -> Result<(), String> {
     stray::in_path(path).map(advise).map_or(Ok(()), Err)
 }
 
+/// What cmd leaves in a path by mistake.
+fn check_for_cmd(path: &str) -> Result<(), String> {
+    if !cfg!(windows) {
+        Ok(())
+    } else if path.contains('"') {
+        Err("it has a quote; a backslash before the closing one keeps it open, so leave that out".into())
+    } else if path.matches('%').count() > 1 {
+        Err("it has a variable that was not expanded; if it is meant, write each % as %25 in a file:// address".into())
+    } else {
+        Ok(())
+    }
+}
+
 fn parse_file(rest: &str) -> Result<Address, String> {
     let path = rest.strip_prefix("localhost").unwrap_or(rest);
     if !path.starts_with('/') {
-        return Err("a file address has three slashes, as in file:///var/lock/app".into());
+        let example = if cfg!(windows) { "C:/locks" } else { "var/lock/app" };
+        return Err(format!("a file address has three slashes, as in file:///{example}"));
     }
     if path.contains('?') {
         return Err("a directory takes no options; write a question mark in its name as %3F".into());
@@ -160,6 +178,8 @@ fn advise_on_bare(text: &str) -> String {
         format!("it has no scheme; for etcd, write {}", rewrite("etcd", text))
     } else if text.contains([':', ',']) {
         format!("it has no scheme; write {} or {}", rewrite("zk", text), rewrite("etcd", text))
+    } else if cfg!(windows) && text.starts_with('%') {
+        "it has a variable that was not expanded; write the directory in full".into()
     } else if text.starts_with('~') {
         "the shell did not expand the ~; write the directory in full".into()
     } else {

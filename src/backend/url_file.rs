@@ -45,8 +45,17 @@ fn line() -> Result<Option<String>> {
 fn read() -> io::Result<Option<Vec<u8>>> {
     let directory = os::settings_directory()?;
     let path = directory.join(NAME);
-    if !is_there(&directory)? || !is_there(&path)? {
+    if !is_there(&directory)? {
         return Ok(None);
+    }
+    if !is_there(&path)? {
+        // Notepad adds that, and Explorer hides it.
+        let is_misnamed = path.with_extension("txt").exists();
+        return if is_misnamed {
+            Err(io::Error::other("it is named url.txt; take the .txt off"))
+        } else {
+            Ok(None)
+        };
     }
     let file = os::open_at_once(&path, Access::Read)?;
     if !file.metadata()?.is_file() {
@@ -78,7 +87,10 @@ fn parse(line: &str) -> Result<Address> {
     }
     match Address::check(line) {
         Ok(Address::Local(Some(directory))) if directory.is_relative() => {
-            Err(bad("a relative directory is another one for each process; write it in full, from /"))
+            let top = if cfg!(windows) { "its drive" } else { "/" };
+            Err(bad(&format!(
+                "a relative directory is another one for each process; write it in full, from {top}"
+            )))
         }
         Ok(Address::Memory(_)) => {
             Err(bad("mem:// gives each process its own locks; name a directory or a service"))
@@ -86,7 +98,7 @@ fn parse(line: &str) -> Result<Address> {
         Ok(address) => Ok(address),
         Err(why)
             if Path::new(line).is_absolute()
-                || line.starts_with(['"', '\''])
+                || line.starts_with(['"', '\'', '%'])
                 || has_scheme(line)
                 || Form::of(line).is_some() =>
         {

@@ -95,11 +95,12 @@ fn a_bad_file_is_named_and_no_other_locks_are_used() {
            truncate -s 1G $url; refused larger
            rm $url; mkfifo $url; refused regular; rm $url; mkdir $url; refused regular; rmdir $url
            ln -s /dev/zero $url; refused regular; ln -sf gone $url; refused 'link to nothing'; rm $url
+           echo /a > $url.txt; refused url.txt; rm $url.txt
            set_url /a; chmod 600 $url; refused denied $user; rm $url; chmod 700 /etc/fairlock; refused denied $user
            rmdir /etc/fairlock; ln -s gone /etc/fairlock; refused 'link to nothing'
            rm /etc/fairlock; echo /a > /etc/fairlock; refused 'Not a directory'
            ls /var/tmp"#,
-        &format!("{} 77 77 64 64", ["64"; 16].join(" ")),
+        &format!("{} 77 77 64 64", ["64"; 17].join(" ")),
     );
 }
 

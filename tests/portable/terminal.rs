@@ -60,3 +60,24 @@ fn a_waiter_shows_its_place() {
     guard.release().unwrap();
     terminal.expect("\r\x1b[Kstarted");
 }
+
+#[test]
+fn ctrl_c_for_a_job_that_has_the_terminal_ends_its_script_too() {
+    let rig = Rig::new();
+    let mut terminal = Terminal::shell(rig.program("bash"));
+    let run = format!(r#"{FAIRLOCK} run job -c "read -r _; : >started; read -r _""#);
+    terminal.press(&format!("bash -c '{run}; : >next'\nyes\n"));
+    rig.wait_for_file("started");
+    terminal.press("\x03").expect_code(130);
+    assert!(!rig.path("next").exists());
+}
+
+#[test]
+fn a_pager_gets_the_terminal_back_from_the_job() {
+    let rig = Rig::new();
+    let mut terminal = Terminal::shell(rig.program("bash"));
+    let job = "read -r word; echo $word; until [ -e paged ]; do sleep 0.1; done";
+    let pager = "read -r word; read -r key </dev/tty; echo $word $key; : >paged";
+    terminal.press(&format!("{FAIRLOCK} run job -c '{job}' | ({pager})\none\ntwo\n"));
+    terminal.expect("one two").expect_code(0);
+}

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::rig::{Rig, run};
+use super::rig::{FAIRLOCK, Rig, run};
 use super::supervision::{assert_next_found_it_dead, holder_and_next};
 
 #[test]
@@ -24,6 +24,28 @@ fn a_directory_that_depends_on_the_current_drive_is_refused() {
     for url in ["/locks", r"\locks", "C:locks"] {
         rig.run(&format!("run --url {url} job"), &["note never"]).expect(64, "current drive");
     }
+}
+
+#[test]
+fn what_cmd_leaves_in_an_address_is_refused() {
+    let rig = Rig::new();
+    for (url, cause) in [(r"C:\%UNSET%\locks", "not expanded"), (r"%UNSET%\locks", "not expanded"), (r#".\locks""#, "a quote")] {
+        rig.run(&format!("run --url {url} job"), &["note never"]).expect(64, cause);
+    }
+}
+
+#[test]
+fn the_hint_for_lifting_a_reservation_works_in_cmd() {
+    let rig = Rig::new();
+    let mut reserve = rig.command("reserve --label x", &[]);
+    reserve.arg(r"my lock\a&b");
+    run(reserve).expect(0, "");
+    let status = rig.run("status", &[]).expect(0, "lifts it");
+    let hint = status.split('`').nth(1).unwrap().replacen("fairlock", FAIRLOCK, 1);
+    fs::write(rig.path("lift.cmd"), hint).unwrap();
+    rig.run("run other lift", &[]).expect(127, r"write .\ before it");
+    rig.run(r"run other .\lift", &[]).expect(0, "");
+    assert_eq!(rig.client().names().unwrap(), [""; 0]);
 }
 
 #[test]

@@ -60,14 +60,14 @@ impl Root {
     /// Opens the store with no right to change it.
     pub(super) fn open_to_read(&self) -> io::Result<Directory> {
         let root = self.open_root(false)?;
-        refuse_network(&root)?;
+        refuse_unsafe(&root)?;
         Ok(Directory::new(self.path.join(STORE), open_store(&root)?, false))
     }
 
     /// Opens the store as a new owner. With `create`, makes what is missing of the way to it.
     pub(super) fn open(&self, create: bool) -> io::Result<Directory> {
         let root = self.open_root(create)?;
-        refuse_network(&root)?;
+        refuse_unsafe(&root)?;
         Folder::check_writable(&self.path)?;
         let writers = root.writers()?;
         let store = persist(create, || open_store(&root), || make_store(&root, &writers));
@@ -111,10 +111,10 @@ impl Root {
     }
 }
 
-fn refuse_network(root: &Folder) -> io::Result<()> {
-    let Some(kind) = root.network_file_system()? else { return Ok(()) };
+fn refuse_unsafe(root: &Folder) -> io::Result<()> {
+    let Some(kind) = root.unsafe_file_system()? else { return Ok(()) };
     let what = format!(
-        "is on a network file system ({kind}), where these locks are not safe; use a local directory, or zk:// or \
+        "is on {kind}, where these locks are not safe; use a local directory, or zk:// or \
          etcd:// between machines"
     );
     Err(io::Error::new(io::ErrorKind::InvalidInput, what))

@@ -14,6 +14,7 @@ use crate::connection::Connection;
 use crate::exit::{self, Failure};
 use crate::log::Verbosity;
 use crate::os::caller::Caller;
+use crate::os::machine::URL_FILE;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,10 +23,10 @@ Examples:
   fairlock flock /tmp/app.lock make          flock(1), in order of arrival
   fairlock status                            see who holds and who waits";
 
-const REFERENCE: &str = "\
-Addresses:
-  (none)                     the address in /etc/fairlock/url, or else this user's locks here
-  /dir, ./dir, file:///dir   a directory, shared by all who can write it
+const DIRECTORIES: &str = if cfg!(windows) { r"C:\dir, .\dir" } else { "/dir, ./dir, file:///dir" };
+
+/// It follows the addresses of directories.
+const REFERENCE: &str = "  \
   postgres://USER@h/DATABASE PostgreSQL, as psql or your framework writes it; also
                              postgresql+DRIVER://, jdbc:postgresql:// and host=h dbname=d
   zk://h1,h2:2181/root       ZooKeeper; zks:// for TLS
@@ -53,10 +54,21 @@ Exit status:
   126  the command cannot be run
   127  the command was not found";
 
+fn long_epilogue() -> String {
+    format!(
+        "{EXAMPLES}
+
+Addresses:
+  (none)                     the address in {URL_FILE}, or else this user's locks here
+  {DIRECTORIES:26} a directory, shared by all who can write it
+{REFERENCE}"
+    )
+}
+
 /// Run jobs under a fair lock, on one machine or across many
 #[derive(Parser)]
 #[command(name = "fairlock", version, max_term_width = 100)]
-#[command(after_help = EXAMPLES, after_long_help = format!("{EXAMPLES}\n\n{REFERENCE}"))]
+#[command(after_help = EXAMPLES, after_long_help = long_epilogue())]
 pub struct Cli {
     #[command(flatten)]
     connection: Connection,
@@ -67,6 +79,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    #[command(hide = cfg!(portable))]
     Acquire(acquire::Args),
     Release(release::Args),
     Reserve(reserve::Args),

@@ -34,6 +34,11 @@ fn quoted(word: &str) -> String {
     if word.chars().all(|c| c.is_alphanumeric() || "/_.-+,@%:".contains(c)) {
         return word.into();
     }
+    if cfg!(windows) {
+        // A backslash would escape the closing quote, and a slash changes no name.
+        let end = if word.ends_with('\\') { "/" } else { "" };
+        return format!("\"{}{end}\"", word.replace('"', "\"\""));
+    }
     let word = word.replace('\'', r"'\''");
     format!("'{word}'")
 }

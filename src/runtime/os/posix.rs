@@ -32,15 +32,17 @@ pub(crate) fn is_regular(file: &File) -> io::Result<bool> {
 }
 
 #[cfg(target_os = "macos")]
-pub(crate) fn network_file_system(directory: &File) -> io::Result<Option<String>> {
-    let is_local = rustix::fs::fstatfs(directory)?.f_flags & libc::MNT_LOCAL as u32 != 0;
-    Ok((!is_local).then(|| "a volume that is not local".into()))
+pub(crate) fn unsafe_file_system(directory: &File) -> io::Result<Option<String>> {
+    let found = rustix::fs::fstatfs(directory)?;
+    let kind =
+        String::from_iter(found.f_fstypename.iter().take_while(|&&c| c != 0).map(|&c| c as u8 as char));
+    Ok((!["apfs", "hfs"].contains(&&*kind)).then(|| format!("a volume that is not APFS or HFS+ ({kind})")))
 }
 
-/// A build for Linux is only for tests, and no other system's are known.
+/// A build for Linux is only for tests.
 #[cfg(not(target_os = "macos"))]
-pub(crate) fn network_file_system(_directory: &File) -> io::Result<Option<String>> {
-    if cfg!(target_os = "linux") { Ok(None) } else { Ok(Some("it may be one, for all that is known".into())) }
+pub(crate) fn unsafe_file_system(_directory: &File) -> io::Result<Option<String>> {
+    Ok((!cfg!(target_os = "linux")).then(|| "a system that fairlock does not know".into()))
 }
 
 /// Makes a beacon of a new file. It stays lit until every copy of the open file has been closed.

@@ -52,8 +52,11 @@ pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
 async fn release(connection: &Connection, args: &Args) -> Result<(), Failure> {
     let chain = Chain::inherited();
     let Some((name, id)) = args.name.as_deref().zip(args.ticket.as_deref()) else {
-        let missing =
-            "no hold of `fairlock acquire` is in reach; export what it printed, or give NAME and TICKET";
+        let missing = if cfg!(portable) {
+            "give NAME and TICKET"
+        } else {
+            "no hold of `fairlock acquire` is in reach; export what it printed, or give NAME and TICKET"
+        };
         let innermost = chain.runs().next().and_then(|run| run.kept.as_ref());
         let hold = innermost.ok_or_else(|| Failure::new(exit::BAD_INPUT, missing))?;
         let is_repeated = hold.keeper.connect().is_none();

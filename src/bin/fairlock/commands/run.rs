@@ -36,8 +36,8 @@ The command's environment:
 /// terminal, and its exit code becomes that of fairlock.
 ///
 /// If the lock is lost or revoked, or fairlock is killed, the command and all that it started are ended
-/// before the lock can pass on. A nested run of a lock that an enclosing run holds enters that hold,
-/// and waits only for other runs inside it.
+/// before the lock can pass on. On Linux, a nested run of a lock that an enclosing run holds enters that
+/// hold, and waits only for other runs inside it.
 ///
 /// Options may stand before or after NAME. Those after COMMAND are the command's.
 #[derive(clap::Args)]
@@ -60,7 +60,7 @@ pub struct Args {
     ///
     /// The job goes on if the service shows in that time that its ticket never ceased to stand. Otherwise it
     /// is killed without running again, and the exit code is 76.
-    #[arg(long, value_name = "DUR", help_heading = "Holding")]
+    #[arg(long, value_name = "DUR", help_heading = "Holding", hide = cfg!(portable))]
     #[arg(value_parser = some_time, allow_hyphen_values = true)]
     pause: Option<Duration>,
 

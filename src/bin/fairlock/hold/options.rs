@@ -80,7 +80,7 @@ pub struct Options {
     /// Time between TERM and KILL when the job must end
     ///
     /// When the service is silent, the job gets at most a sixth of the TTL.
-    #[arg(long, value_name = "DUR", default_value = if cfg!(windows) { "0s" } else { "5s" }, help_heading = "Holding")]
+    #[arg(long, value_name = "DUR", hide = cfg!(windows), default_value = if cfg!(windows) { "0s" } else { "5s" }, help_heading = "Holding")]
     #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
     pub grace: Duration,
 
@@ -139,7 +139,7 @@ pub fn check_name(name: &str, argv: &[OsString]) -> Result<(), Failure> {
     if !path.is_absolute() && !is_lock_file || argv.iter().any(is_named) {
         return Ok(());
     }
-    let plain = if path.is_absolute() { name.trim_matches('/').into() } else { format!("{name}/") };
+    let plain = if name.starts_with('/') { name.trim_matches('/').into() } else { format!("{name}/") };
     let message = format!(
         "{name:?} is a file, and would be taken only as a name, so flock(1) on it would not be excluded; to lock the \
          file use `fairlock flock`, and for the name write {plain:?}"

@@ -17,7 +17,7 @@ pub(super) mod neutral {
     pub(crate) use super::file_lock::{Lockable, has_room, lockable, try_take};
     pub(crate) use super::files::*;
     pub(crate) use super::kernel_wait::wait_for_lock;
-    pub(crate) use super::network::network_file_system;
+    pub(crate) use super::network::unsafe_file_system;
     pub(crate) use super::private_mount::is_private as is_private_mount;
     pub(crate) use super::process::*;
     pub(crate) use super::procfs::{held, is_under_shared_lock, path_of, reopen};

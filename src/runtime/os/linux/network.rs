@@ -39,8 +39,12 @@ const SHARED: &[(u32, &str)] = &[
     (0xbacb_acbc, "vmhgfs"),
 ];
 
+pub(crate) fn unsafe_file_system(directory: &File) -> io::Result<Option<String>> {
+    Ok(network_file_system(directory)?.map(|kind| format!("a network file system ({kind})")))
+}
+
 /// The kind of file system that `directory` is on, if other machines may have it too.
-pub(crate) fn network_file_system(directory: &File) -> io::Result<Option<String>> {
+fn network_file_system(directory: &File) -> io::Result<Option<String>> {
     let magic = rustix::fs::fstatfs(directory)?.f_type as u32;
     if magic != FUSE {
         return Ok(shared_kind(magic).map(String::from));

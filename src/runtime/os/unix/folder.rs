@@ -58,9 +58,9 @@ impl Folder {
         Ok(rustix::fs::accessat(CWD, path, access, AtFlags::EACCESS)?)
     }
 
-    /// The kind of its file system, if other machines may have that too.
-    pub(crate) fn network_file_system(&self) -> io::Result<Option<String>> {
-        os::network_file_system(&self.0)
+    /// What it is on, if locks are not safe there.
+    pub(crate) fn unsafe_file_system(&self) -> io::Result<Option<String>> {
+        os::unsafe_file_system(&self.0)
     }
 
     pub(crate) fn writers(&self) -> io::Result<Writers> {

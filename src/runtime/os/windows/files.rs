@@ -7,12 +7,14 @@ use std::os::windows::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::os::windows::io::AsRawHandle;
 pub(crate) use std::os::windows::io::OwnedHandle;
 use std::path::Path;
+use std::ptr::null_mut;
 use std::time::Duration;
 
 use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_LOCK_VIOLATION, ERROR_SHARING_VIOLATION};
 use windows_sys::Win32::Storage::FileSystem::{
     BY_HANDLE_FILE_INFORMATION, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT, FILE_SHARE_DELETE,
-    FILE_SHARE_READ, FILE_SHARE_WRITE, GetFileInformationByHandle, LockFile, UnlockFile,
+    FILE_SHARE_READ, FILE_SHARE_WRITE, GetFileInformationByHandle, GetVolumeInformationByHandleW, LockFile,
+    UnlockFile,
 };
 
 use crate::model::hash::fnv;
@@ -152,6 +154,29 @@ pub(crate) fn is_lit(path: &Path) -> io::Result<bool> {
         Err(error) if is(&error, ERROR_SHARING_VIOLATION) => Ok(true),
         opened => opened.map(|_| false),
     }
+}
+
+/// Such as `NTFS`.
+pub(super) fn file_system_of(file: &File) -> io::Result<String> {
+    let mut name = [0; 64];
+    let (handle, room) = (file.as_raw_handle(), name.len() as u32);
+    // SAFETY: the handle is open, and the only buffer has the length given.
+    let is_known = unsafe {
+        GetVolumeInformationByHandleW(
+            handle,
+            null_mut(),
+            0,
+            null_mut(),
+            null_mut(),
+            null_mut(),
+            name.as_mut_ptr(),
+            room,
+        )
+    };
+    if is_known == 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(String::from_utf16_lossy(&name).trim_end_matches('\0').into())
 }
 
 fn describe(file: &File) -> io::Result<BY_HANDLE_FILE_INFORMATION> {

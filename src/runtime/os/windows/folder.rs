@@ -4,7 +4,7 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::path::{Component, Path, PathBuf, Prefix};
 
-use super::files::{flush_directory, open_unless_link, options_for, patiently};
+use super::files::{file_system_of, flush_directory, open_unless_link, options_for, patiently};
 use crate::runtime::os::Access;
 
 pub(crate) struct Folder(PathBuf);
@@ -43,11 +43,19 @@ impl Folder {
         Ok(())
     }
 
-    /// The kind of its file system, if other machines may have that too. A mapped drive resolves to its share.
-    pub(crate) fn network_file_system(&self) -> io::Result<Option<String>> {
+    /// What it is on, if locks are not safe there.
+    pub(crate) fn unsafe_file_system(&self) -> io::Result<Option<String>> {
+        // A mapped drive resolves to its share.
         let path = self.0.canonicalize()?;
-        let Some(Component::Prefix(prefix)) = path.components().next() else { return Ok(None) };
-        Ok(matches!(prefix.kind(), Prefix::UNC(..) | Prefix::VerbatimUNC(..)).then(|| "a share".into()))
+        if let Some(Component::Prefix(prefix)) = path.components().next()
+            && matches!(prefix.kind(), Prefix::UNC(..) | Prefix::VerbatimUNC(..))
+        {
+            return Ok(Some("a network share".into()));
+        }
+        // On FAT a new file can take the number of one that is still open. Cloud drives pass for FAT.
+        let kind = file_system_of(&open_unless_link(&path, Access::Read)?)?;
+        Ok((!["NTFS", "ReFS"].contains(&&*kind))
+            .then(|| format!("a drive that is not NTFS or ReFS ({kind})")))
     }
 
     pub(crate) fn writers(&self) -> io::Result<Writers> {

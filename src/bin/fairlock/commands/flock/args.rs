@@ -12,6 +12,7 @@ use crate::os::program;
 ///
 /// The lock is the kernel's, so it excludes every other program that locks the file. Those who wait through fairlock
 /// are served in order, and readers cannot starve a writer. Under the name `flock`, as by a link, fairlock runs this.
+/// The forms with a DESCRIPTOR need Linux.
 #[derive(clap::Parser)]
 #[command(version, max_term_width = 100, infer_long_args = true, args_override_self = true)]
 #[command(override_usage = "\
@@ -45,6 +46,7 @@ pub struct Args {
 
     /// Give up the descriptor's lock
     #[arg(short, long, overrides_with_all = ["shared", "exclusive"])]
+    #[arg(hide = cfg!(portable))]
     pub unlock: bool,
 
     /// Fail if a holder or a waiter is in the way
@@ -67,26 +69,32 @@ pub struct Args {
 
     /// Become the command, in place of waiting for it
     #[arg(short = 'F', long, conflicts_with = "close")]
+    #[arg(hide = cfg!(portable))]
     pub no_fork: bool,
 
     /// Take fcntl(2)'s open file description lock in place of flock(2)
     #[arg(long)]
+    #[arg(hide = cfg!(portable))]
     fcntl: bool,
 
     /// Lock from this byte on; implies --fcntl
     #[arg(long, value_name = "OFFSET", value_parser = size::parse, allow_hyphen_values = true)]
+    #[arg(hide = cfg!(portable))]
     pub start: Option<u64>,
 
     /// Lock this many bytes, or with 0 all the rest; implies --fcntl
     #[arg(long, value_name = "BYTES", value_parser = size::parse, allow_hyphen_values = true)]
+    #[arg(hide = cfg!(portable))]
     pub length: Option<u64>,
 
     /// Lock this open descriptor in place of a FILE, and run the command
     #[arg(long, value_name = "DESCRIPTOR", value_parser = clap::value_parser!(i32).range(0..))]
+    #[arg(hide = cfg!(portable))]
     fd: Option<i32>,
 
     /// With --fd, the command is text for $SHELL
     #[arg(short = 'c', long = "command", requires = "fd")]
+    #[arg(hide = cfg!(portable))]
     is_text: bool,
 
     /// Tell how long the lock took, or why it was not had

@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["json", "watch"])]
     prometheus: bool,
 
-    /// Keep looking: redraw a terminal until q is pressed, or print again after each change
+    /// Keep looking: redraw a terminal until Ctrl-C or on Linux q, or print again after each change
     #[arg(long)]
     watch: bool,
 }

@@ -25,6 +25,7 @@ pub(super) fn render(address: &str, name: Option<&str>, locks: &[Lock]) -> Page 
         let (name, holding) = (text::escape(&lock.name), lock.holders().count());
         page.line(Colour::Plain, "");
         let summary = match lock.tickets.len() {
+            waiting if lock.queue.is_some() && cfg!(portable) => format!("{waiting} waiting for the file"),
             waiting if lock.queue.is_some() => {
                 format!("{waiting} waiting for the file, whose holders lslocks shows")
             }

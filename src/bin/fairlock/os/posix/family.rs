@@ -8,12 +8,12 @@ use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use rustix::process::{Pid, Signal, WaitOptions, getpgrp, kill_process_group, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpid};
 use tokio::signal::unix::{self, SignalKind};
 
 use super::groups::Groups;
-use super::job_control;
-use crate::os::unix::mask::{self, ENDING};
+use super::job_control::{self, JobControl};
+use crate::os::unix::mask::ENDING;
 
 /// The guard runs under a shell, which `pkill fairlock` does not find. That starts it again if it is killed, and as a last
 /// resort kills the group itself. The first line of input is the group.
@@ -33,8 +33,8 @@ struct Started {
     pid: Pid,
     status: Option<ExitStatus>,
     child_news: unix::Signal,
-    /// For a job, unless the caller ignores it.
-    stops: Option<unix::Signal>,
+    /// Only a job has this.
+    control: Option<JobControl>,
 }
 
 impl Family {
@@ -64,14 +64,13 @@ impl Family {
     /// Call it inside the runtime. The `guard` knows of the command before that runs.
     pub fn start(&mut self, command: &mut Command, guard: Option<&ChildStdin>) -> io::Result<()> {
         let child_news = unix::signal(SignalKind::child())?;
-        let heeds_stops = guard.is_some() && !mask::is_ignored(libc::SIGTSTP);
-        let stops = heeds_stops.then(|| unix::signal(SignalKind::from_raw(libc::SIGTSTP))).transpose()?;
+        let control = guard.map(|_| JobControl::begin()).transpose()?;
         if let Some(guard) = guard.map(AsRawFd::as_raw_fd) {
             // SAFETY: the descriptor is open during the spawn, and the closure makes two system calls and does not allocate.
             unsafe { command.pre_exec(move || tell_own_pid(BorrowedFd::borrow_raw(guard))) };
         }
         let pid = Pid::from_child(&command.process_group(0).spawn()?);
-        self.command = Some(Started { pid, status: None, child_news, stops });
+        self.command = Some(Started { pid, status: None, child_news, control });
         self.groups = Groups::from(pid);
         Ok(())
     }
@@ -88,16 +87,14 @@ impl Family {
         };
         tokio::select! {
             _ = command.child_news.recv() => {}
-            Some(_) = OptionFuture::from(command.stops.as_mut().map(unix::Signal::recv)) => {
-                let _ = kill_process_group(command.pid, Signal::TSTP);
-            }
+            Some(()) = OptionFuture::from(command.control.as_mut().map(|control| control.serve(command.pid))) => {}
         }
         let Ok(Some((_, news))) = waitpid(Some(command.pid), WaitOptions::NOHANG | WaitOptions::UNTRACED)
         else {
             return;
         };
         match news.stopping_signal() {
-            Some(signal) if command.stops.is_some() => job_control::follow_stop(command.pid, signal),
+            Some(signal) if command.control.is_some() => job_control::follow_stop(command.pid, signal),
             Some(_) => {}
             None => command.status = Some(ExitStatus::from_raw(news.as_raw())),
         }
@@ -140,7 +137,7 @@ impl Family {
     /// Whatever is left runs on.
     pub fn let_go(self) {
         if let Some(command) = self.command {
-            job_control::pass_terminal(command.pid, getpgrp());
+            job_control::end(command.pid, command.status);
         }
     }
 }

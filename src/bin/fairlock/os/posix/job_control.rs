@@ -1,14 +1,50 @@
 //! A job in a process group of its own, at the caller's terminal.
 //!
-//! It gets the terminal only once it has been stopped for want of that. So a pager in the same pipeline keeps working, and
-//! until then the terminal's signals come to us.
+//! The terminal goes to whichever has last been stopped for want of it: the job, or the caller's group, which may have a
+//! pager. Its signals reach only that one, and are passed on to the other.
 
 use std::fs::File;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
+use futures_util::future::select_all;
 use rustix::process::{Pid, Signal, getpgrp, getpid, kill_process, kill_process_group};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
+use tokio::signal::unix::{self, SignalKind};
 
-use crate::os::unix::mask::Mask;
+use crate::os::unix::mask::{self, Mask};
+
+/// The signals that would stop us and not the job.
+pub struct JobControl(Vec<(i32, unix::Signal)>);
+
+impl JobControl {
+    /// Call it inside the runtime.
+    pub fn begin() -> io::Result<Self> {
+        let heeded = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]
+            .into_iter()
+            .filter(|&number| !mask::is_ignored(number));
+        let streams = heeded.map(|number| Ok((number, unix::signal(SignalKind::from_raw(number))?)));
+        streams.collect::<io::Result<_>>().map(Self)
+    }
+
+    /// Waits for one of them, and acts on it. Cancel safe.
+    pub async fn serve(&mut self, job: Pid) {
+        if self.0.is_empty() {
+            return std::future::pending().await;
+        }
+        let arrivals = self
+            .0
+            .iter_mut()
+            .map(|(number, stream)| Box::pin(async { stream.recv().await.map(|()| *number) }));
+        let wants_terminal = select_all(arrivals).await.0 != Some(libc::SIGTSTP);
+        if wants_terminal && (pass_terminal(job, getpgrp()) || pass_terminal(getpgrp(), getpgrp())) {
+            let _ = kill_process_group(getpgrp(), Signal::CONT);
+        } else {
+            let _ = kill_process_group(job, Signal::TSTP);
+        }
+    }
+}
 
 /// Acts on a stop of the job's first process, and returns once that may go on.
 pub fn follow_stop(job: Pid, signal: i32) {
@@ -23,8 +59,16 @@ pub fn follow_stop(job: Pid, signal: i32) {
     let _ = kill_process_group(job, Signal::CONT);
 }
 
+/// Takes the terminal back. If Ctrl-C has ended the job, it is meant for the script that called us too.
+pub fn end(job: Pid, status: Option<ExitStatus>) {
+    let had_terminal = pass_terminal(job, getpgrp());
+    if had_terminal && status.is_some_and(|status| status.signal() == Some(libc::SIGINT)) {
+        let _ = kill_process_group(getpgrp(), Signal::INT);
+    }
+}
+
 /// Returns false unless the group `from` had it.
-pub fn pass_terminal(from: Pid, to: Pid) -> bool {
+fn pass_terminal(from: Pid, to: Pid) -> bool {
     let Ok(terminal) = File::open("/dev/tty") else { return false };
     // From the background, the call would stop us.
     let before = Mask::of([libc::SIGTTOU]).block();

@@ -34,6 +34,10 @@ pub fn find(program: &OsStr) -> Option<PathBuf> {
 pub fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {
     let failure = |code, why: &str| Failure::new(code, format!("cannot run {program:?}: {why}"));
     match error.kind() {
+        io::ErrorKind::NotFound if find(Path::new(".").join(program).as_os_str()).is_some() => failure(
+            NOT_FOUND,
+            r"command not found on PATH; for the one in this directory, write .\ before it",
+        ),
         io::ErrorKind::NotFound => {
             failure(NOT_FOUND, "command not found; give one of cmd's own, such as echo, with -c")
         }
