@@ -47,6 +47,13 @@ fn take(steps: &[&str]) {
                 held.last().unwrap().lock().unwrap();
             }
             ("note-life", file) => note(if super::rig::is_alive(file.as_ref()) { "alive" } else { "dead" }),
+            #[cfg(unix)]
+            ("zombie", _) => {
+                let child = std::os::unix::process::CommandExt::process_group(&mut Command::new("true"), 0).spawn();
+                let child = rustix::process::WaitId::Pid(rustix::process::Pid::from_child(&child.unwrap()));
+                let options = rustix::process::WaitIdOptions::EXITED | rustix::process::WaitIdOptions::NOWAIT;
+                rustix::process::waitid(child, options).unwrap();
+            }
             ("child", _) => return drop(command(&job(rest)).status()),
             ("background", count) => {
                 let (theirs, ours) = rest.split_at(count.parse().unwrap());

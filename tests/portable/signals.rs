@@ -5,7 +5,7 @@ use std::process::Command;
 use rustix::process::{Pid, kill_process};
 
 use super::job::job;
-use super::rig::{Rig, code_of, is_alive, kill};
+use super::rig::{FAIRLOCK, Rig, code_of, is_alive, kill};
 use super::supervision::{WITH_A_GRANDCHILD, assert_next_found_it_dead, holder_and_next};
 use crate::support::{Signal, eventually, signal, spawn_bound};
 
@@ -53,17 +53,54 @@ fn a_job_that_ignores_term_is_killed_after_the_grace() {
     assert_eq!(rig.log(), ["caught"]);
 }
 
-#[test]
-fn a_process_in_a_group_of_its_own_is_found_by_its_parent() {
-    let rig = Rig::new();
+/// A holder whose job has a child in a group of its own, and then does `rest`.
+fn with_a_second_group(rig: &Rig, rest: &str) -> std::process::Child {
     let mut command = rig.command("run job bash -c", &[]);
-    command.args([r#"set -m; "$@" & wait"#, "-"]).args(job(&WITH_A_GRANDCHILD));
-    let mut holder = spawn_bound(command);
+    command.args([&format!(r#"set -m; "$@" & {rest}"#), "-"]).args(job(&WITH_A_GRANDCHILD));
+    let holder = spawn_bound(command);
     rig.wait_for_file("started");
     assert!(is_alive(&rig.path("grandchild")));
+    holder
+}
+
+#[test]
+fn a_process_in_a_group_of_its_own_is_found_by_its_parent() {
+    // The kill races with the kernel's hang-up for a group that is left behind.
+    for ending in [Signal::KILL; 8].into_iter().chain([Signal::TERM, Signal::HUP]) {
+        let rig = Rig::new();
+        let mut holder = with_a_second_group(&rig, "wait");
+        signal(&holder, ending);
+        holder.wait().unwrap();
+        rig.run("run job", &["note-life grandchild"]).expect(0, "");
+        assert_eq!(rig.log(), ["dead"], "{ending:?}");
+    }
+}
+
+#[test]
+fn a_group_of_zombies_does_not_keep_the_lock() {
+    let rig = Rig::new();
+    let mut holder = rig.start("run job", &["zombie", "live grandchild", "make started", "await never"]);
+    rig.wait_for_file("started");
     kill(&mut holder);
-    rig.run("run job", &["note-life grandchild"]).expect(0, "");
-    assert_eq!(rig.log(), ["dead"]);
+    assert_next_found_it_dead(&rig, &mut rig.start("run job", &["note-life grandchild"]));
+}
+
+#[test]
+fn a_run_whose_program_is_removed_while_it_waits_still_has_a_guard() {
+    let rig = Rig::new();
+    let guard = rig.client().mutex("job").unwrap().lock().wait().unwrap();
+    assert!(rig.program("cp").args([FAIRLOCK, "copy"]).status().unwrap().success());
+    let mut command = rig.program(rig.path("copy"));
+    command.args(["run", "job"]).args(job(&["live grandchild", "make started", "await go", "make went", "await never"]));
+    let mut holder = spawn_bound(command);
+    rig.wait_for_queue("job", 2);
+    std::fs::remove_file(rig.path("copy")).unwrap();
+    guard.release().unwrap();
+    rig.wait_for_file("started");
+    rig.make("go");
+    rig.wait_for_file("went");
+    kill(&mut holder);
+    assert_next_found_it_dead(&rig, &mut rig.start("run job", &["note-life grandchild"]));
 }
 
 #[test]

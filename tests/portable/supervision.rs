@@ -1,9 +1,10 @@
 //! However a hold ends, the job's processes have gone before the next holder starts.
 
-use std::process::Child;
+use std::process::{Child, Stdio};
+use std::time::Duration;
 
 use super::rig::{Rig, code_of, is_alive, kill};
-use crate::support::eventually;
+use crate::support::{LIMIT, eventually, spawn_bound};
 
 pub const WITH_A_GRANDCHILD: [&str; 5] = ["child", "child", "live grandchild", "make started", "await never"];
 
@@ -77,4 +78,27 @@ fn a_daemon_that_a_job_leaves_runs_on_without_the_lock() {
     rig.run("run -n job", &["note-life daemon"]).expect(0, "");
     rig.make("go");
     eventually("the daemon to go on", || rig.log() == ["alive", "went on"]);
+}
+
+#[test]
+fn a_run_that_is_killed_at_any_moment_leaves_neither_its_lock_nor_a_process() {
+    let rig = Rig::new();
+    let client = rig.client();
+    let mut rng = fastrand::Rng::with_seed(1);
+    for round in 0..40 {
+        let guard = client.mutex("job").unwrap().lock().timeout(LIMIT).wait().unwrap();
+        let words = if round % 4 == 0 { "run --ready exit job" } else { "run job" };
+        let mut command = rig.command(words, &["await never"]);
+        command.stdout(Stdio::piped());
+        let mut run = spawn_bound(command);
+        rig.wait_for_queue("job", 2);
+        guard.release().unwrap();
+        // It is starting its guard and its job.
+        std::thread::sleep(Duration::from_micros(rng.u64(..if cfg!(windows) { 100_000 } else { 5000 })));
+        kill(&mut run);
+        // Whatever it had started would have the pipe too.
+        let output = std::thread::spawn(|| run.wait_with_output());
+        eventually("its output to close", || output.is_finished());
+    }
+    client.mutex("job").unwrap().lock().timeout(LIMIT).wait().unwrap().release().unwrap();
 }

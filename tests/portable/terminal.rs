@@ -81,3 +81,13 @@ fn a_pager_gets_the_terminal_back_from_the_job() {
     terminal.press(&format!("{FAIRLOCK} run job -c '{job}' | ({pager})\none\ntwo\n"));
     terminal.expect("one two").expect_code(0);
 }
+
+#[test]
+fn the_terminal_and_its_stops_pass_through_a_nested_run() {
+    let rig = Rig::new();
+    let mut terminal = Terminal::shell(rig.program("bash"));
+    let job = r#"for _ in 1 2; do read -r word; echo "got $word"; done"#;
+    terminal.press(&format!("{FAIRLOCK} run outer {FAIRLOCK} run inner -c '{job}'\none\n"));
+    terminal.expect("got one").press("\x1a").expect("Stopped").expect(PROMPT);
+    terminal.press("fg\ntwo\n").expect("got two").expect_code(0);
+}

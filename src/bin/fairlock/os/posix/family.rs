@@ -15,11 +15,12 @@ use super::groups::Groups;
 use super::job_control::{self, JobControl};
 use crate::os::unix::mask::ENDING;
 
-/// The guard runs under a shell, which `pkill fairlock` does not find. That starts it again if it is killed, and as a last
-/// resort kills the group itself. The first line of input is the group.
+/// The guard runs under a shell, which `pkill fairlock` does not find, and which starts it again. If that fails, as when the
+/// program has been removed, the shell waits and kills the group itself. The first line of input is the group.
 const GUARD: &str = r#"trap '' HUP INT QUIT TERM
 read -r group || exit
-"$PROGRAM" "$1" "$group" || "$PROGRAM" "$1" "$group" </dev/null ||
+for _ in 1 2 3; do "$PROGRAM" "$1" "$group" && exit; done
+while read -r _; do :; done
 while kill -s KILL -- "-$group"; do sleep 0.1; done"#;
 const GLANCE: Duration = Duration::from_millis(10);
 
@@ -27,14 +28,13 @@ const GLANCE: Duration = Duration::from_millis(10);
 pub struct Family {
     command: Option<Started>,
     groups: Groups,
+    control: Option<JobControl>,
 }
 
 struct Started {
     pid: Pid,
     status: Option<ExitStatus>,
     child_news: unix::Signal,
-    /// Only a job has this.
-    control: Option<JobControl>,
 }
 
 impl Family {
@@ -42,35 +42,39 @@ impl Family {
         Ok(Self::default())
     }
 
-    /// The command that starts `program` as this family's guard.
-    pub fn guard(&self, program: &Path, option: &str) -> io::Result<Command> {
+    /// Starts `program` as this family's guard, with a pipe for input.
+    pub fn start_guard(&self, program: &Path, option: &str, output: Stdio) -> io::Result<Child> {
         let mut command = Command::new("/bin/sh");
         command
             .args(["-c", GUARD, "guard", option])
             .env_clear()
             .env("PATH", "/bin:/usr/bin")
             .env("PROGRAM", program);
-        command.current_dir("/").process_group(0).stderr(Stdio::null());
-        Ok(command)
+        command.current_dir("/").process_group(0);
+        command.stdin(Stdio::piped()).stdout(output).stderr(Stdio::null()).spawn()
     }
 
     /// In the guard, the family that it was started for.
     pub fn of_guard() -> Option<Self> {
         std::env::var_os("PROGRAM")?;
         let group = std::env::args().nth(2)?.parse().ok().filter(|&group| group > 1)?;
-        Some(Self { command: None, groups: Groups::from(Pid::from_raw(group)?) })
+        Some(Self { groups: Groups::from(Pid::from_raw(group)?), ..Self::default() })
+    }
+
+    /// Has the command stop and go on with us, and have the terminal when it wants that. Call it before the start.
+    pub fn share_terminal(&mut self) -> io::Result<()> {
+        self.control = Some(JobControl::begin()?);
+        Ok(())
     }
 
     /// Call it inside the runtime. The `guard` knows of the command before that runs.
-    pub fn start(&mut self, command: &mut Command, guard: Option<&ChildStdin>) -> io::Result<()> {
+    pub fn start(&mut self, command: &mut Command, guard: &ChildStdin) -> io::Result<()> {
         let child_news = unix::signal(SignalKind::child())?;
-        let control = guard.map(|_| JobControl::begin()).transpose()?;
-        if let Some(guard) = guard.map(AsRawFd::as_raw_fd) {
-            // SAFETY: the descriptor is open during the spawn, and the closure makes two system calls and does not allocate.
-            unsafe { command.pre_exec(move || tell_own_pid(BorrowedFd::borrow_raw(guard))) };
-        }
+        let guard = guard.as_raw_fd();
+        // SAFETY: the descriptor is open during the spawn, and the closure makes two system calls and does not allocate.
+        unsafe { command.pre_exec(move || tell_own_pid(BorrowedFd::borrow_raw(guard))) };
         let pid = Pid::from_child(&command.process_group(0).spawn()?);
-        self.command = Some(Started { pid, status: None, child_news, control });
+        self.command = Some(Started { pid, status: None, child_news });
         self.groups = Groups::from(pid);
         Ok(())
     }
@@ -87,14 +91,14 @@ impl Family {
         };
         tokio::select! {
             _ = command.child_news.recv() => {}
-            Some(()) = OptionFuture::from(command.control.as_mut().map(|control| control.serve(command.pid))) => {}
+            Some(()) = OptionFuture::from(self.control.as_mut().map(|control| control.serve(command.pid))) => {}
         }
         let Ok(Some((_, news))) = waitpid(Some(command.pid), WaitOptions::NOHANG | WaitOptions::UNTRACED)
         else {
             return;
         };
         match news.stopping_signal() {
-            Some(signal) if command.control.is_some() => job_control::follow_stop(command.pid, signal),
+            Some(signal) if self.control.is_some() => job_control::follow_stop(command.pid, signal),
             Some(_) => {}
             None => command.status = Some(ExitStatus::from_raw(news.as_raw())),
         }
@@ -103,6 +107,10 @@ impl Family {
     /// Returns whether the signal asks the job to end. Such a one goes to its whole group, as from a terminal.
     pub fn pass_on(&mut self, signal: i32) -> bool {
         let asks_to_end = ENDING.contains(&signal);
+        if asks_to_end {
+            // Those whom it ends are the only trace of their children.
+            self.groups.look();
+        }
         if let Some(Started { pid, status: None, .. }) = &self.command {
             let recipient = if asks_to_end { -pid.as_raw_pid() } else { pid.as_raw_pid() };
             // SAFETY: `kill` takes no pointer.

@@ -53,8 +53,10 @@ impl Groups {
         }
     }
 
-    /// All are stopped first: a process that dies takes with it the only trace of its children.
+    /// All are found and stopped first: a process that dies takes with it the only trace of its children. A stop can be
+    /// fatal too, to a group whose parent is exiting.
     pub fn kill(&mut self) {
+        self.look();
         loop {
             self.signal(Signal::STOP);
             if !self.look() {
@@ -66,7 +68,7 @@ impl Groups {
     /// Returns whether it has found any more.
     pub fn look(&mut self) -> bool {
         let all = processes();
-        let known_before = self.known.len();
+        let known_before = self.known.clone();
         let strays_before = std::mem::take(&mut self.strays);
         let mut members = BTreeSet::new();
         let is_new_member = |process: &Process, members: &BTreeSet<i32>, known: &BTreeSet<i32>| {
@@ -82,9 +84,8 @@ impl Groups {
         let is_stray =
             |it: &&Process| members.contains(&it.pid) && !self.known.contains(&it.group) && !it.is_zombie;
         self.strays = all.iter().filter(is_stray).map(|stray| stray.pid).collect();
-        let has_found_more = self.known.len() > known_before || !self.strays.is_subset(&strays_before);
         self.known.retain(|&group| !has_ended(group, &all));
-        has_found_more
+        !self.known.is_subset(&known_before) || !self.strays.is_subset(&strays_before)
     }
 
     /// As of the last look.

@@ -7,13 +7,18 @@ use std::fs::File;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use futures_util::future::select_all;
-use rustix::process::{Pid, Signal, getpgrp, getpid, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, getpgrp, getpid, kill_process_group};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use tokio::signal::unix::{self, SignalKind};
 
 use crate::os::unix::mask::{self, Mask};
+
+/// As `kill` names it.
+const OWN_GROUP: i32 = 0;
+const RETRY: Duration = Duration::from_millis(50);
 
 /// The signals that would stop us and not the job.
 pub struct JobControl(Vec<(i32, unix::Signal)>);
@@ -51,12 +56,28 @@ pub fn follow_stop(job: Pid, signal: i32) {
     match signal {
         libc::SIGTTIN | libc::SIGTTOU if pass_terminal(getpgrp(), job) => {}
         // The terminal would have stopped all of the caller's group.
-        libc::SIGTSTP if pass_terminal(job, getpgrp()) => drop(kill_process_group(getpgrp(), Signal::STOP)),
-        libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => drop(kill_process(getpid(), Signal::STOP)),
+        libc::SIGTTIN | libc::SIGTTOU => {
+            stop(OWN_GROUP, signal);
+            // If no shell could continue us the stop is dropped, and the job will only ask again.
+            std::thread::sleep(RETRY);
+        }
+        libc::SIGTSTP if pass_terminal(job, getpgrp()) => stop(OWN_GROUP, signal),
+        libc::SIGTSTP => stop(getpid().as_raw_pid(), signal),
         // Whoever has sent STOP will send CONT, and to the job alone.
         _ => return,
     }
     let _ = kill_process_group(job, Signal::CONT);
+}
+
+/// Stops us by that very signal, so that an enclosing run can follow in its turn.
+fn stop(recipient: i32, signal: i32) {
+    // SAFETY: a `sigaction` is valid as zeros, which mean the default. Both outlive the calls.
+    unsafe {
+        let [default, mut ours] = std::mem::zeroed::<[libc::sigaction; 2]>();
+        libc::sigaction(signal, &default, &mut ours);
+        libc::kill(recipient, signal);
+        libc::sigaction(signal, &ours, std::ptr::null_mut());
+    }
 }
 
 /// Takes the terminal back. If Ctrl-C has ended the job, it is meant for the script that called us too.

@@ -1,22 +1,27 @@
-//! A command and all that it starts: a job object. If its last handle is closed, Windows kills what is in it.
+//! A command and all that it starts: a job object.
+//!
+//! That lies within one of our own, whose processes Windows kills when both we and the guard have gone.
 
 use std::io;
 use std::os::windows::io::{AsHandle, AsRawHandle, FromRawHandle, OwnedHandle, RawHandle};
 use std::os::windows::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, ChildStdin, Command, ExitStatus};
+use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use windows_sys::Win32::Foundation::STATUS_CONTROL_C_EXIT;
+use windows_sys::Win32::Foundation::{DUPLICATE_SAME_ACCESS, DuplicateHandle, STATUS_CONTROL_C_EXIT};
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
     JOBOBJECT_BASIC_ACCOUNTING_INFORMATION, JOBOBJECT_EXTENDED_LIMIT_INFORMATION,
     JobObjectBasicAccountingInformation, JobObjectExtendedLimitInformation, QueryInformationJobObject,
     SetInformationJobObject, TerminateJobObject,
 };
-use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED, DETACHED_PROCESS};
+use windows_sys::Win32::System::Threading::{
+    CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED, DETACHED_PROCESS, GetCurrentProcess,
+};
 
 use super::interrupts::Interrupt;
 
@@ -40,39 +45,59 @@ fn check(result: i32) -> io::Result<()> {
     if result == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
+/// An empty job object.
+fn new_job() -> io::Result<OwnedHandle> {
+    // SAFETY: both arguments may be null.
+    let job = unsafe { CreateJobObjectW(null(), null()) };
+    check((!job.is_null()).into())?;
+    // SAFETY: the handle is new, and ours.
+    Ok(unsafe { OwnedHandle::from_raw_handle(job) })
+}
+
+fn set_limits(job: &OwnedHandle, flags: u32) -> io::Result<()> {
+    let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+    limits.BasicLimitInformation.LimitFlags = flags;
+    let (class, size) = (JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
+    // SAFETY: the handle is open, and the structure is of that class and size.
+    check(unsafe { SetInformationJobObject(job.as_raw_handle(), class, (&raw const limits).cast(), size) })
+}
+
+/// The job object that this process is in, and so each child from its birth. A child is born suspended, and would stay so
+/// for ever, with what it has inherited, if we were killed just then.
+fn own_job() -> io::Result<&'static OwnedHandle> {
+    static JOB: OnceLock<OwnedHandle> = OnceLock::new();
+    if let Some(job) = JOB.get() {
+        return Ok(job);
+    }
+    let job = new_job()?;
+    // SAFETY: both handles are open.
+    check(unsafe { AssignProcessToJobObject(job.as_raw_handle(), GetCurrentProcess()) })?;
+    Ok(JOB.get_or_init(|| job))
+}
+
 impl Family {
     pub fn new() -> io::Result<Self> {
-        // SAFETY: both arguments may be null.
-        let job = unsafe { CreateJobObjectW(null(), null()) };
-        check((!job.is_null()).into())?;
-        // SAFETY: the handle is new, and ours.
-        let family = Self::of(unsafe { OwnedHandle::from_raw_handle(job) });
-        family.set_limits(JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE)?;
-        Ok(family)
+        set_limits(own_job()?, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE)?;
+        new_job().map(Self::of)
     }
 
     fn of(job: OwnedHandle) -> Self {
         Self { job, ending: None, status: None }
     }
 
-    fn set_limits(&self, flags: u32) -> io::Result<()> {
-        let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
-        limits.BasicLimitInformation.LimitFlags = flags;
-        let (class, size) = (JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
-        // SAFETY: the handle is open, and the structure is of that class and size.
-        check(unsafe {
-            SetInformationJobObject(self.job.as_raw_handle(), class, (&raw const limits).cast(), size)
-        })
-    }
-
-    /// The command that starts `program` as this family's guard. It has no console, and the job object for standard error.
-    pub fn guard(&self, program: &Path, option: &str) -> io::Result<Command> {
+    /// Starts `program` as this family's guard, with a pipe for input. It has no console, and the job object for standard
+    /// error.
+    pub fn start_guard(&self, program: &Path, option: &str, output: Stdio) -> io::Result<Child> {
         let mut command = Command::new(program);
-        command
-            .arg(option)
-            .stderr(self.job.try_clone()?)
-            .creation_flags(DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP);
-        Ok(command)
+        command.arg(option).creation_flags(DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP);
+        let guard = command.stdin(Stdio::piped()).stdout(output).stderr(self.job.try_clone()?).spawn()?;
+        // With this handle it can outlive us.
+        let (job, process) = (own_job()?.as_raw_handle(), guard.as_raw_handle());
+        // SAFETY: the handles are open, and the only pointer is to a live local.
+        check(unsafe {
+            DuplicateHandle(GetCurrentProcess(), job, process, &mut null_mut(), 0, 0, DUPLICATE_SAME_ACCESS)
+        })?;
+        Ok(guard)
     }
 
     /// In the guard, the family that it was started for.
@@ -81,8 +106,13 @@ impl Family {
         family.count().is_ok().then_some(family)
     }
 
+    /// A console is everyone's.
+    pub fn share_terminal(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// The command is in the job object before it runs. The guard has that already.
-    pub fn start(&mut self, command: &mut Command, _guard: Option<&ChildStdin>) -> io::Result<()> {
+    pub fn start(&mut self, command: &mut Command, _guard: &ChildStdin) -> io::Result<()> {
         let (sender, ending) = oneshot::channel();
         let (hand_over, handed) = oneshot::channel::<Child>();
         std::thread::Builder::new().spawn(move || {
@@ -166,7 +196,7 @@ impl Family {
 
     /// Whatever is left runs on.
     pub fn let_go(self) {
-        let _ = self.set_limits(0);
+        let _ = own_job().and_then(|job| set_limits(job, 0));
     }
 }
 

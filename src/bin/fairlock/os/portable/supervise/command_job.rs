@@ -57,7 +57,9 @@ impl<'a> CommandJob<'a> {
 
 impl Job for CommandJob<'_> {
     async fn start(&mut self, variables: &Variables) -> Result<(), Failure> {
-        let mut family = Family::new().map_err(|error| Failure::io("prepare for the job", error))?;
+        let unprepared = |error| Failure::io("prepare for the job", error);
+        let mut family = Family::new().map_err(unprepared)?;
+        family.share_terminal().map_err(unprepared)?;
         // All of a client's tickets have the same one.
         let evidence = self.descriptors.pop();
         let guard = Guard::start(&family, evidence).map_err(|error| Failure::io("start the guard", error))?;
@@ -69,7 +71,7 @@ impl Job for CommandJob<'_> {
                 None => command.env_remove(name),
             };
         }
-        match family.start(&mut command, Some(&guard.input)) {
+        match family.start(&mut command, &guard.input) {
             Ok(()) => self.running = Some(Running { family, guard }),
             Err(error) => self.refusal = Some(program::cannot_run(&argv[0], &error).report()),
         }

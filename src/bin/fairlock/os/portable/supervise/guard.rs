@@ -27,9 +27,8 @@ pub struct Guard {
 
 impl Guard {
     pub fn start(family: &Family, evidence: Option<Descriptor>) -> io::Result<Self> {
-        let mut command = family.guard(&std::env::current_exe()?, OPTION)?;
-        command.stdin(Stdio::piped()).stdout(evidence.map_or_else(Stdio::null, Stdio::from));
-        let mut process = command.spawn()?;
+        let output = evidence.map_or_else(Stdio::null, Stdio::from);
+        let mut process = family.start_guard(&std::env::current_exe()?, OPTION, output)?;
         let input = process.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         Ok(Self { process, input })
     }

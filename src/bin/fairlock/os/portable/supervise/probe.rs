@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::process::Stdio;
 
+use super::guard::Guard;
 use crate::os::caller::Caller;
 use crate::os::family::Family;
 use crate::os::program;
@@ -21,11 +22,13 @@ impl Prober {
         command.stdin(Stdio::null()).stdout(io::stderr());
         let mut probe = Probe(None);
         let family = probe.0.insert(Family::new()?);
-        family.start(&mut command, None)?;
+        let guard = Guard::start(family, None)?;
+        family.start(&mut command, &guard.input)?;
         while family.status().is_none() {
             family.changed().await;
         }
         let has_succeeded = family.status().is_some_and(|status| status.success());
+        drop(guard);
         probe.0.take().into_iter().for_each(Family::let_go);
         Ok(has_succeeded)
     }
