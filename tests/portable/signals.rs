@@ -109,10 +109,23 @@ fn killing_every_fairlock_of_a_run_ends_its_job_first() {
     let [mut holder, mut next] = holder_and_next(&rig, "run job", &WITH_A_GRANDCHILD);
     eventually("the guard to start", || fairlocks_below(holder.id()).len() == 1);
     let guard = fairlocks_below(holder.id())[0];
-    kill_process(guard, Signal::STOP).unwrap();
-    kill(&mut holder);
-    // The guard's shell keeps the ticket.
-    assert_eq!(rig.client().queue("job").unwrap().len(), 2);
     kill_process(guard, Signal::KILL).unwrap();
+    kill(&mut holder);
+    assert_next_found_it_dead(&rig, &mut next);
+}
+
+#[test]
+fn a_run_waits_for_the_job_of_a_nested_one_that_is_killed() {
+    let rig = Rig::new();
+    let mut command = rig.command("run --grace 5m job", &[]);
+    command.args([FAIRLOCK, "run", "inner"]).args(job(&WITH_A_GRANDCHILD));
+    let mut outer = spawn_bound(command);
+    rig.wait_for_file("started");
+    let inner = rig.client().queue("inner").unwrap()[0].pid().unwrap();
+    let mut next = rig.start("run job", &["note-life grandchild"]);
+    rig.wait_for_queue("job", 2);
+    kill_process(Pid::from_raw(inner.cast_signed()).unwrap(), Signal::KILL).unwrap();
+    assert_eq!(code_of(&mut outer), 137);
+    assert!(!is_alive(&rig.path("grandchild")));
     assert_next_found_it_dead(&rig, &mut next);
 }

@@ -22,6 +22,7 @@ read -r group || exit
 for _ in 1 2 3; do "$PROGRAM" "$1" "$group" && exit; done
 while read -r _; do :; done
 while kill -s KILL -- "-$group"; do sleep 0.1; done"#;
+const STAND_IN: &str = "trap '' HUP INT QUIT TERM; while read -r _; do :; done";
 const GLANCE: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
@@ -51,7 +52,7 @@ impl Family {
             .env("PATH", "/bin:/usr/bin")
             .env("PROGRAM", program);
         command.current_dir("/").process_group(0);
-        command.stdin(Stdio::piped()).stdout(output).stderr(Stdio::null()).spawn()
+        command.stdin(Stdio::piped()).stdout(output).stderr(stand_in()?).spawn()
     }
 
     /// In the guard, the family that it was started for.
@@ -148,6 +149,19 @@ impl Family {
             job_control::end(command.pid, command.status);
         }
     }
+}
+
+/// Under another run, leaves a process in our group for as long as the result is open. If we are killed, that run can no
+/// longer trace our guard or our job, and waits for this in their place.
+fn stand_in() -> io::Result<Stdio> {
+    if std::env::var_os("FAIRLOCK_HELD").is_none() {
+        return Ok(Stdio::null());
+    }
+    let (reader, writer) = io::pipe()?;
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", STAND_IN]).env_clear().current_dir("/");
+    command.stdin(reader).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    Ok(writer.into())
 }
 
 fn tell_own_pid(guard: BorrowedFd<'_>) -> io::Result<()> {
