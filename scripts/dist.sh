@@ -16,7 +16,8 @@ name=fairlock-$(cargo pkgid --package fairlock | sed 's/.*[#@]//')
 
 # The module and the command, in one pass.
 build() {
-    PYO3_NO_PYTHON=1 cargo build --quiet --locked --release --workspace --target "$1" --target-dir "$work"
+    PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1 \
+        cargo build --quiet --locked --release --workspace --target "$1" --target-dir "$work"
 }
 
 # Usage: tarball BINARY SYSTEM

@@ -31,7 +31,7 @@ build_all() {
     echo "==> Linux, with the code that macOS uses"
     build --features portable | keep_suite suite
     # The module is for any Python from 3.10 on.
-    local -x PYO3_NO_PYTHON=1
+    local -x PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1
     echo "==> Windows"
     build --workspace --target "$windows" | keep_suite suite.exe
     echo "==> macOS"
@@ -55,10 +55,15 @@ test_all() {
         anyio cffi colorama eventlet filelock gevent kazoo pip pytest pytest-timeout
     install_wheel "$(scripts/wheel.sh "${FAIRLOCK_TEST_WINDOWS%/*}" win_amd64 "$built")"
 
+    # Most of Wine's time is spent waiting for its server, so the two run side by side.
+    "$wine" "$built/suite.exe" "$@" 2>&1 | cat >"$built/wine.log" &
+    local under_wine=$! status=0
     echo "==> Linux with the code that macOS uses, and Windows beside Linux"
-    "$built/suite" --include-ignored --skip ::memory "$@"
+    "$built/suite" --include-ignored --skip ::memory "$@" || status=$?
     echo "==> Windows, under Wine"
-    "$wine" "$built/suite.exe" "$@" 2>&1 | cat
+    wait "$under_wine" || status=$?
+    cat "$built/wine.log"
+    return "$status"
 }
 
 case ${1:-} in

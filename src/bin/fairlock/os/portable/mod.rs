@@ -1,6 +1,7 @@
 //! What macOS and Windows do alike.
 
 mod absent;
+pub mod channel;
 pub mod supervise;
 
-pub use self::absent::{channel, keys, notes, pause, tree};
+pub use self::absent::{keys, notes, pause, tree};

@@ -2,9 +2,9 @@
 
 pub mod caller;
 pub mod family;
+pub mod fenced;
+pub mod flock;
 mod groups;
 mod inheriting;
 pub mod interrupts;
 mod job_control;
-
-pub use self::inheriting::{fenced, flock};

@@ -3,10 +3,10 @@
 pub mod caller;
 pub mod ending;
 pub mod family;
+pub mod fenced;
+pub mod flock;
 pub mod interrupts;
 pub mod machine;
 pub mod program;
 pub mod terminal;
 mod tethered;
-
-pub use self::tethered::{fenced, flock};

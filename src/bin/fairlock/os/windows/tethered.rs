@@ -9,7 +9,7 @@ use super::family::{self, Family};
 use super::{ending, program};
 use crate::exit::{Exit, Failure};
 
-fn run_tethered(argv: &[OsString], caller: Caller) -> Result<Exit, Failure> {
+pub fn run_tethered(argv: &[OsString], caller: Caller) -> Result<Exit, Failure> {
     /// The command has Ctrl-C from the console, and may need the lock to clean up.
     extern "system" fn carry_on(_event: u32) -> i32 {
         1
@@ -25,30 +25,4 @@ fn run_tethered(argv: &[OsString], caller: Caller) -> Result<Exit, Failure> {
     }
     family.let_go();
     Ok(ending::exit_like(status))
-}
-
-pub mod fenced {
-    use fairlock::Admission;
-
-    use super::{Caller, Exit, Failure, OsString, run_tethered};
-
-    pub struct Ended {
-        pub exit: Exit,
-        /// Whether anything that the command started may still be writing. That has been killed.
-        pub was_signalled: bool,
-    }
-
-    pub fn run(argv: &[OsString], _gate: &Admission, caller: Caller) -> Result<Ended, Failure> {
-        Ok(Ended { exit: run_tethered(argv, caller)?, was_signalled: false })
-    }
-}
-
-pub mod flock {
-    use fairlock::FileGuard;
-
-    use super::{Caller, Exit, Failure, OsString, run_tethered};
-
-    pub fn run(argv: &[OsString], _lock: Option<&FileGuard>, caller: Caller) -> Result<Exit, Failure> {
-        run_tethered(argv, caller)
-    }
 }

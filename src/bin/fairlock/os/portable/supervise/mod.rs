@@ -8,6 +8,7 @@
 
 mod command_job;
 pub mod guard;
+mod keeper;
 mod probe;
 mod reporter;
 mod supervisor;
@@ -15,10 +16,10 @@ mod supervisor;
 use std::ffi::OsString;
 
 pub use self::command_job::CommandJob;
+pub use self::keeper::{KeptJob, Owner};
 pub use self::probe::Prober;
 pub use self::reporter::Reporter;
 pub use self::supervisor::{Forked, Supervisor, TicketId};
-pub use super::absent::keeper::{KeptJob, Owner};
 use crate::exit::{Exit, Failure};
 use crate::os::caller::Caller;
 
