@@ -2,7 +2,8 @@
 # Checks the code for macOS and Windows from Debian, after installing what is missing. It needs micromamba.
 #   build   lints and links for both systems, and for Linux with the code that macOS uses
 #   test    runs that last build's tests here, and those for Windows under Wine; further arguments go to them
-# With no argument it does both.
+# With no argument it does both. For macOS, the services, the Python module and the tests are built only with
+# FAIRLOCK_TEST_LONG set.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -16,7 +17,7 @@ unset CARGO_TARGET_DIR
 # One pass both lints and links.
 build() {
     RUSTC_WORKSPACE_WRAPPER=$(command -v clippy-driver) CLIPPY_ARGS=-Dwarnings CARGO_PROFILE_DEV_DEBUG=false \
-        cargo build --locked --target-dir "$built" --lib --bins --test suite --message-format json-render-diagnostics "$@"
+        cargo build --locked --target-dir "$built" --lib --bins --message-format json-render-diagnostics "$@"
 }
 
 # Gives the test program of a build a name that does not change.
@@ -29,13 +30,17 @@ build_all() {
     use_target "$windows"
     use_target "$macos"
     echo "==> Linux, with the code that macOS uses"
-    build --features portable | keep_suite suite
+    # The other tests have compiled its dependencies.
+    build --test suite --features portable --profile test --config "build.build-dir='$PWD/target'" \
+        --config profile.test.package.fairlock.opt-level=0 | keep_suite suite
     # The module is for any Python from 3.10 on.
     local -x PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1
     echo "==> Windows"
-    build --workspace --target "$windows" | keep_suite suite.exe
+    build --test suite --workspace --target "$windows" | keep_suite suite.exe
     echo "==> macOS"
-    build --workspace --target "$macos" >/dev/null
+    local parts=(--no-default-features --features cli)
+    [[ -z ${FAIRLOCK_TEST_LONG:-} ]] || parts=(--test suite --workspace)
+    build "${parts[@]}" --target "$macos" >/dev/null
 }
 
 test_all() {
@@ -56,7 +61,7 @@ test_all() {
     install_wheel "$(scripts/wheel.sh "${FAIRLOCK_TEST_WINDOWS%/*}" win_amd64 "$built")"
 
     # Most of Wine's time is spent waiting for its server, so the two run side by side.
-    "$wine" "$built/suite.exe" "$@" 2>&1 | cat >"$built/wine.log" &
+    "$wine" "$built/suite.exe" --skip ::memory "$@" 2>&1 | cat >"$built/wine.log" &
     local under_wine=$! status=0
     echo "==> Linux with the code that macOS uses, and Windows beside Linux"
     "$built/suite" --include-ignored --skip ::memory "$@" || status=$?

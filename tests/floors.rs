@@ -150,7 +150,11 @@ fn calls_to_the_system(os: &str, sources: &Sources) -> Vec<String> {
         let tokens = tokens(source);
         tokens.iter().any(|token| ["libc", "rustix", "windows_sys", "unsafe"].contains(&&**token))
             || tokens.windows(2).any(|path| path[1] == "::" && ["fd", "unix"].contains(&&*path[0]))
-            || tokens.windows(3).any(|path| path[1] == "::" && (path[0] == "std" && path[2] == "os" || path[0] == "os" && ["unix", "windows"].contains(&&*path[2])))
+            || tokens.windows(3).any(|path| {
+                path[1] == "::"
+                    && (path[0] == "std" && path[2] == "os"
+                        || path[0] == "os" && ["unix", "windows"].contains(&&*path[2]))
+            })
     };
     let outside = sources.iter().filter(|(own, _)| !own.starts_with(&module(os)));
     outside.filter(|(_, source)| calls(source)).map(|(own, _)| own.join("::")).collect()

@@ -16,29 +16,42 @@ mod support;
 mod chaos;
 mod conformance;
 mod executors;
+#[cfg(portable)]
+mod portable;
 
-cfg_select! {
-    portable => {
-        mod portable;
-    }
-    _ => {
-        mod bindings;
-        mod command;
-        mod etcd;
-        mod examples;
-        mod faults;
-        mod fence_gate;
-        mod flock;
-        mod floors;
-        mod harness;
-        mod input;
-        mod library;
-        mod local;
-        mod postgres;
-        mod reading;
-        mod release;
-        mod run;
-        mod threads;
-        mod zookeeper;
-    }
-}
+#[cfg(not(portable))]
+mod bindings;
+#[cfg(not(portable))]
+mod command;
+#[cfg(not(portable))]
+mod etcd;
+#[cfg(not(portable))]
+mod examples;
+#[cfg(not(portable))]
+mod faults;
+#[cfg(not(portable))]
+mod fence_gate;
+#[cfg(not(portable))]
+mod flock;
+#[cfg(not(portable))]
+mod floors;
+#[cfg(not(portable))]
+mod harness;
+#[cfg(not(portable))]
+mod input;
+#[cfg(not(portable))]
+mod library;
+#[cfg(not(portable))]
+mod local;
+#[cfg(not(portable))]
+mod postgres;
+#[cfg(not(portable))]
+mod reading;
+#[cfg(not(portable))]
+mod release;
+#[cfg(not(portable))]
+mod run;
+#[cfg(not(portable))]
+mod threads;
+#[cfg(not(portable))]
+mod zookeeper;

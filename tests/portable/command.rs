@@ -8,7 +8,9 @@ fn contending_jobs_run_one_at_a_time_and_in_order() {
     let rig = Rig::new();
     let mut runs = Vec::new();
     for number in 1..=5 {
-        runs.push(rig.start("run job", &[&format!("note in {number}"), "await go", &format!("note out {number}")]));
+        runs.push(
+            rig.start("run job", &[&format!("note in {number}"), "await go", &format!("note out {number}")]),
+        );
         rig.wait_for_queue("job", number);
     }
     rig.run("run -n job", &["note never"]).expect(75, "job");
@@ -32,7 +34,11 @@ fn a_job_gets_its_arguments_unchanged_and_gives_its_code() {
 #[test]
 fn text_is_run_by_the_systems_shell_with_the_grants_variables() {
     let rig = Rig::new();
-    let text = if cfg!(windows) { r#"echo "%FAIRLOCK_SLOT%"&& exit 4"# } else { r#"echo "\"$FAIRLOCK_SLOT\"" && exit 4"# };
+    let text = if cfg!(windows) {
+        r#"echo "%FAIRLOCK_SLOT%"&& exit 4"#
+    } else {
+        r#"echo "\"$FAIRLOCK_SLOT\"" && exit 4"#
+    };
     let mut command = rig.command("run --pool a,b --take 2 job -c", &[]);
     command.arg(text);
     assert_eq!(run(command).expect(4, "").trim(), r#""a,b""#);
@@ -43,7 +49,9 @@ fn a_run_waits_until_it_is_ready() {
     let rig = Rig::new();
     let with_check = |words: &str| {
         let mut command = rig.command(words, &[]);
-        command.arg(if cfg!(windows) { "if not exist go exit 1" } else { "test -e go" }).args(job(&["note ran"]));
+        command
+            .arg(if cfg!(windows) { "if not exist go exit 1" } else { "test -e go" })
+            .args(job(&["note ran"]));
         command
     };
     run(with_check("run -n job --ready")).expect(75, "ready");
@@ -81,7 +89,8 @@ fn a_reservation_stands_with_no_process_until_it_is_released() {
 #[test]
 fn check_knows_the_enclosing_run() {
     let rig = Rig::new();
-    rig.run("run --url ./other job", &["note-variable FAIRLOCK_HELD", "note-code-of", FAIRLOCK, "check"]).expect(0, "");
+    rig.run("run --url ./other job", &["note-variable FAIRLOCK_HELD", "note-code-of", FAIRLOCK, "check"])
+        .expect(0, "");
     let [held, code] = &rig.log()[..] else { panic!("{:?}", rig.log()) };
     assert_eq!(code, "0");
     let mut late = rig.command("check", &[]);
@@ -92,7 +101,8 @@ fn check_knows_the_enclosing_run() {
 #[test]
 fn a_nested_run_is_refused_only_for_the_same_lock() {
     let rig = Rig::new();
-    let nested = |words: &[&str]| rig.run("run --also other job", &[&["note-code-of", FAIRLOCK], words].concat());
+    let nested =
+        |words: &[&str]| rig.run("run --also other job", &[&["note-code-of", FAIRLOCK], words].concat());
     nested(&["run", "job", "-c", "exit 5"]).expect(0, "a nested run needs Linux");
     nested(&["run", "third", FAIRLOCK, "run", "other", "-c", "exit 5"]).expect(0, "a nested run needs Linux");
     nested(&["reserve", "job", "--label", "x"]).expect(0, "an enclosing run holds");

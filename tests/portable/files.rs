@@ -11,7 +11,9 @@ use crate::support::eventually;
 
 fn wait_for_waiters(rig: &Rig, count: usize) {
     let client = rig.client();
-    eventually("the file's queue to reach its length", || client.queues(None).unwrap().values().flatten().count() == count);
+    eventually("the file's queue to reach its length", || {
+        client.queues(None).unwrap().values().flatten().count() == count
+    });
 }
 
 #[test]
@@ -74,5 +76,7 @@ fn a_gate_refuses_a_stale_fence_and_can_be_read_while_it_is_locked() {
     let gate = FenceGate::new(rig.path("gate"));
     let _admission = gate.admit(9).unwrap();
     assert_eq!(gate.mark().unwrap(), Some(9));
-    assert!(fs::read_to_string(rig.path("gate")).unwrap().starts_with("fairlock-gate 1 00000000000000000009 "));
+    assert!(
+        fs::read_to_string(rig.path("gate")).unwrap().starts_with("fairlock-gate 1 00000000000000000009 ")
+    );
 }

@@ -49,7 +49,8 @@ fn take(steps: &[&str]) {
             ("note-life", file) => note(if super::rig::is_alive(file.as_ref()) { "alive" } else { "dead" }),
             #[cfg(unix)]
             ("zombie", _) => {
-                let child = std::os::unix::process::CommandExt::process_group(&mut Command::new("true"), 0).spawn();
+                let child =
+                    std::os::unix::process::CommandExt::process_group(&mut Command::new("true"), 0).spawn();
                 let child = rustix::process::WaitId::Pid(rustix::process::Pid::from_child(&child.unwrap()));
                 let options = rustix::process::WaitIdOptions::EXITED | rustix::process::WaitIdOptions::NOWAIT;
                 rustix::process::waitid(child, options).unwrap();
@@ -75,7 +76,8 @@ fn a_job_takes_its_steps() {
         std::process::exit(0);
     }
     let rig = super::rig::Rig::new();
-    let status = command(&job(&["note one", "child", "note two"])).current_dir(rig.path("")).output().unwrap().status;
+    let status =
+        command(&job(&["note one", "child", "note two"])).current_dir(rig.path("")).output().unwrap().status;
     assert!(status.success());
     assert_eq!(rig.log(), ["one", "two"]);
 }

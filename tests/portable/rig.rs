@@ -84,7 +84,11 @@ impl Rig {
 
     /// What the jobs have noted.
     pub fn log(&self) -> Vec<String> {
-        fs::read_to_string(self.path("log")).unwrap_or_default().lines().map(|line| line.trim().into()).collect()
+        fs::read_to_string(self.path("log"))
+            .unwrap_or_default()
+            .lines()
+            .map(|line| line.trim().into())
+            .collect()
     }
 }
 

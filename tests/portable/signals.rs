@@ -19,11 +19,14 @@ fn shell_job(rig: &Rig, words: &str, text: &str) -> std::process::Child {
 
 /// The processes below `top` that run fairlock itself.
 fn fairlocks_below(top: u32) -> Vec<Pid> {
-    let listing = Command::new("ps").args(["-A", "-o", "pid=", "-o", "ppid=", "-o", "comm="]).output().unwrap().stdout;
+    let listing =
+        Command::new("ps").args(["-A", "-o", "pid=", "-o", "ppid=", "-o", "comm="]).output().unwrap().stdout;
     let listing = String::from_utf8_lossy(&listing);
     let all = Vec::from_iter(listing.lines().map(|line| Vec::from_iter(line.split_whitespace())));
     let parent_of = |pid: &str| all.iter().find(|process| process[0] == pid).map(|process| process[1]);
-    let is_below = |pid| std::iter::successors(parent_of(pid), |pid| parent_of(pid)).take(9).any(|pid| pid == top.to_string());
+    let is_below = |pid| {
+        std::iter::successors(parent_of(pid), |pid| parent_of(pid)).take(9).any(|pid| pid == top.to_string())
+    };
     let ours = all.iter().filter(|process| process[2].ends_with("fairlock") && is_below(process[0]));
     ours.map(|process| Pid::from_raw(process[0].parse().unwrap()).unwrap()).collect()
 }
@@ -91,7 +94,13 @@ fn a_run_whose_program_is_removed_while_it_waits_still_has_a_guard() {
     let guard = rig.client().mutex("job").unwrap().lock().wait().unwrap();
     assert!(rig.program("cp").args([FAIRLOCK, "copy"]).status().unwrap().success());
     let mut command = rig.program(rig.path("copy"));
-    command.args(["run", "job"]).args(job(&["live grandchild", "make started", "await go", "make went", "await never"]));
+    command.args(["run", "job"]).args(job(&[
+        "live grandchild",
+        "make started",
+        "await go",
+        "make went",
+        "await never",
+    ]));
     let mut holder = spawn_bound(command);
     rig.wait_for_queue("job", 2);
     std::fs::remove_file(rig.path("copy")).unwrap();

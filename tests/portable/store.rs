@@ -24,7 +24,10 @@ fn names_that_a_file_system_would_confuse_or_refuse_are_all_different_locks() {
     let rig = Rig::new();
     let client = rig.client();
     let long = "n".repeat(200);
-    let names = ["job", "Job", "JOB", "job.", "job ", "CON", "nul", r"a\b", "a/b", "a:b", "a*?", "\u{e9}", "e\u{301}", &long];
+    let names = [
+        "job", "Job", "JOB", "job.", "job ", "CON", "nul", r"a\b", "a/b", "a:b", "a*?", "\u{e9}", "e\u{301}",
+        &long,
+    ];
     let guards = names.map(|name| client.mutex(name).unwrap().try_lock().record().wait().unwrap());
     let other = rig.client();
     for name in names {

@@ -40,7 +40,15 @@ fn a_killed_run_ends_its_jobs_grandchild_before_the_next_holder_starts() {
 #[test]
 fn so_it_does_if_the_grandchild_is_an_orphan() {
     let rig = Rig::new();
-    let steps = ["background 5", "background 3", "live grandchild", "make started", "await never", "exit 0", "await never"];
+    let steps = [
+        "background 5",
+        "background 3",
+        "live grandchild",
+        "make started",
+        "await never",
+        "exit 0",
+        "await never",
+    ];
     let [mut holder, mut next] = holder_and_next(&rig, "run job", &steps);
     kill(&mut holder);
     assert_next_found_it_dead(&rig, &mut next);

@@ -7,7 +7,8 @@ use crate::support::pty::{PROMPT, Terminal};
 fn a_job_reads_the_terminal_and_is_stopped_and_continued_with_its_run() {
     let rig = Rig::new();
     let mut terminal = Terminal::shell(rig.program("bash"));
-    terminal.press(&format!("{FAIRLOCK} run job -c 'for _ in 1 2; do read -r word; echo \"got $word\"; done'\n"));
+    terminal
+        .press(&format!("{FAIRLOCK} run job -c 'for _ in 1 2; do read -r word; echo \"got $word\"; done'\n"));
     rig.wait_for_queue("job", 1);
     terminal.press("one\n");
     terminal.expect("got one");

@@ -10,7 +10,9 @@ fn every_spelling_of_a_directory_has_the_same_locks() {
     let rig = Rig::new();
     let _guard = rig.client().mutex("job").unwrap().lock().wait().unwrap();
     let forward = rig.url.replace('\\', "/");
-    for url in [&rig.url, &rig.url.to_uppercase(), &forward, &format!("file:///{forward}"), r".\locks", "./LOCKS/"] {
+    for url in
+        [&rig.url, &rig.url.to_uppercase(), &forward, &format!("file:///{forward}"), r".\locks", "./LOCKS/"]
+    {
         let mut command = rig.command("run -n job", &["note never"]);
         command.env("FAIRLOCK_URL", url);
         run(command).expect(75, "job");
@@ -29,7 +31,11 @@ fn a_directory_that_depends_on_the_current_drive_is_refused() {
 #[test]
 fn what_cmd_leaves_in_an_address_is_refused() {
     let rig = Rig::new();
-    for (url, cause) in [(r"C:\%UNSET%\locks", "not expanded"), (r"%UNSET%\locks", "not expanded"), (r#".\locks""#, "a quote")] {
+    for (url, cause) in [
+        (r"C:\%UNSET%\locks", "not expanded"),
+        (r"%UNSET%\locks", "not expanded"),
+        (r#".\locks""#, "a quote"),
+    ] {
         rig.run(&format!("run --url {url} job"), &["note never"]).expect(64, cause);
     }
 }
@@ -87,7 +93,8 @@ fn a_job_that_fails_may_have_been_killed_and_so_leaves_nothing() {
 #[test]
 fn a_locked_file_cannot_be_removed() {
     let rig = Rig::new();
-    let _guard = fairlock::blocking::FileLock::new(rig.path("file")).queue_at(&rig.url).lock().wait().unwrap();
+    let _guard =
+        fairlock::blocking::FileLock::new(rig.path("file")).queue_at(&rig.url).lock().wait().unwrap();
     fs::remove_file(rig.path("file")).unwrap_err();
 }
 

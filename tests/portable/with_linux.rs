@@ -36,7 +36,8 @@ fn on_linux(rig: &Rig, program: &str, words: &[&str]) -> Command {
 fn each_layout_of_a_directory_is_refused_by_the_other() {
     let rig = Rig::new();
     rig.run("run job", &["exit 0"]).expect(0, "");
-    run(on_linux(&rig, "FAIRLOCK_TEST_LINUX", &["run", "job", "true"])).expect(74, "another operating system");
+    run(on_linux(&rig, "FAIRLOCK_TEST_LINUX", &["run", "job", "true"]))
+        .expect(74, "another operating system");
     run(on_linux(&rig, "FAIRLOCK_TEST_RELEASED", &["run", "job", "true"])).expect(74, "format version 1001");
 
     let rig = Rig::new();
@@ -93,14 +94,23 @@ fn windows_and_linux_share_a_queue(service: Service) {
             0 => (rig.program(variable("FAIRLOCK_TEST_LINUX")), "$FAIRLOCK_FENCE"),
             _ => (under_wine(&rig, "FAIRLOCK_TEST_WINDOWS"), "%FAIRLOCK_FENCE%"),
         };
-        command.args(["run", "--record", "job", "-c", &format!("mkdir inside && echo {number} {fence} >>log && rmdir inside")]);
+        command.args([
+            "run",
+            "--record",
+            "job",
+            "-c",
+            &format!("mkdir inside && echo {number} {fence} >>log && rmdir inside"),
+        ]);
         runs.push(spawn_bound(command));
         rig.wait_for_queue("job", number + 1);
     }
     assert_eq!(rig.log(), [""; 0]);
     guard.release().unwrap();
     runs.iter_mut().for_each(|run| assert_eq!(code_of(run), 0));
-    let parse = |line: &String| line.split_once(' ').map(|(number, fence)| (number.parse::<u32>().unwrap(), fence.parse::<u64>().unwrap()));
+    let parse = |line: &String| {
+        line.split_once(' ')
+            .map(|(number, fence)| (number.parse::<u32>().unwrap(), fence.parse::<u64>().unwrap()))
+    };
     let (numbers, fences): (Vec<_>, Vec<_>) = rig.log().iter().filter_map(parse).unzip();
     assert_eq!(numbers, [1, 2, 3, 4, 5, 6]);
     assert!(fences.is_sorted_by(|earlier, later| earlier < later), "{fences:?}");
@@ -129,10 +139,15 @@ fn windows_and_linux_share_a_queue_on_etcd() {
 fn the_wheel_for_windows_passes_its_tests() {
     let rig = on(Service::Postgres);
     let mut pytest = under_wine(&rig, "FAIRLOCK_TEST_WINDOWS_PYTHON");
-    // trio does not run under Wine, and the other two take minutes there.
-    let is_long = std::env::var_os("FAIRLOCK_TEST_LONG").is_some();
-    let chosen = if is_long { "not trio" } else { "not trio and not test_model and not at_each_step" };
-    pytest.args(["-B", "-m", "pytest", "--quiet", "-k", chosen]);
-    pytest.current_dir(env!("CARGO_MANIFEST_DIR")).env("FAIRLOCK_TEST_POSTGRES", &rig.url).stdin(std::process::Stdio::piped());
+    // trio does not run under Wine.
+    pytest.args(["-B", "-m", "pytest", "--quiet", "-k", "not trio"]);
+    if std::env::var_os("FAIRLOCK_TEST_LONG").is_none() {
+        let topics = ["asyncio", "filelock", "locks", "peers", "records"];
+        pytest.args(topics.map(|topic| format!("python/tests/test_{topic}.py")));
+    }
+    pytest
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .env("FAIRLOCK_TEST_POSTGRES", &rig.url)
+        .stdin(std::process::Stdio::piped());
     println!("{}", run(pytest).expect(0, "passed"));
 }

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::pty::Terminal;
 use super::rig::Rig;
 use crate::support::eventually;
+use crate::support::pty::Terminal;
 
 everywhere!(a_key_is_kept_until_it_is_forgotten, a_key_is_remembered_for_a_time, log_lists_the_records);
 
@@ -59,7 +59,10 @@ fn a_skipped_job_says_so_on_a_terminal_and_with_verbose() {
     let rig = &Rig::local();
     assert!(runs(rig, "--once v1"));
     rig.run("x --once v1 -v", "false").exits(0).says(SKIPPED);
-    Terminal::shell(rig.program("bash")).enter("fairlock run x --once v1 false").expect(SKIPPED).expect_code(0);
+    Terminal::shell(rig.program("bash"))
+        .enter("fairlock run x --once v1 false")
+        .expect(SKIPPED)
+        .expect_code(0);
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::pty::Terminal;
 use super::rig::{IDLE, Rig};
+use crate::support::pty::Terminal;
 use crate::support::{Action, Pick, eventually};
 
 everywhere!(

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::support::pty::Terminal;
 use super::rig::{IDLE, Rig};
+use crate::support::pty::Terminal;
 use crate::support::wait_for;
 
 everywhere!(status_shows_positions_members_and_holds, recursive_status_takes_in_the_names_under_one);
@@ -81,7 +81,9 @@ fn a_terminal_gets_colour_and_q_ends_a_watch() {
     let rig = &Rig::local();
     let (_holder, mut terminal) = (rig.hold("x", IDLE), Terminal::shell(rig.program("bash")));
     terminal.enter("NO_COLOR= fairlock status").expect("\x1b[32m").expect_code(0);
-    assert!(!terminal.enter("NO_COLOR=1 fairlock status").until(crate::support::pty::PROMPT).contains('\x1b'));
+    assert!(
+        !terminal.enter("NO_COLOR=1 fairlock status").until(crate::support::pty::PROMPT).contains('\x1b')
+    );
     // The echo of the next line shows that the terminal's settings are back.
     terminal.enter("fairlock status --watch").expect("1 holding").press("q").expect_code(0);
     terminal.enter("fairlock status --watch").expect("1 holding").press("\x03").expect_code(130);

@@ -1,7 +1,7 @@
 //! At a terminal a job behaves as it does without fairlock, and a wait shows a live line.
 
-use crate::support::pty::{COLUMNS, PROMPT, Terminal};
 use super::rig::{FAIRLOCK, IDLE, Rig, await_stop, pid, state};
+use crate::support::pty::{COLUMNS, PROMPT, Terminal};
 use crate::support::{eventually, wait_for};
 
 const CTRL_C: &str = "\x03";
