@@ -31,7 +31,7 @@ build_all() {
     use_target "$macos"
     echo "==> Linux, with the code that macOS uses"
     # The other tests have compiled its dependencies.
-    build --test suite --features portable --profile test --config "build.build-dir='$PWD/target'" \
+    FAIRLOCK_TEST_PORTABLE=1 build --test suite --features portable --profile test --config "build.build-dir='$PWD/target'" \
         --config profile.test.package.fairlock.opt-level=0 | keep_suite suite
     # The module is for any Python from 3.10 on.
     local -x PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1

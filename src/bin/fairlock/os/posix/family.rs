@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpid};
-use tokio::signal::unix::{self, SignalKind};
 
+use super::arrivals::Arrivals;
 use super::groups::Groups;
 use super::job_control::{self, JobControl};
 use crate::os::unix::mask::ENDING;
@@ -35,7 +35,7 @@ pub struct Family {
 struct Started {
     pid: Pid,
     status: Option<ExitStatus>,
-    child_news: unix::Signal,
+    child_news: Arrivals,
 }
 
 impl Family {
@@ -70,7 +70,7 @@ impl Family {
 
     /// Call it inside the runtime. The `guard` knows of the command before that runs.
     pub fn start(&mut self, command: &mut Command, guard: &ChildStdin) -> io::Result<()> {
-        let child_news = unix::signal(SignalKind::child())?;
+        let child_news = Arrivals::of(libc::SIGCHLD)?;
         let guard = guard.as_raw_fd();
         // SAFETY: the descriptor is open during the spawn, and the closure makes two system calls and does not allocate.
         unsafe { command.pre_exec(move || tell_own_pid(BorrowedFd::borrow_raw(guard))) };
@@ -91,8 +91,8 @@ impl Family {
             return std::future::pending().await;
         };
         tokio::select! {
-            _ = command.child_news.recv() => {}
-            Some(()) = OptionFuture::from(self.control.as_mut().map(|control| control.serve(command.pid))) => {}
+            () = command.child_news.next() => {}
+            Some(()) = OptionFuture::from(self.control.as_ref().map(|control| control.serve(command.pid))) => {}
         }
         let Ok(Some((_, news))) = waitpid(Some(command.pid), WaitOptions::NOHANG | WaitOptions::UNTRACED)
         else {

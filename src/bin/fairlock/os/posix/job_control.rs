@@ -9,40 +9,28 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use futures_util::future::select_all;
 use rustix::process::{Pid, Signal, getpgrp, getpid, kill_process_group};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
-use tokio::signal::unix::{self, SignalKind};
 
-use crate::os::unix::mask::{self, Mask};
+use super::arrivals::AnyOf;
+use crate::os::unix::mask::Mask;
 
 /// As `kill` names it.
 const OWN_GROUP: i32 = 0;
 const RETRY: Duration = Duration::from_millis(50);
 
 /// The signals that would stop us and not the job.
-pub struct JobControl(Vec<(i32, unix::Signal)>);
+pub struct JobControl(AnyOf);
 
 impl JobControl {
     /// Call it inside the runtime.
     pub fn begin() -> io::Result<Self> {
-        let heeded = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]
-            .into_iter()
-            .filter(|&number| !mask::is_ignored(number));
-        let streams = heeded.map(|number| Ok((number, unix::signal(SignalKind::from_raw(number))?)));
-        streams.collect::<io::Result<_>>().map(Self)
+        AnyOf::new([libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]).map(Self)
     }
 
     /// Waits for one of them, and acts on it. Cancel safe.
-    pub async fn serve(&mut self, job: Pid) {
-        if self.0.is_empty() {
-            return std::future::pending().await;
-        }
-        let arrivals = self
-            .0
-            .iter_mut()
-            .map(|(number, stream)| Box::pin(async { stream.recv().await.map(|()| *number) }));
-        let wants_terminal = select_all(arrivals).await.0 != Some(libc::SIGTSTP);
+    pub async fn serve(&self, job: Pid) {
+        let wants_terminal = self.0.next().await != libc::SIGTSTP;
         if wants_terminal && (pass_terminal(job, getpgrp()) || pass_terminal(getpgrp(), getpgrp())) {
             let _ = kill_process_group(getpgrp(), Signal::CONT);
         } else {

@@ -1,5 +1,6 @@
 //! What macOS does in place of Linux's own calls. All of it runs on Linux too.
 
+mod arrivals;
 pub mod caller;
 pub mod family;
 pub mod fenced;
