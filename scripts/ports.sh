@@ -2,8 +2,8 @@
 # Checks the code for macOS and Windows from Debian, after installing what is missing. It needs micromamba.
 #   build   lints and links for both systems, and for Linux with the code that macOS uses
 #   test    runs that last build's tests here, and those for Windows under Wine; further arguments go to them
-# With no argument it does both. For macOS, the services, the Python module and the tests are built only with
-# FAIRLOCK_TEST_LONG set.
+# With no argument it does both. FAIRLOCK_TEST_LONG adds the slow tests under Wine, and for macOS the services, the Python
+# module and the tests.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -61,7 +61,9 @@ test_all() {
     install_wheel "$(scripts/wheel.sh "${FAIRLOCK_TEST_WINDOWS%/*}" win_amd64 "$built")"
 
     # Most of Wine's time is spent waiting for its server, so the two run side by side.
-    "$wine" "$built/suite.exe" --skip ::memory "$@" 2>&1 | cat >"$built/wine.log" &
+    local slow=(--skip ::memory --skip growth:: --skip of_a_thousand)
+    [[ -z ${FAIRLOCK_TEST_LONG:-} ]] || slow=()
+    "$wine" "$built/suite.exe" "${slow[@]}" "$@" 2>&1 | cat >"$built/wine.log" &
     local under_wine=$! status=0
     echo "==> Linux with the code that macOS uses, and Windows beside Linux"
     "$built/suite" --include-ignored --skip ::memory "$@" || status=$?

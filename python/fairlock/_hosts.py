@@ -61,22 +61,23 @@ class Asyncio(TaskHost):
         ear = socket.fromfd(bell.fileno(), socket.AF_INET, socket.SOCK_STREAM)
         ear.setblocking(False)
 
-        def read() -> Any:
+        reading: Any = None
+
+        def read() -> None:
+            nonlocal reading
             reading = self.loop._proactor.recv(ear, 1)
             reading.add_done_callback(heard)
-            return reading
 
         def heard(_: object) -> None:
-            nonlocal reading
             if ear.fileno() != -1 and not reading.cancelled():
-                reading = read()
+                read()
                 on_ring()
 
         def stop() -> None:
             reading.cancel()
             ear.close()
 
-        reading = read()
+        read()
         return stop
 
     def new_event(self) -> Any:

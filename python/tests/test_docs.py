@@ -9,7 +9,9 @@ import pytest
 from helpers import finish, running
 
 ROOT = Path(__file__).parents[2]
-PAGES = "".join((ROOT / page).read_text("utf-8") for page in ["README.md", "docs/python.md"])
+PAGES = "".join(
+    (ROOT / page).read_text("utf-8") for page in ["README.md", "docs/python.md"]
+)
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGES, re.DOTALL)
 assert len(EXAMPLES) >= 6
 

@@ -92,7 +92,11 @@ class Unlinking:
 
 
 @pytest.mark.parametrize(
-    "theirs", [lambda: filelock.FileLock("file", poll_interval=0.001), pytest.param(Unlinking, marks=pytest.mark.unix)]
+    "theirs",
+    [
+        lambda: filelock.FileLock("file", poll_interval=0.001),
+        pytest.param(Unlinking, marks=pytest.mark.unix),
+    ],
 )
 def test_users_of_other_file_locks_are_excluded(theirs):
     ours = fairlock.FileLock("file")

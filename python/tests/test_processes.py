@@ -103,7 +103,9 @@ def test_exit_while_waiting_leaves_no_ticket(everywhere, name):
         assert len(fairlock.queue(name)) == 1
 
 
-@pytest.mark.parametrize("method", [pytest.param("fork", marks=pytest.mark.unix), "spawn"])
+@pytest.mark.parametrize(
+    "method", [pytest.param("fork", marks=pytest.mark.unix), "spawn"]
+)
 def test_a_pool_of_processes_takes_turns(everywhere, name, method):
     for lock in (fairlock.ReentrantLock(name), fairlock.FileLock("file")):
         with lock:
