@@ -61,6 +61,7 @@ END
 
 # tokio-postgres brings in a crate that names these, for functions that nothing calls. The linker only has to find them.
 name_frameworks() {
+    local name
     for name in "$@"; do
         mkdir -p "$cross/frameworks/$name.framework"
         cat >"$cross/frameworks/$name.framework/$name.tbd" <<END
