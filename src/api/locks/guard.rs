@@ -16,7 +16,7 @@ use crate::queue::reserve;
 use crate::queue::sessions::{SETTLE, Sessions};
 use crate::queue::ticket_handle::{Limit, TicketHandle};
 use crate::queue::ticket_state::Grant;
-use crate::runtime::os::OwnedHandle;
+use crate::runtime::os::OwnedFd;
 use crate::runtime::{Moment, Runtime};
 
 /// Proof of holding a lock, for as long as it is not [lost](Self::lost).
@@ -182,7 +182,7 @@ impl Guard {
     /// once. It is closed on `exec`; do not read, write or lock it. Other addresses give `None`.
     ///
     /// On macOS and Windows it keeps all of this client's tickets. On Windows it is an `OwnedHandle`.
-    pub fn keep_alive(&self) -> Result<Option<OwnedHandle>> {
+    pub fn keep_alive(&self) -> Result<Option<OwnedFd>> {
         self.runtime().check_process()?;
         let Some(evidence) = &self.hold.grant.evidence else { return Ok(None) };
         // The file is closed only after the hold has been marked as lost.

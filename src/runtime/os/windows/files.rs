@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Deref;
 use std::os::windows::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::os::windows::io::AsRawHandle;
-pub(crate) use std::os::windows::io::OwnedHandle;
+pub(crate) use std::os::windows::io::OwnedHandle as OwnedFd;
 use std::path::Path;
 use std::ptr::null_mut;
 use std::time::Duration;
