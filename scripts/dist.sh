@@ -44,7 +44,9 @@ for_linux() {
         build "$target"
     )
     wheel=$(scripts/wheel.sh "$work/$target/release" "linux_$arch" "$work")
-    PATH=$tools:$PATH auditwheel repair --plat "manylinux_${glibc/./_}_$arch" --wheel-dir "$dist" "$wheel"
+    PATH=$tools:$PATH auditwheel repair --wheel-dir "$dist" "$wheel"
+    # It has named the wheel for the oldest glibc that will do.
+    ls "$dist"/*"manylinux_${glibc/./_}_$arch"*.whl
     [[ $arch != x86_64 ]] || binary=$(scripts/static.sh)
     tarball "$binary" "$arch-linux"
 }

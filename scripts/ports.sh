@@ -45,7 +45,7 @@ build_all() {
 
 test_all() {
     scripts/setup.sh
-    cargo build --quiet --locked --workspace
+    cargo build --quiet --locked --bin fairlock
     export FAIRLOCK_TEST_LINUX=$PWD/target/debug/fairlock
     FAIRLOCK_TEST_RELEASED=$(scripts/released.sh binary)
     export FAIRLOCK_TEST_RELEASED
