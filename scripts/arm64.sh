@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # Builds the tests for arm64 Linux and runs them under QEMU, against this machine's own servers. It needs root, and
-# Linux 6.7 or later. Arguments go to the test programs. The Python tests are left out, since their interpreter is this
-# machine's.
+# Linux 6.7 or later. Arguments go to the test programs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -39,5 +38,15 @@ ln -sfn /usr/aarch64-linux-gnu "$cross/qemu/overlay/gnemul/qemu-aarch64"
 mount -t overlay -o "lowerdir=$cross/qemu/overlay:/usr" overlay /usr
 ulimit -n "$(ulimit -H -n)"
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-6}
+left_out=(
+    # The interpreter is this machine's.
+    --skip bindings::
+    # QEMU refuses seccomp.
+    --skip a_hung_disk_delays_neither_a_heartbeat_nor_a_loss
+    # It has a thread of its own in each process.
+    --skip an_exit_with_no_other_thread_frees_a_live_guard
+    # /proc shows this machine's numbers for system calls.
+    --skip a_hand_off_to_a_blocked_caller_wakes_no_other_thread
+)
 cargo test --locked --no-fail-fast --target "$target" --target-dir target/arm64 --lib --bins --test suite \
-    -- --include-ignored --skip bindings:: "$@"
+    -- --include-ignored "${left_out[@]}" "$@"

@@ -3,7 +3,7 @@
 //! The mark never falls, and is on disk before anyone is admitted. The file appears whole and is then only
 //! rewritten in place, under its `flock`, so any other content is damage.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -85,7 +85,7 @@ impl FenceGate {
             let Some(file) = gate.open(Access::Read)? else { return Ok(None) };
             // A read that races with a write can see part of each; damage is still there after a pause.
             gate.read(&file).or_else(|_| {
-                if os::try_lock_aside(&file).is_err() {
+                if !os::try_lock_aside(&file).unwrap_or(false) {
                     std::thread::sleep(LONGEST_PAUSE);
                 }
                 gate.read(&file)
@@ -116,10 +116,8 @@ impl FenceGate {
                 self.open(Access::ReadAndWrite)?.ok_or_else(|| self.failed(io::ErrorKind::NotFound.into()))?
             }
         };
-        match os::try_lock_aside(&file) {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Ok(None),
-            Err(TryLockError::Error(error)) => return Err(self.failed(error)),
+        if !os::try_lock_aside(&file).map_err(|error| self.failed(error))? {
+            return Ok(None);
         }
         let admission = Admission { file, pid: std::process::id() };
         if os::identity_of(&admission.file).ok() != os::identity_behind(&self.path).ok() {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use fairlock::ErrorKind;
 use fairlock::blocking::{FenceGate, FileLock};
 
-use super::rig::{Rig, code_of, is_alive, kill};
+use super::job::job;
+use super::rig::{FAIRLOCK, Rig, code_of, is_alive, kill, run};
 use crate::support::eventually;
 
 fn wait_for_waiters(rig: &Rig, count: usize) {
@@ -66,6 +67,21 @@ fn a_command_does_not_outlive_its_lock_on_a_file_or_a_gate() {
         assert_eq!(code_of(&mut next), 0);
         assert_eq!(rig.log(), ["dead"]);
     }
+}
+
+#[test]
+fn a_waiter_for_a_file_that_is_killed_leaves_the_queue_and_runs_nothing() {
+    let rig = Rig::new();
+    let guard = FileLock::new(rig.path("file")).queue_at(&rig.url).lock().wait().unwrap();
+    let mut waiter = rig.start("flock file", &["note never"]);
+    wait_for_waiters(&rig, 1);
+    kill(&mut waiter);
+    wait_for_waiters(&rig, 0);
+    drop(guard);
+    let mut nested = rig.command("flock file", &[]);
+    nested.args([FAIRLOCK, "flock", "other"]).args(job(&["note ran", "exit 3"]));
+    run(nested).expect(3, "");
+    assert_eq!(rig.log(), ["ran"]);
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 use std::process::Command;
 
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, getpgid, kill_process, kill_process_group};
 
 use super::job::job;
 use super::rig::{FAIRLOCK, Rig, code_of, is_alive, kill};
 use super::supervision::{WITH_A_GRANDCHILD, assert_next_found_it_dead, holder_and_next};
-use crate::support::{Signal, eventually, signal, spawn_bound};
+use crate::support::{Signal, eventually, signal, spawn_bound, wait_for};
 
 fn shell_job(rig: &Rig, words: &str, text: &str) -> std::process::Child {
     let mut command = rig.command(words, &[]);
@@ -116,11 +116,53 @@ fn a_run_whose_program_is_removed_while_it_waits_still_has_a_guard() {
 fn killing_every_fairlock_of_a_run_ends_its_job_first() {
     let rig = Rig::new();
     let [mut holder, mut next] = holder_and_next(&rig, "run job", &WITH_A_GRANDCHILD);
-    eventually("the guard to start", || fairlocks_below(holder.id()).len() == 1);
-    let guard = fairlocks_below(holder.id())[0];
-    kill_process(guard, Signal::KILL).unwrap();
+    kill_process(guard_of(&holder), Signal::KILL).unwrap();
     kill(&mut holder);
     assert_next_found_it_dead(&rig, &mut next);
+}
+
+/// The job's grandchild is out of reach, and ends when it is told to.
+const ESCAPED: [&str; 3] = ["live grandchild", "make started", "await go"];
+
+#[track_caller]
+fn assert_lock_lasts_as_long_as_the_grandchild(rig: &Rig, guard: Pid) {
+    let has_ended = || {
+        let state = Command::new("ps").args(["-o", "stat=", "-p", &guard.to_string()]).output().unwrap();
+        matches!(state.stdout.first(), None | Some(b'Z'))
+    };
+    eventually("the guard to end", has_ended);
+    rig.run("run -w 0.5 job", &["note never"]).expect(75, "job");
+    let mut next = rig.start("run job", &["note-life grandchild"]);
+    rig.make("go");
+    assert_next_found_it_dead(rig, &mut next);
+}
+
+fn guard_of(holder: &std::process::Child) -> Pid {
+    wait_for("the guard to start", || fairlocks_below(holder.id()).pop())
+}
+
+#[test]
+fn a_daemon_of_a_killed_run_keeps_the_lock() {
+    let rig = Rig::new();
+    let mut command = rig.command("run job bash -c", &[]);
+    command.args([r#"(set -m; "$@" &); touch orphaned; sleep 600"#, "-"]).args(job(&ESCAPED));
+    let mut holder = spawn_bound(command);
+    rig.wait_for_file("started");
+    rig.wait_for_file("orphaned");
+    let guard = guard_of(&holder);
+    kill(&mut holder);
+    assert_lock_lasts_as_long_as_the_grandchild(&rig, guard);
+}
+
+#[test]
+fn so_does_a_job_with_nothing_left_to_end_it() {
+    let rig = Rig::new();
+    let mut holder = rig.start("run job", &ESCAPED);
+    rig.wait_for_file("started");
+    let guard = guard_of(&holder);
+    kill_process_group(getpgid(Some(guard)).unwrap(), Signal::KILL).unwrap();
+    kill(&mut holder);
+    assert_lock_lasts_as_long_as_the_grandchild(&rig, guard);
 }
 
 #[test]

@@ -53,6 +53,8 @@ fn a_store_of_linux_is_refused_and_left_alone() {
         assert_eq!(fs::read_to_string(rig.path("locks/fairlock.d/counter")).unwrap(), content);
     }
     fs::remove_file(rig.path("locks/fairlock.d/counter")).unwrap();
+    rig.run("status", &[]);
+    assert!(rig.path("locks/fairlock.d").exists());
     rig.run("run job", &["exit 0"]).expect(0, "");
 }
 
@@ -68,6 +70,15 @@ fn a_holder_whose_beacon_or_queue_is_moved_away_is_told() {
         let _again = client.mutex("job").unwrap().lock().wait().unwrap();
         assert_eq!(lock(&rig.client(), "job").unwrap_err().kind(), ErrorKind::Busy);
     }
+}
+
+#[test]
+fn a_holder_whose_queue_is_emptied_is_told_and_the_next_has_a_higher_fence() {
+    let rig = Rig::new();
+    let guard = lock(&rig.client(), "job").unwrap();
+    fs::write(only_file(&rig, "queue"), "").unwrap();
+    assert_eq!(guard.lost().kind(), ErrorKind::Lost);
+    assert!(lock(&rig.client(), "job").unwrap().fence() > guard.fence());
 }
 
 #[test]

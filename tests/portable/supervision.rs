@@ -24,15 +24,20 @@ pub fn assert_next_found_it_dead(rig: &Rig, next: &mut Child) {
     assert_eq!(rig.log().last().unwrap(), "dead");
 }
 
+/// No process has to start for this, so it sees the first moment at which the lock is free.
+#[track_caller]
+pub fn assert_dead_once_the_ticket_goes(rig: &Rig, holder: &Child) {
+    let client = rig.client();
+    while client.queue("job").unwrap().first().is_some_and(|ticket| ticket.pid() == Some(holder.id())) {}
+    assert!(!is_alive(&rig.path("grandchild")));
+}
+
 #[test]
 fn a_killed_run_ends_its_jobs_grandchild_before_the_next_holder_starts() {
     let rig = Rig::new();
     let [mut holder, mut next] = holder_and_next(&rig, "run --record job", &WITH_A_GRANDCHILD);
     kill(&mut holder);
-    // No process has to start for this, so it sees the first moment at which the lock is free.
-    let client = rig.client();
-    while client.queue("job").unwrap().first().is_some_and(|ticket| ticket.pid() == Some(holder.id())) {}
-    assert!(!is_alive(&rig.path("grandchild")));
+    assert_dead_once_the_ticket_goes(&rig, &holder);
     assert_next_found_it_dead(&rig, &mut next);
     rig.run("log job", &[]).expect(0, "interrupted");
 }

@@ -2,8 +2,11 @@
 
 use std::fs;
 
-use super::rig::{FAIRLOCK, Rig, run};
-use super::supervision::{assert_next_found_it_dead, holder_and_next};
+use super::rig::{FAIRLOCK, Rig, is_alive, kill, run};
+use super::supervision::{
+    WITH_A_GRANDCHILD, assert_dead_once_the_ticket_goes, assert_next_found_it_dead, holder_and_next,
+};
+use crate::support::{Signal, child_named, signal};
 
 #[test]
 fn every_spelling_of_a_directory_has_the_same_locks() {
@@ -88,6 +91,33 @@ fn a_job_that_fails_may_have_been_killed_and_so_leaves_nothing() {
     rig.make("go");
     assert_eq!(holder.wait().unwrap().code(), Some(1));
     assert_next_found_it_dead(&rig, &mut next);
+}
+
+#[test]
+fn the_job_of_a_run_that_is_killed_with_its_guard_keeps_the_lock_until_it_is_dead() {
+    let rig = Rig::new();
+    let [mut holder, mut next] = holder_and_next(&rig, "run job", &WITH_A_GRANDCHILD);
+    signal(&child_named(&holder, "fairlock.exe"), Signal::KILL);
+    kill(&mut holder);
+    assert_dead_once_the_ticket_goes(&rig, &holder);
+    assert_next_found_it_dead(&rig, &mut next);
+}
+
+#[test]
+fn the_lock_on_a_file_or_a_gate_outlasts_the_process_that_was_started() {
+    for words in ["flock file", "fence file 7"] {
+        let rig = Rig::new();
+        let mut front = rig.start(words, &WITH_A_GRANDCHILD);
+        rig.wait_for_file("started");
+        let deputy = child_named(&front, "fairlock.exe");
+        signal(&deputy, Signal::STOP);
+        kill(&mut front);
+        let file = fs::File::open(rig.path("file")).unwrap();
+        assert!(file.try_lock().is_err() && is_alive(&rig.path("grandchild")));
+        signal(&deputy, Signal::CONT);
+        while file.try_lock().is_err() {}
+        assert!(!is_alive(&rig.path("grandchild")));
+    }
 }
 
 #[test]

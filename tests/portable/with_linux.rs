@@ -3,11 +3,15 @@
 //! `scripts/ports.sh` sets the variables. Those that are for Windows name programs that Wine runs.
 
 use std::ffi::OsString;
-use std::process::{Child, Command};
+use std::io::{ErrorKind, Read};
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
 
 use super::rig::{FAIRLOCK, Rig, code_of, is_alive, kill, run};
 use super::supervision::{WITH_A_GRANDCHILD, assert_next_found_it_dead, holder_and_next};
-use crate::support::{Cluster, Service, Signal, eventually, signal, spawn_bound, unique_root};
+use crate::support::{
+    Cluster, LIMIT, Service, Signal, eventually, signal, spawn_bound, unique_root, wait_for,
+};
 
 fn variable(name: &str) -> OsString {
     std::env::var_os(name).unwrap_or_else(|| panic!("{name} is not set; run scripts/ports.sh"))
@@ -52,7 +56,7 @@ fn of_two_layouts_that_race_for_a_new_directory_only_one_gets_it() {
         let rig = Rig::new();
         let mut runs = [variable("FAIRLOCK_TEST_RELEASED"), FAIRLOCK.into()].map(|program| {
             let mut command = rig.program(program);
-            command.args(["run", "job", "true"]).stderr(std::process::Stdio::null());
+            command.args(["run", "job", "true"]).stderr(Stdio::null());
             spawn_bound(command)
         });
         let mut codes = runs.each_mut().map(code_of);
@@ -69,6 +73,29 @@ fn a_stopped_run_has_its_job_ended_before_its_lease_is() {
     signal(&holder, Signal::STOP);
     assert_next_found_it_dead(&rig, &mut next);
     signal(&holder, Signal::CONT);
+    assert_eq!(code_of(&mut holder), 76);
+}
+
+#[test]
+#[ignore = "needs Wine and PostgreSQL"]
+fn so_has_a_stopped_run_on_windows() {
+    let rig = on(Service::Postgres);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let mut command = under_wine(&rig, "FAIRLOCK_TEST_WINDOWS");
+    let python = format!("Z:{}", variable("FAIRLOCK_TEST_WINDOWS_PYTHON").display());
+    let script = format!("import socket; socket.create_connection(('127.0.0.1', {port})).recv(1)");
+    command.args(["run", "--ttl", "8s", "job", &python, "-c", &script]);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut holder = spawn_bound(command);
+    listener.set_nonblocking(true).unwrap();
+    let (mut job, _) = wait_for("the job to call", || listener.accept().ok());
+    job.set_nonblocking(true).unwrap();
+    signal(&holder, Signal::STOP);
+    let _next = rig.client().mutex("job").unwrap().lock().timeout(LIMIT).wait().unwrap();
+    let is_connected = job.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+    signal(&holder, Signal::CONT);
+    assert!(!is_connected);
     assert_eq!(code_of(&mut holder), 76);
 }
 

@@ -24,19 +24,15 @@ pub(super) fn declare(store: &Folder) -> io::Result<()> {
     store.flush()
 }
 
-/// Refuses another system's store. On Linux, the reading of the counter does.
-pub(super) fn check(root: &Folder, store: &Folder) -> io::Result<()> {
+/// Refuses another system's store. On Linux, the reading of the counter does. One that has been emptied is not found.
+pub(super) fn check(store: &Folder) -> io::Result<()> {
     if !cfg!(portable) {
         return Ok(());
     }
     let line = match store.open_file(COUNTER, Access::Read) {
         Ok(Some(file)) => checked_line::read(&file)?,
         Ok(None) => Vec::new(),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => match root.remove_subfolder(STORE) {
-            Err(full) if full.kind() != io::ErrorKind::NotFound => Vec::new(),
-            // It was emptied, and is made anew.
-            _ => return Err(error),
-        },
+        Err(error) if error.kind() == io::ErrorKind::NotFound && lacks_only_a_counter(store)? => Vec::new(),
         Err(error) => return Err(error),
     };
     match checked_line::decode(KIND, PORTABLE_VERSION, &line) {
@@ -44,6 +40,12 @@ pub(super) fn check(root: &Folder, store: &Folder) -> io::Result<()> {
         Err(Flaw::Later(version)) => Err(format::later(version)),
         Ok(_) | Err(Flaw::Damaged) => Err(foreign()),
     }
+}
+
+/// Another process may have made an emptied store anew since we looked.
+fn lacks_only_a_counter(store: &Folder) -> io::Result<bool> {
+    let has_files = store.names()?.flatten().any(|name| name != "." && name != "..");
+    Ok(has_files && !store.has(COUNTER))
 }
 
 pub(super) fn foreign() -> io::Error {

@@ -137,7 +137,7 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
 
 fn open_store(root: &Folder) -> io::Result<Folder> {
     let store = root.subfolder(STORE)?;
-    layout::check(root, &store)?;
+    layout::check(&store)?;
     Ok(store)
 }
 
@@ -149,7 +149,10 @@ fn make_store(root: &Folder, writers: &Writers) -> io::Result<()> {
         let store = root.subfolder(&draft)?;
         store.admit(writers)?;
         layout::declare(&store)?;
-        // This replaces only an empty store, which nobody is using yet.
+        // Only an empty store gives way, which nobody is using yet.
+        if cfg!(windows) {
+            let _ = root.remove_subfolder(STORE);
+        }
         root.rename(&draft, root, STORE)
     };
     publish().or_else(|error| {

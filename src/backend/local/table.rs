@@ -36,10 +36,7 @@ pub(super) fn read_cell_with_data(file: &File, index: u32) -> io::Result<Option<
 }
 
 pub(super) fn read_whole(file: &File) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; file.metadata()?.len().min(format::offset(MAX_CELLS, 0)) as usize];
-    let length = os::read_at(file, &mut bytes, 0)?;
-    bytes.truncate(length);
-    Ok(bytes)
+    os::read_up_to(file, format::offset(MAX_CELLS, 0))
 }
 
 /// The table of a file in which nobody is present, if it has a reservation. All else in it is of the dead, so damage

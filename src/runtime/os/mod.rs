@@ -17,6 +17,8 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
+use std::fs::{File, TryLockError};
+use std::io;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 #[cfg(not(portable))]
@@ -37,6 +39,23 @@ pub(crate) type Identity = (u64, u64);
 pub(crate) enum Access {
     Read,
     ReadAndWrite,
+}
+
+/// The whole file, or its first `most` bytes, in one read.
+pub(crate) fn read_up_to(file: &File, most: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; file.metadata()?.len().min(most) as usize];
+    let length = read_at(file, &mut bytes, 0)?;
+    bytes.truncate(length);
+    Ok(bytes)
+}
+
+/// What came of a try for a file's lock. False means that another's is in the way.
+fn was_taken(tried: Result<(), TryLockError>) -> io::Result<bool> {
+    match tried {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
 }
 
 /// One of a process's limits.

@@ -1,12 +1,12 @@
 //! What macOS and Windows do alike: the standard library's lock on a whole file, and doing without Linux's extras.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use super::{Access, Held, Identity, LockKind, identity_of, open_at_once};
+use super::{Access, Held, Identity, LockKind, identity_of, open_at_once, was_taken};
 use crate::model::error::Result;
 use crate::runtime::background;
 
@@ -56,11 +56,7 @@ pub(crate) fn is_under_shared_lock(_: Identity, _: LockKind) -> bool {
 
 /// Returns false if another's lock is in the way.
 pub(crate) fn try_take(Lockable { file, .. }: Lockable<'_>, kind: LockKind) -> io::Result<bool> {
-    match if kind.is_shared { file.try_lock_shared() } else { file.try_lock() } {
-        Ok(()) => Ok(true),
-        Err(TryLockError::WouldBlock) => Ok(false),
-        Err(TryLockError::Error(error)) => Err(error),
-    }
+    was_taken(if kind.is_shared { file.try_lock_shared() } else { file.try_lock() })
 }
 
 /// Tries for the lock until `time_is_up`, on any executor, and returns whether the file got it. A wait in the kernel could

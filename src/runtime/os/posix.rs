@@ -1,13 +1,13 @@
 //! What macOS does in place of Linux's own calls.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::time::ClockId;
 
-use super::{Access, Identity, open_unless_link};
+use super::{Access, Identity, open_unless_link, was_taken};
 
 /// On macOS this one counts on during sleep.
 pub(crate) const CLOCK_WITH_SUSPEND: ClockId = ClockId::Monotonic;
@@ -52,9 +52,5 @@ pub(crate) fn light(beacon: &File) -> io::Result<()> {
 
 /// Fails as `NotFound` if there is no such beacon.
 pub(crate) fn is_lit(path: &Path) -> io::Result<bool> {
-    match open_unless_link(path, Access::Read)?.try_lock_shared() {
-        Ok(()) => Ok(false),
-        Err(TryLockError::WouldBlock) => Ok(true),
-        Err(TryLockError::Error(error)) => Err(error),
-    }
+    Ok(!was_taken(open_unless_link(path, Access::Read)?.try_lock_shared())?)
 }

@@ -1,7 +1,7 @@
 //! Children that do not outlive the test process, and what Windows has in place of signals. It starts no server.
 
 use std::net::TcpListener;
-use std::os::windows::io::{AsRawHandle, RawHandle};
+use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle, RawHandle};
 use std::path::Path;
 use std::process::{Child, Command};
 use std::sync::Once;
@@ -18,7 +18,7 @@ use windows_sys::Win32::System::JobObjects::{
 };
 use windows_sys::Win32::System::Performance::QueryPerformanceCounter;
 use windows_sys::Win32::System::Threading::{
-    CreateEventW, GetCurrentProcess, GetProcessTimes, TerminateProcess,
+    CreateEventW, GetCurrentProcess, GetProcessTimes, OpenProcess, PROCESS_ALL_ACCESS, TerminateProcess,
 };
 
 #[link(name = "ntdll")]
@@ -67,7 +67,7 @@ pub(super) fn spawn_bound_by(command: Command, _: Signal) -> Child {
 }
 
 /// Suspends, resumes or kills a child.
-pub fn signal(child: &Child, signal: Signal) {
+pub fn signal(child: &impl AsRawHandle, signal: Signal) {
     let process = child.as_raw_handle();
     // SAFETY: the handle is open.
     unsafe {
@@ -109,19 +109,34 @@ pub fn processor_time() -> Duration {
     Duration::from_nanos(100 * (ticks(kernel) + ticks(user)))
 }
 
-/// Of this process.
-pub fn count_threads() -> usize {
+fn find_process(is_it: impl Fn(&PROCESSENTRY32W) -> bool) -> PROCESSENTRY32W {
     let mut process = PROCESSENTRY32W { dwSize: size_of::<PROCESSENTRY32W>() as u32, ..Default::default() };
     // SAFETY: the structure has its size set, and the snapshot is closed once.
     unsafe {
         let snapshot = CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0);
         Process32FirstW(snapshot, &mut process);
-        while process.th32ProcessID != std::process::id() {
+        while !is_it(&process) {
             assert_ne!(Process32NextW(snapshot, &mut process), 0);
         }
         CloseHandle(snapshot);
     }
-    process.cntThreads as usize
+    process
+}
+
+pub fn child_named(parent: &Child, program: &str) -> OwnedHandle {
+    let program = Vec::from_iter(program.encode_utf16().chain([0]));
+    let child =
+        find_process(|it| it.th32ParentProcessID == parent.id() && it.szExeFile.starts_with(&program));
+    // SAFETY: the call takes no pointer.
+    let child = unsafe { OpenProcess(PROCESS_ALL_ACCESS, 0, child.th32ProcessID) };
+    assert!(!child.is_null());
+    // SAFETY: the handle is new, and ours.
+    unsafe { OwnedHandle::from_raw_handle(child) }
+}
+
+/// Of this process.
+pub fn count_threads() -> usize {
+    find_process(|it| it.th32ProcessID == std::process::id()).cntThreads as usize
 }
 
 /// Of this process, give or take a few. Wine does not count handles, but a leak would push new ones up.

@@ -168,6 +168,7 @@ impl Doorbell {
         }
     }
 
+    /// A stranger's datagrams must not fill our memory.
     pub(super) fn add_watcher(&self, owner: u64, key: u128, cell: u32) {
         if marks::is_alive(&self.directory.path, owner).unwrap_or(false) {
             lock(&self.watchers).entry((key, cell)).or_default().insert(owner);

@@ -4,7 +4,7 @@
 //! in a queue while it has a standing cell there and its beacon is lit.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
@@ -13,11 +13,7 @@ use crate::runtime::os;
 
 /// Returns false if another has it.
 pub(super) fn try_latch(file: &File) -> io::Result<bool> {
-    match os::try_lock_aside(file) {
-        Ok(()) => Ok(true),
-        Err(TryLockError::WouldBlock) => Ok(false),
-        Err(TryLockError::Error(error)) => Err(error),
-    }
+    os::try_lock_aside(file)
 }
 
 pub(super) fn unlatch(file: &File) {
@@ -46,12 +42,10 @@ pub(super) fn is_present(store: &Path, _: &File, owner: u64) -> io::Result<bool>
 }
 
 pub(super) fn is_anyone_present(store: &Path, file: &File) -> io::Result<bool> {
-    let mut bytes = vec![0; file.metadata()?.len().min(format::offset(MAX_CELLS, 0)) as usize];
-    let length = os::read_at(file, &mut bytes, 0)?;
-    if length == 0 {
+    let bytes = os::read_up_to(file, format::offset(MAX_CELLS, 0))?;
+    if bytes.is_empty() {
         return Ok(false);
     }
-    bytes.truncate(length);
     let header = Header::decode(&bytes).map(|(header, _)| header);
     let Ok(table) = header.and_then(|header| Table::decode(header, bytes)) else {
         return could_anyone_be_present(store, file);

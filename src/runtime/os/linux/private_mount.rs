@@ -31,10 +31,11 @@ pub(crate) fn is_private(directory: &Path) -> bool {
     is_the_same(Path::new("/")) && !is_the_same(&directory)
 }
 
-/// Linux tells it since 5.8.
+/// Linux tells it since 5.8. QEMU says that it does, and gives 0 for every mount.
 fn mount_id(path: &Path) -> Option<u64> {
     let found = statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID).ok()?;
-    StatxFlags::from_bits_retain(found.stx_mask).contains(StatxFlags::MNT_ID).then_some(found.stx_mnt_id)
+    let is_told = StatxFlags::from_bits_retain(found.stx_mask).contains(StatxFlags::MNT_ID);
+    (is_told && found.stx_mnt_id != 0).then_some(found.stx_mnt_id)
 }
 
 /// On some systems /var/tmp is a link to /tmp.

@@ -1,6 +1,6 @@
 //! Opening, reading, writing and locking a file.
 
-use std::fs::{File, Metadata, OpenOptions, TryLockError};
+use std::fs::{File, Metadata, OpenOptions};
 use std::io;
 pub(crate) use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, pread, pwrite, retry_on_intr};
 use rustix::process::{Resource, getrlimit};
 
-use crate::runtime::os::{Access, Identity};
+use crate::runtime::os::{Access, Identity, was_taken};
 
 /// Writes all or nothing of `bytes` under a limit on file size, where the system would kill the process.
 pub(crate) fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
@@ -57,9 +57,9 @@ pub(crate) fn is_for_lack_of_access(error: &io::Error) -> bool {
     error.raw_os_error() == Some(libc::EBADF)
 }
 
-/// Takes an exclusive lock that leaves others free to read and write the file.
-pub(crate) fn try_lock_aside(file: &File) -> Result<(), TryLockError> {
-    file.try_lock()
+/// Takes an exclusive lock that leaves others free to read and write the file. Returns false if another has one.
+pub(crate) fn try_lock_aside(file: &File) -> io::Result<bool> {
+    was_taken(file.try_lock())
 }
 
 pub(crate) fn unlock_aside(file: &File) {

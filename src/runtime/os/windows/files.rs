@@ -1,6 +1,6 @@
 //! Opening, reading, writing and locking a file.
 
-use std::fs::{File, Metadata, OpenOptions, TryLockError};
+use std::fs::{File, Metadata, OpenOptions};
 use std::io;
 use std::ops::Deref;
 use std::os::windows::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -10,11 +10,11 @@ use std::path::Path;
 use std::ptr::null_mut;
 use std::time::Duration;
 
+use winapi_util::file::information;
 use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_LOCK_VIOLATION, ERROR_SHARING_VIOLATION};
 use windows_sys::Win32::Storage::FileSystem::{
-    BY_HANDLE_FILE_INFORMATION, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT, FILE_SHARE_DELETE,
-    FILE_SHARE_READ, FILE_SHARE_WRITE, GetFileInformationByHandle, GetVolumeInformationByHandleW, LockFile,
-    UnlockFile,
+    FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT, FILE_SHARE_DELETE, FILE_SHARE_READ,
+    FILE_SHARE_WRITE, GetVolumeInformationByHandleW, LockFile, UnlockFile,
 };
 
 use crate::model::hash::fnv;
@@ -122,15 +122,15 @@ pub(crate) fn is_for_lack_of_access(_: &io::Error) -> bool {
     false
 }
 
-/// Takes an exclusive lock that leaves others free to read and write the file.
-pub(crate) fn try_lock_aside(file: &File) -> Result<(), TryLockError> {
+/// Takes an exclusive lock that leaves others free to read and write the file. Returns false if another has one.
+pub(crate) fn try_lock_aside(file: &File) -> io::Result<bool> {
     // SAFETY: the handle is open, and the call takes no pointer.
     if unsafe { LockFile(file.as_raw_handle(), 0, ASIDE, 1, 0) } != 0 {
-        return Ok(());
+        return Ok(true);
     }
     match io::Error::last_os_error() {
-        error if is(&error, ERROR_LOCK_VIOLATION) => Err(TryLockError::WouldBlock),
-        error => Err(TryLockError::Error(error)),
+        error if is(&error, ERROR_LOCK_VIOLATION) => Ok(false),
+        error => Err(error),
     }
 }
 
@@ -179,19 +179,8 @@ pub(super) fn file_system_of(file: &File) -> io::Result<String> {
     Ok(String::from_utf16_lossy(&name).trim_end_matches('\0').into())
 }
 
-fn describe(file: &File) -> io::Result<BY_HANDLE_FILE_INFORMATION> {
-    let mut found = BY_HANDLE_FILE_INFORMATION::default();
-    // SAFETY: the handle is open, and the structure is the one that this call fills.
-    match unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut found) } {
-        0 => Err(io::Error::last_os_error()),
-        _ => Ok(found),
-    }
-}
-
 pub(crate) fn identity_of(file: &File) -> io::Result<Identity> {
-    let found = describe(file)?;
-    let index = u64::from(found.nFileIndexHigh) << 32 | u64::from(found.nFileIndexLow);
-    Ok((found.dwVolumeSerialNumber.into(), index))
+    information(file).map(|file| (file.volume_serial_number(), file.file_index()))
 }
 
 /// Of the file at `path`, or of the link.
@@ -216,7 +205,7 @@ pub(crate) fn identity_of_pipe(path: &Path, _found: &Metadata) -> Identity {
 }
 
 pub(crate) fn has_a_name(file: &File) -> bool {
-    describe(file).is_ok_and(|file| file.nNumberOfLinks > 0)
+    information(file).is_ok_and(|file| file.number_of_links() > 0)
 }
 
 /// It differs after a change of the file, unless that has come within the same tick of the clock.

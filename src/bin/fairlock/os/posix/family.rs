@@ -1,11 +1,10 @@
 //! A command and what it starts: its process group, and what can be found below that.
 
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
-use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpid};
@@ -23,7 +22,6 @@ for _ in 1 2 3; do "$PROGRAM" "$1" "$group" && exit; done
 while read -r _; do :; done
 while kill -s KILL -- "-$group"; do sleep 0.1; done"#;
 const STAND_IN: &str = "trap '' HUP INT QUIT TERM; while read -r _; do :; done";
-const GLANCE: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Family {
@@ -135,14 +133,6 @@ impl Family {
         self.groups.is_empty()
     }
 
-    pub fn kill_and_wait(&mut self) {
-        self.kill();
-        while !self.is_empty() {
-            std::thread::sleep(GLANCE);
-            self.kill();
-        }
-    }
-
     /// Whatever is left runs on.
     pub fn let_go(self) {
         if let Some(command) = self.command {
@@ -162,6 +152,11 @@ fn stand_in() -> io::Result<Stdio> {
     command.args(["-c", STAND_IN]).env_clear().current_dir("/");
     command.stdin(reader).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     Ok(writer.into())
+}
+
+/// A copy that every command inherits which is started while it is open.
+pub fn heirloom(file: impl AsFd) -> io::Result<OwnedFd> {
+    Ok(rustix::io::dup(file)?)
 }
 
 fn tell_own_pid(guard: BorrowedFd<'_>) -> io::Result<()> {

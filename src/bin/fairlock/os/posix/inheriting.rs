@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::process::ExitStatus;
 
 use super::caller::Caller;
+use super::family::heirloom;
 use crate::exit::Failure;
 use crate::os::unix::program;
 
@@ -13,8 +14,7 @@ pub fn run_with(
     lock: Option<BorrowedFd<'_>>,
     caller: Caller,
 ) -> Result<ExitStatus, Failure> {
-    // Unlike ours, this descriptor survives exec.
     let _inherited =
-        lock.map(rustix::io::dup).transpose().map_err(|error| Failure::io("start the command", error))?;
+        lock.map(heirloom).transpose().map_err(|error| Failure::io("start the command", error))?;
     caller.command(argv).status().map_err(|error| program::cannot_run(&argv[0], &error))
 }

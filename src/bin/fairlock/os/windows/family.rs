@@ -9,10 +9,11 @@ use std::path::Path;
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use tokio::sync::oneshot;
-use windows_sys::Win32::Foundation::{DUPLICATE_SAME_ACCESS, DuplicateHandle, STATUS_CONTROL_C_EXIT};
+use windows_sys::Win32::Foundation::{
+    DUPLICATE_SAME_ACCESS, DuplicateHandle, HANDLE_FLAG_INHERIT, STATUS_CONTROL_C_EXIT, SetHandleInformation,
+};
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
     JOBOBJECT_BASIC_ACCOUNTING_INFORMATION, JOBOBJECT_EXTENDED_LIMIT_INFORMATION,
@@ -26,8 +27,7 @@ use windows_sys::Win32::System::Threading::{
 use super::interrupts::Interrupt;
 
 /// As a shell shows a process that KILL has ended.
-const KILLED: u32 = 137;
-const GLANCE: Duration = Duration::from_millis(5);
+pub(super) const KILLED: u32 = 137;
 
 #[link(name = "ntdll")]
 unsafe extern "system" {
@@ -62,6 +62,14 @@ fn set_limits(job: &OwnedHandle, flags: u32) -> io::Result<()> {
     check(unsafe { SetInformationJobObject(job.as_raw_handle(), class, (&raw const limits).cast(), size) })
 }
 
+fn count_processes(job: RawHandle) -> io::Result<u32> {
+    let mut found = JOBOBJECT_BASIC_ACCOUNTING_INFORMATION::default();
+    let (class, size) = (JobObjectBasicAccountingInformation, size_of_val(&found) as u32);
+    // SAFETY: the call checks the handle, and the structure is of that class and size.
+    check(unsafe { QueryInformationJobObject(job, class, (&raw mut found).cast(), size, null_mut()) })?;
+    Ok(found.ActiveProcesses)
+}
+
 /// The job object that this process is in, and so each child from its birth. A child is born suspended, and would stay so
 /// for ever, with what it has inherited, if we were killed just then.
 fn own_job() -> io::Result<&'static OwnedHandle> {
@@ -85,12 +93,14 @@ impl Family {
         Self { job, ending: None, status: None }
     }
 
-    /// Starts `program` as this family's guard, with a pipe for input. It has no console, and the job object for standard
-    /// error.
+    /// Starts `program` as this family's guard, with a pipe for input and no console. It inherits the job object, whose handle
+    /// is its last argument.
     pub fn start_guard(&self, program: &Path, option: &str, output: Stdio) -> io::Result<Child> {
+        let inherited = heirloom(&self.job)?;
         let mut command = Command::new(program);
-        command.arg(option).creation_flags(DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP);
-        let guard = command.stdin(Stdio::piped()).stdout(output).stderr(self.job.try_clone()?).spawn()?;
+        command.arg(option).arg(inherited.as_raw_handle().addr().to_string());
+        command.creation_flags(DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP);
+        let guard = command.stdin(Stdio::piped()).stdout(output).stderr(Stdio::null()).spawn()?;
         // With this handle it can outlive us.
         let (job, process) = (own_job()?.as_raw_handle(), guard.as_raw_handle());
         // SAFETY: the handles are open, and the only pointer is to a live local.
@@ -102,8 +112,10 @@ impl Family {
 
     /// In the guard, the family that it was started for.
     pub fn of_guard() -> Option<Self> {
-        let family = Self::of(io::stderr().as_handle().try_clone_to_owned().ok()?);
-        family.count().is_ok().then_some(family)
+        let job = std::env::args().nth(2)?.parse::<usize>().ok()? as RawHandle;
+        count_processes(job).ok()?;
+        // SAFETY: it is an open job object, and nothing else in this process knows of it.
+        Some(Self::of(unsafe { OwnedHandle::from_raw_handle(job) }))
     }
 
     /// A console is everyone's.
@@ -166,38 +178,22 @@ impl Family {
         unsafe { TerminateJobObject(self.job.as_raw_handle(), KILLED) };
     }
 
-    fn count(&self) -> io::Result<u32> {
-        let mut found = JOBOBJECT_BASIC_ACCOUNTING_INFORMATION::default();
-        let (class, size) = (JobObjectBasicAccountingInformation, size_of_val(&found) as u32);
-        // SAFETY: the call checks the handle, and the structure is of that class and size.
-        check(unsafe {
-            QueryInformationJobObject(
-                self.job.as_raw_handle(),
-                class,
-                (&raw mut found).cast(),
-                size,
-                null_mut(),
-            )
-        })?;
-        Ok(found.ActiveProcesses)
-    }
-
     pub fn is_empty(&mut self) -> bool {
-        self.count().is_ok_and(|count| count == 0)
-    }
-
-    pub fn kill_and_wait(&mut self) {
-        self.kill();
-        while !self.is_empty() {
-            std::thread::sleep(GLANCE);
-            self.kill();
-        }
+        count_processes(self.job.as_raw_handle()).is_ok_and(|count| count == 0)
     }
 
     /// Whatever is left runs on.
     pub fn let_go(self) {
         let _ = own_job().and_then(|job| set_limits(job, 0));
     }
+}
+
+/// A copy that every command inherits which is started while it is open.
+pub fn heirloom(handle: impl AsHandle) -> io::Result<OwnedHandle> {
+    let copy = handle.as_handle().try_clone_to_owned()?;
+    // SAFETY: the handle is open.
+    check(unsafe { SetHandleInformation(copy.as_raw_handle(), HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT) })?;
+    Ok(copy)
 }
 
 pub fn kill_guard(guard: &mut Child) {

@@ -2,12 +2,10 @@
 
 use std::fs::File;
 use std::io;
-use std::os::windows::io::AsRawHandle;
 use std::path::Path;
 use std::time::Duration;
 
 use known_folders::{KnownFolder, get_known_folder_path};
-use windows_sys::Win32::Storage::FileSystem::{BY_HANDLE_FILE_INFORMATION, GetFileInformationByHandle};
 use windows_sys::Win32::System::SystemInformation::GetTickCount64;
 
 pub const ROOT: u32 = 0;
@@ -55,14 +53,6 @@ pub fn descriptor_limit() -> u64 {
 
 /// The volume, and the file's number on it.
 pub fn identity(path: &Path) -> io::Result<(u64, u64)> {
-    let file = File::open(path)?;
-    let mut found = BY_HANDLE_FILE_INFORMATION::default();
-    // SAFETY: the handle is open, and the structure is the one that this call fills.
-    if unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut found) } == 0 {
-        return Err(io::Error::last_os_error());
-    }
-    Ok((
-        found.dwVolumeSerialNumber.into(),
-        u64::from(found.nFileIndexHigh) << 32 | u64::from(found.nFileIndexLow),
-    ))
+    let file = winapi_util::file::information(File::open(path)?)?;
+    Ok((file.volume_serial_number(), file.file_index()))
 }

@@ -9,4 +9,4 @@ pub mod interrupts;
 pub mod machine;
 pub mod program;
 pub mod terminal;
-mod tethered;
+pub mod tethered;

@@ -62,7 +62,10 @@ impl Job for CommandJob<'_> {
         family.share_terminal().map_err(unprepared)?;
         // All of a client's tickets have the same one.
         let evidence = self.descriptors.pop();
-        let guard = Guard::start(&family, evidence).map_err(|error| Failure::io("start the guard", error))?;
+        let guard = Guard::start(&family, evidence.as_ref())
+            .map_err(|error| Failure::io("start the guard", error))?;
+        // So the ticket outlasts a process that the guard cannot find, and the guard itself.
+        let _inherited = evidence.map(family::heirloom).transpose().map_err(unprepared)?;
         let argv = &self.supervisor.argv;
         let mut command = self.supervisor.caller.command(argv);
         for (name, value) in variables {

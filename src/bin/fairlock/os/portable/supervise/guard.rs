@@ -13,6 +13,7 @@ use crate::exit::Exit;
 use crate::os::channel::Descriptor;
 use crate::os::ending;
 use crate::os::family::{self, Family};
+use crate::os::killing::kill_and_wait;
 use crate::os::machine::time_since_boot;
 
 const OPTION: &str = "--guard";
@@ -26,8 +27,8 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn start(family: &Family, evidence: Option<Descriptor>) -> io::Result<Self> {
-        let output = evidence.map_or_else(Stdio::null, Stdio::from);
+    pub fn start(family: &Family, evidence: Option<&Descriptor>) -> io::Result<Self> {
+        let output = evidence.map(Descriptor::try_clone).transpose()?.map_or_else(Stdio::null, Stdio::from);
         let mut process = family.start_guard(&std::env::current_exe()?, OPTION, output)?;
         let input = process.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         Ok(Self { process, input })
@@ -53,7 +54,7 @@ pub fn serve_if_called() {
     }
     let Some(mut family) = Family::of_guard() else { return };
     stand();
-    family.kill_and_wait();
+    kill_and_wait(&mut family);
     ending::end(Exit::Code(0))
 }
 

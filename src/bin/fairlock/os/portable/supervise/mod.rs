@@ -1,9 +1,9 @@
-//! The processes of a hold on macOS and Windows, arranged so that work never runs on beside the next holder.
+//! The processes of a hold on macOS and Windows. docs/systems.md lists what can escape them.
 //!
 //! ```text
 //! supervisor     what the user started; owns the ticket
 //! |- guard       ends the job if the supervisor is killed or stopped; see [`guard`]
-//! `- job         in a process group of its own, or in a job object
+//! `- job         in a process group of its own, or in a job object; inherits the file that keeps a local ticket
 //! ```
 
 mod command_job;
