@@ -5,8 +5,8 @@ use std::time::Duration;
 use fairlock::Guard;
 
 use super::site::{
-    LONGEST_TTL, Site, assert_failover, assert_no_failover, client, client_with, enqueue, expect, fairlock,
-    lock, ok, run, soon, waits,
+    LONGEST_TTL, Site, assert_failover, assert_no_failover, assert_unreachable, client, client_with, enqueue,
+    expect, fairlock, lock, ok, run, soon, waits,
 };
 use crate::support::{Cluster, Proxy, Service};
 
@@ -76,19 +76,17 @@ async fn holders_and_waiters_that_the_dump_has_go_on() {
 #[ignore = "needs PostgreSQL"]
 async fn a_restore_that_is_under_way_is_named_and_not_disturbed() {
     let site = Site::shared();
-    expect(&mut fairlock(&site.url, &["run", "--once", "v1", "job", "true"]), 0, "");
+    let once = ["run", "--connect-timeout=60", "--once", "v1", "job", "true"];
+    expect(&mut fairlock(&site.url, &once), 0, "");
     let sections =
         ["pre-data", "data", "post-data"].map(|part| site.server.dump(site.schema(), &["--section", part]));
-    site.sql(&format!("DROP SCHEMA {} CASCADE", site.schema()));
+    // The last call of a run that has ended may still be at work.
+    site.server.atomically(&format!("DROP SCHEMA {} CASCADE", site.schema()));
     for section in &sections[..2] {
-        site.server.sql(section);
-        expect(
-            &mut fairlock(&site.url, &["run", "--connect-timeout=2", "job", "true"]),
-            69,
-            "restore is under way",
-        );
+        site.server.atomically(section);
+        assert_unreachable(&site.url, "restore is under way");
     }
-    site.server.sql(&sections[2]);
+    site.server.atomically(&sections[2]);
     assert_failover(&site.url, 0).await;
     assert!(ok(site.client().is_done("job", "v1")).await);
 }
@@ -213,7 +211,7 @@ async fn no_store_is_made_while_pg_restore_is_at_work() {
     let site = Site::on(&cluster);
     let restore = site.connect().await;
     restore.batch_execute("SET application_name = pg_restore").await.unwrap();
-    expect(&mut fairlock(&site.url, &["run", "--connect-timeout=3", "job", "true"]), 69, "pg_restore");
+    assert_unreachable(&site.url, "pg_restore");
     restore.batch_execute("RESET application_name").await.unwrap();
     expect(&mut run(&site.url), 0, "");
 }

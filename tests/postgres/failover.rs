@@ -5,7 +5,7 @@ use std::time::Duration;
 use fairlock::ErrorKind::{Busy, Unreachable};
 use fairlock::Guard;
 
-use super::site::{LONGEST_TTL, Site, client_with, enqueue, expect, fairlock, lock, ok, soon, waits};
+use super::site::{LONGEST_TTL, Site, assert_unreachable, client_with, enqueue, lock, ok, soon, waits};
 use crate::support::{Cluster, LIMIT, Service, eventually};
 
 const TTL: Duration = Duration::from_secs(3);
@@ -38,7 +38,7 @@ async fn a_prompt_failover_keeps_holders_and_waiters_and_newcomers_wait() {
     cluster.member(0).set("synchronous_standby_names", "m1");
     let site = Site::on(&cluster).with_longest_ttl(LONGEST_TTL);
     let standby = cluster.member(1).url(&site.root);
-    expect(&mut fairlock(&standby, &["run", "--connect-timeout=2", "job", "true"]), 69, "it is a standby");
+    assert_unreachable(&standby, "it is a standby");
     let reversed = Service::Postgres.url([1, 0].map(|index| cluster.member(index).address()), &site.root);
     let holder = lock(&client_with(&reversed, LONGEST_TTL), "job").await;
     let mut next = enqueue(&site.client(), "job").await;

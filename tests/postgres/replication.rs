@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::site::{Site, assert_failover, client, client_with, expect, fairlock, lock, run, soon};
+use super::site::{
+    Site, assert_failover, assert_unreachable, client, client_with, expect, fairlock, lock, run, soon,
+};
 use crate::support::{Cluster, Member, Service, eventually};
 
 fn publisher() -> Cluster {
@@ -86,7 +88,7 @@ async fn an_old_primary_that_an_administrator_has_made_read_only_grants_nothing(
     site.sql("ALTER DATABASE app SET default_transaction_read_only = on");
     site.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'app'");
     for url in [site.direct_url(), site.url.clone()] {
-        expect(&mut fairlock(&url, &["run", "--connect-timeout=2", "other", "true"]), 69, "read-only");
+        assert_unreachable(&url, "read-only");
     }
     soon(holder.lost()).await;
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fairlock::{Client, Guard, Result, Ticket};
 use tokio::time::timeout;
 
-use crate::support::{Cluster, LIMIT, Member, Service, unique_root};
+use crate::support::{Cluster, LIMIT, Member, Service, eventually, unique_root};
 
 pub struct Site<'a> {
     pub server: &'a Member,
@@ -121,6 +121,16 @@ pub fn fairlock(url: &str, args: &[&str]) -> Command {
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.env("HOME", "/nonexistent").env("FAIRLOCK_URL", url).args(args).stdin(Stdio::null());
     command
+}
+
+/// A run gives up, and says these words. On a busy machine its time can be up before the server has said anything.
+#[track_caller]
+pub fn assert_unreachable(url: &str, words: &str) {
+    eventually(words, || {
+        let output = fairlock(url, &["run", "--connect-timeout=2", "other", "true"]).output().unwrap();
+        assert_eq!(output.status.code(), Some(69), "{output:?}");
+        String::from_utf8_lossy(&output.stderr).contains(words)
+    });
 }
 
 /// A run of `true` under a lock.
