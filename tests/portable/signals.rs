@@ -113,6 +113,15 @@ fn a_run_whose_program_is_removed_while_it_waits_still_has_a_guard() {
 }
 
 #[test]
+fn killing_the_guard_ends_the_job() {
+    let rig = Rig::new();
+    let [mut holder, mut next] = holder_and_next(&rig, "run job", &WITH_A_GRANDCHILD);
+    kill_process(guard_of(&holder), Signal::KILL).unwrap();
+    assert_eq!(code_of(&mut holder), 137);
+    assert_next_found_it_dead(&rig, &mut next);
+}
+
+#[test]
 fn killing_every_fairlock_of_a_run_ends_its_job_first() {
     let rig = Rig::new();
     let [mut holder, mut next] = holder_and_next(&rig, "run job", &WITH_A_GRANDCHILD);
@@ -137,7 +146,7 @@ fn assert_lock_lasts_as_long_as_the_grandchild(rig: &Rig, guard: Pid) {
     assert_next_found_it_dead(rig, &mut next);
 }
 
-fn guard_of(holder: &std::process::Child) -> Pid {
+pub fn guard_of(holder: &std::process::Child) -> Pid {
     wait_for("the guard to start", || fairlocks_below(holder.id()).pop())
 }
 

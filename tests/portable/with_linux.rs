@@ -8,6 +8,7 @@ use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
 use super::rig::{FAIRLOCK, Rig, code_of, is_alive, kill, run};
+use super::signals::guard_of;
 use super::supervision::{WITH_A_GRANDCHILD, assert_next_found_it_dead, holder_and_next};
 use crate::support::{
     Cluster, LIMIT, Service, Signal, eventually, signal, spawn_bound, unique_root, wait_for,
@@ -69,7 +70,9 @@ fn of_two_layouts_that_race_for_a_new_directory_only_one_gets_it() {
 #[ignore = "needs PostgreSQL"]
 fn a_stopped_run_has_its_job_ended_before_its_lease_is() {
     let rig = on(Service::Postgres);
-    let [mut holder, mut next] = holder_and_next(&rig, "run --ttl 8s job", &WITH_A_GRANDCHILD);
+    let [mut holder, mut next] = holder_and_next(&rig, "run --ttl 12s job", &WITH_A_GRANDCHILD);
+    // As `pkill -STOP fairlock` does.
+    rustix::process::kill_process(guard_of(&holder), Signal::STOP).unwrap();
     signal(&holder, Signal::STOP);
     assert_next_found_it_dead(&rig, &mut next);
     signal(&holder, Signal::CONT);

@@ -14,11 +14,16 @@ use super::groups::Groups;
 use super::job_control::{self, JobControl};
 use crate::os::unix::mask::ENDING;
 
-/// The guard runs under a shell, which `pkill fairlock` does not find, and which starts it again. If that fails, as when the
-/// program has been removed, the shell waits and kills the group itself. The first line of input is the group.
+/// The guard runs under a shell, which `pkill fairlock` does not find. The first line of input is the job's group.
 const GUARD: &str = r#"trap '' HUP INT QUIT TERM
 read -r group || exit
-for _ in 1 2 3; do "$PROGRAM" "$1" "$group" && exit; done
+# Nothing stays stopped in our own group, and nothing outlives us there.
+(while sleep 0.5 && kill -0 $$; do kill -s CONT 0; done) >/dev/null 2>&1 &
+trap 'kill -s KILL 0' EXIT
+"$PROGRAM" "$1" "$group" && exit
+# It was killed, and has taken its deadline with it. With no input, the next one ends the job at once.
+for _ in 1 2; do "$PROGRAM" "$1" "$group" </dev/null && exit; done
+# The program has been removed.
 while read -r _; do :; done
 while kill -s KILL -- "-$group"; do sleep 0.1; done"#;
 const STAND_IN: &str = "trap '' HUP INT QUIT TERM; while read -r _; do :; done";

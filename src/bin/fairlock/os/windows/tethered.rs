@@ -45,7 +45,11 @@ fn run_deputy() -> io::Result<ExitStatus> {
     let mut deputy = Command::new(std::env::current_exe()?);
     deputy.args(std::env::args_os().skip(1)).env(FRONT, front.as_raw_handle().addr().to_string());
     outlast_interrupts();
-    deputy.status()
+    // If we are killed in the middle of this, the deputy is not left half born.
+    let family = Family::new()?;
+    let mut deputy = deputy.spawn()?;
+    family.let_go();
+    deputy.wait()
 }
 
 fn end_with(front: usize) {

@@ -92,8 +92,10 @@ impl Job for CommandJob<'_> {
     }
 
     fn allow(&mut self, time: Duration) {
-        if let Some(running) = &mut self.running {
-            running.guard.allow(time);
+        let Some(running) = &mut self.running else { return };
+        if running.guard.allow(time).is_err() && !self.is_ending {
+            log::say("the job's guard has gone; killing the job");
+            self.kill();
         }
     }
 

@@ -19,6 +19,8 @@ use crate::os::machine::time_since_boot;
 const OPTION: &str = "--guard";
 /// Timers stop while the machine is suspended and a lease does not, so the guard looks this often.
 const LONGEST_NAP: Duration = Duration::from_secs(1);
+/// A guard that was stopped may have later deadlines still to read.
+const SHORTEST_NAP: Duration = Duration::from_millis(25);
 
 /// The guard, as the supervisor sees it. Dropping this dismisses it.
 pub struct Guard {
@@ -34,9 +36,10 @@ impl Guard {
         Ok(Self { process, input })
     }
 
-    pub fn allow(&mut self, time: Duration) {
+    /// It fails if the guard has gone.
+    pub fn allow(&mut self, time: Duration) -> io::Result<()> {
         let deadline = time_since_boot() + time;
-        let _ = self.input.write_all(format!("{}\n", deadline.as_nanos()).as_bytes());
+        self.input.write_all(format!("{}\n", deadline.as_nanos()).as_bytes())
     }
 }
 
@@ -69,7 +72,7 @@ fn stand() {
     let mut deadline = Duration::MAX;
     loop {
         let left = deadline.saturating_sub(time_since_boot());
-        match deadlines.recv_timeout(left.min(LONGEST_NAP)) {
+        match deadlines.recv_timeout(left.clamp(SHORTEST_NAP, LONGEST_NAP)) {
             Ok(later) => deadline = later,
             Err(RecvTimeoutError::Timeout) if !left.is_zero() => {}
             Err(_) => return,
