@@ -29,10 +29,6 @@ build_all() {
     install_wine
     use_target "$windows"
     use_target "$macos"
-    echo "==> Linux, with the code that macOS uses"
-    # The other tests have compiled its dependencies.
-    FAIRLOCK_TEST_PORTABLE=1 build --test suite --features portable --profile test --config "build.build-dir='$PWD/target'" \
-        --config profile.test.package.fairlock.opt-level=0 | keep_suite suite
     # The module is for any Python from 3.10 on.
     local -x PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1
     echo "==> Windows"
@@ -41,12 +37,18 @@ build_all() {
     local parts=(--no-default-features --features cli)
     [[ -z ${FAIRLOCK_TEST_LONG:-} ]] || parts=(--test suite --workspace)
     build "${parts[@]}" --target "$macos" >/dev/null
+    echo "==> Linux, with the code that macOS uses"
+    # The other tests have compiled its dependencies.
+    FAIRLOCK_TEST_PORTABLE=1 build --test suite --features portable --profile test --config "build.build-dir='$PWD/target'" \
+        --config profile.test.package.fairlock.opt-level=0 | keep_suite suite
 }
 
 test_all() {
     scripts/setup.sh
     cargo build --quiet --locked --bin fairlock
-    export FAIRLOCK_TEST_LINUX=$PWD/target/debug/fairlock
+    # Another build may replace the original meanwhile.
+    export FAIRLOCK_TEST_LINUX=$built/linux/fairlock
+    install -D target/debug/fairlock "$FAIRLOCK_TEST_LINUX"
     FAIRLOCK_TEST_RELEASED=$(scripts/released.sh binary)
     export FAIRLOCK_TEST_RELEASED
     export FAIRLOCK_TEST_WINDOWS=$built/$windows/debug/fairlock.exe FAIRLOCK_TEST_WINDOWS_PYTHON=$windows_python
