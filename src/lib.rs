@@ -60,6 +60,10 @@
 //! Dropping them does nothing to the parent's locks, and the child does not keep those alive. A child
 //! can connect a client of its own.
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/how-to/rust.md")]
+struct HowTo;
+
 mod api;
 mod backend;
 mod driver;

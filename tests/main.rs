@@ -1,4 +1,4 @@
-//! Every test of the library and the command from outside. docs/testing.md says what each module covers.
+//! Every test of the library and the command from outside. docs/internals/testing.md says what each module covers.
 //!
 //! They are one program, so that they share their servers, and so that a test that waits for a lease never keeps
 //! the others from starting. A test that changes or forks the whole process takes [`support::alone()`].

@@ -10,7 +10,8 @@ import pytest
 SERVICES = ["postgres", "zookeeper", "etcd"]
 
 if sys.platform != "linux":
-    collect_ignore = ["test_resources.py", "test_servers.py", "test_signals.py"]
+    topics = ["frameworks", "resources", "servers", "signals"]
+    collect_ignore = [f"test_{topic}.py" for topic in topics]
 
 
 def pytest_runtest_setup(item):

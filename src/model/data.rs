@@ -1,4 +1,4 @@
-//! What a ticket stores: one JSON object, described in docs/format.md.
+//! What a ticket stores: one JSON object, described in docs/internals/format.md.
 //!
 //! Anyone can overwrite it, so exclusion never rests on it surviving. Fields that a later version adds are
 //! ignored when read and kept when rewritten.

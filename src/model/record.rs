@@ -1,4 +1,4 @@
-//! A lock's record: its latest recorded holds, as one JSON object that docs/format.md describes.
+//! A lock's record: its latest recorded holds, as one JSON object that docs/internals/format.md describes.
 
 use std::time::{Duration, SystemTime};
 

@@ -1,4 +1,4 @@
-//! A ticket's state machine. [`State::after`] has every transition, and docs/design.md draws them.
+//! A ticket's state machine. [`State::after`] has every transition, and docs/internals/design.md draws them.
 //!
 //! The ticket's task and its owner both feed it events, under one lock. So the task always knows whether
 //! someone holds, and a hold is marked as lost before its ticket goes.

@@ -1,4 +1,4 @@
-//! The library's own queue code under a seeded simulation, in virtual time. See docs/testing.md.
+//! The library's own queue code under a seeded simulation, in virtual time. See docs/internals/testing.md.
 //!
 //! A seed fixes the workload, the faults and the order of every task, so a failure replays exactly.
 

@@ -1,5 +1,7 @@
 //! Help, and bad input to the options that every subcommand has.
 
+use std::collections::BTreeSet;
+
 use super::expect;
 use crate::support::Port;
 
@@ -27,21 +29,41 @@ fn every_subcommand_has_help_with_an_example() {
     assert!(expect(0, &["--version"]).0.contains(env!("CARGO_PKG_VERSION")));
 }
 
+const REFERENCE: &str = include_str!("../../docs/reference/command.md");
+
+fn options_in(text: &str) -> BTreeSet<&str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+    words.filter(|word| word.starts_with("--") && word.contains(char::is_alphabetic)).collect()
+}
+
 #[test]
-fn the_man_page_completions_and_reference_cover_every_option() {
+fn the_help_the_man_page_the_completions_and_the_reference_have_the_same_options() {
     let man = expect(0, &["man"]).0.replace("\\-", "-");
     let scripts = ["bash", "zsh", "fish"].map(|shell| expect(0, &["completions", shell]).0);
-    let reference = include_str!("../../docs/command.md");
-    for subcommand in SUBCOMMANDS {
-        let help = expect(0, &[subcommand, "-h"]).0;
-        let lines = help.lines().filter(|line| line.trim_start().starts_with('-'));
-        for option in lines.filter_map(|line| line.split_whitespace().find(|word| word.starts_with("--"))) {
-            let option = option.split('[').next().unwrap().trim_end_matches(['.', ',']);
-            assert!(man.contains(option), "the man page lacks {option}");
-            assert!(reference.contains(option), "docs/command.md lacks {option}");
-            assert!(scripts.iter().all(|script| script.contains(&option[2..])), "completions lack {option}");
-        }
+    let help = SUBCOMMANDS.iter().chain(&["schema"]).map(|subcommand| expect(0, &[subcommand, "-h"]).0);
+    let help = String::from_iter(help);
+    let listed = Vec::from_iter(help.lines().filter(|line| line.trim_start().starts_with('-'))).join("\n");
+    assert_eq!(options_in(&listed), options_in(REFERENCE));
+    for option in options_in(&listed) {
+        assert!(man.contains(option), "the man page lacks {option}");
+        assert!(scripts.iter().all(|script| script.contains(&option[2..])), "completions lack {option}");
     }
+    let help = expect(0, &["flock", "-h"]).0;
+    let reference = options_in(include_str!("../../docs/reference/flock.md"));
+    assert_eq!(Vec::from_iter(reference.difference(&options_in(&help))), [&""; 0]);
+}
+
+#[test]
+fn so_they_have_the_same_exit_codes_and_variables() {
+    let help = expect(0, &["--help"]).0 + &expect(0, &["run", "--help"]).0;
+    let man = expect(0, &["man"]).0;
+    let is_of_interest = |word: &&str| word.starts_with("FAIRLOCK_") || word.parse::<u8>().is_ok();
+    let in_help = help.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    let in_reference = REFERENCE.lines().filter_map(|line| line.split('|').nth(1));
+    let in_reference = in_reference.flat_map(|cell| cell.split([' ', ',', '`']));
+    let in_reference = BTreeSet::from_iter(in_reference.filter(is_of_interest));
+    assert_eq!(BTreeSet::from_iter(in_help.filter(is_of_interest)), in_reference);
+    assert!(in_reference.len() > 10 && in_reference.iter().all(|word| man.contains(word)));
 }
 
 #[test]

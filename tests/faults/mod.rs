@@ -1,7 +1,7 @@
 //! Real three-member clusters under faults.
 //!
 //! Contenders are processes that use the public API and record what they see. A test injects faults, and
-//! the checker then reads the whole history. `docs/testing.md` has the method and the commands.
+//! the checker then reads the whole history. `docs/internals/testing.md` has the method and the commands.
 
 #![cfg(all(target_os = "linux", feature = "zookeeper", feature = "etcd"))]
 

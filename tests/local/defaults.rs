@@ -297,18 +297,18 @@ fn sudo_is_refused_where_two_users_locks_could_be_meant() {
     );
 }
 
-/// The pages' own lines, played by two users after root has made the directory and used it.
+/// The page's own lines, played by two users after root has made the directory and used it.
 #[test]
 #[ignore = "needs root"]
-fn users_share_the_gpus_as_the_readme_and_the_recipe_say() {
-    let find = |page: &'static str, word: &str| page.lines().find(|line| line.contains(word)).unwrap();
-    for page in [include_str!("../../README.md"), include_str!("../../docs/recipes.md")] {
-        let setup = [find(page, "sudo install"), find(page, "sudo tee")].join("\n");
-        let train = find(page, "--slots 4 --take").replace("./train.sh", "./train");
-        let train = train.replace('\'', r"\047");
-        on_a_machine(
-            &format!(
-                r#"sudo() {{ "$@"; }}; mount -t tmpfs lib /var/lib; export GPUS=2
+fn users_share_the_gpus_as_the_manual_says() {
+    let page = include_str!("../../docs/how-to/gpus.md");
+    let find = |word: &str| page.lines().find(|line| line.contains(word)).unwrap();
+    let setup = [find("sudo install"), find("sudo tee")].join("\n");
+    let train = find("--slots 4 --take").replace("./train.sh", "./train");
+    let train = train.replace('\'', r"\047");
+    on_a_machine(
+        &format!(
+            r#"sudo() {{ "$@"; }}; mount -t tmpfs lib /var/lib; export GPUS=2
                    {{ {setup}
                    }} > /dev/null
                    fairlock run gpu true
@@ -318,10 +318,9 @@ fn users_share_the_gpus_as_the_readme_and_the_recipe_say() {
                    mkfifo -m 666 first
                    NEXT='cat first' $user sh line & exec 3> first
                    $other sh line; exec 3>&-; wait"#
-            ),
-            "0,1 2,3",
-        );
-    }
+        ),
+        "0,1 2,3",
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The stored format, pinned from both sides: this test plays another program that follows docs/format.md.
+//! The stored format, pinned from both sides: this test plays another program that follows docs/internals/format.md.
 
 use std::fs;
 use std::io::{Read, Write};

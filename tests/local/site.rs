@@ -1,4 +1,4 @@
-//! A directory of locks, and what docs/format.md lets another program see in it.
+//! A directory of locks, and what docs/internals/format.md lets another program see in it.
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;

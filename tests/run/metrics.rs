@@ -79,7 +79,7 @@ fn promtool_accepts_the_gauges_and_the_alerts_fire() {
     let all = gauges(rig, "");
     let inputs = Vec::from_iter(CASES.lines().filter_map(|line| Some(line.split_once("- series: ")?.1)));
     assert!(inputs.len() == 5 && inputs.iter().all(|series| value(&all, series) >= 0.0));
-    fs::write(rig.path("rules.yml"), include_str!("../../docs/alerts.yml")).unwrap();
+    fs::write(rig.path("rules.yml"), include_str!("../../docs/how-to/alerts.yml")).unwrap();
     fs::write(rig.path("cases.yml"), CASES).unwrap();
     rig.shell(&format!("{promtool} check rules rules.yml && {promtool} test rules cases.yml")).exits(0);
 }

@@ -1,6 +1,7 @@
 //! A scratch directory and an address of a test's own, and the runs that it starts there.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -229,6 +230,10 @@ impl Run {
     #[track_caller]
     pub fn await_message(&self, text: &str) {
         eventually(text, || self.stderr().contains(text));
+    }
+
+    pub fn type_line(&self, line: &str) {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
     }
 
     pub fn end_input(&mut self) -> &mut Self {

@@ -66,7 +66,7 @@ fn time(url: &str, name: &str, key: &str) -> f64 {
 }
 
 /// Gives the lock the keys `v0` and up, and a full list of holds. So many holds would take an hour, so the buckets
-/// are written as docs/format.md describes them.
+/// are written as docs/internals/format.md describes them.
 fn fill(stage: &Stage, lock: &Lock, count: usize) {
     let client = Client::connect(&lock.url()).expect("connect");
     let mutex = client.mutex(Lock::NAME).expect("a name");

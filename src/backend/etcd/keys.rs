@@ -1,4 +1,4 @@
-//! The stored layout, which docs/format.md describes.
+//! The stored layout, which docs/internals/format.md describes.
 //!
 //! Every key directly under `PREFIX NAME /` is a ticket, whoever wrote it. Keys are used again, so a ticket
 //! is a key together with its create revision. A session's other keys lie under the name `.`, which no lock

@@ -1,4 +1,4 @@
-//! The bytes of a queue file, as docs/format.md describes them. Pure.
+//! The bytes of a queue file, as docs/internals/format.md describes them. Pure.
 //!
 //! A file is a header and a table of cells. Whatever changes while a ticket stands is a field of its own
 //! with one writer, and everything else is under a checksum, so a reader needs no lock.

@@ -1,7 +1,7 @@
 //! ZooKeeper's protocol on one connection: the few requests that a lock needs, and nothing else.
 //!
 //! A general client library will not do. The lease must know the timeout that each reconnect grants, and a
-//! hand-off must not wait for Nagle's algorithm or for another thread; docs/design.md has the reasons.
+//! hand-off must not wait for Nagle's algorithm or for another thread; docs/internals/design.md has the reasons.
 
 mod calls;
 mod exchange;

@@ -8,7 +8,7 @@ use super::lock::Lock;
 use crate::aside::Listed;
 use crate::os::machine;
 
-/// As docs/format.md has them.
+/// As docs/internals/format.md has them.
 const PREFIX: &str = "fairlock.flock/";
 
 /// The queues of the file at `path`, if there is such a file. It has one for each kind of lock and range that is awaited.

@@ -1,4 +1,4 @@
-//! The processes of a hold on macOS and Windows. docs/systems.md lists what can escape them.
+//! The processes of a hold on macOS and Windows. docs/reference/systems.md lists what can escape them.
 //!
 //! ```text
 //! supervisor     what the user started; owns the ticket

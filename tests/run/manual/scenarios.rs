@@ -1,10 +1,18 @@
-//! The recipes of docs/recipes.md that are several scripts, played as that page tells.
+//! The examples that are several scripts, played as their pages tell.
 
 use rustix::process::Signal;
 
-use super::recipes::blocks_under;
-use super::rig::{Rig, Run, signal_every_fairlock};
+use super::pages::{Place, blocks_under};
+use crate::run::rig::{Rig, Run, signal_every_fairlock};
 use crate::support::{Cluster, Service, eventually, unique_root};
+
+const PIPELINE: Place = ("docs/how-to/deploys.md", "A pipeline");
+const FREEZE: Place = ("docs/how-to/deploys.md", "A freeze");
+const SEVERAL_USERS: Place = ("docs/how-to/gpus.md", "Among several users");
+const BROKEN_GPU: Place = ("docs/how-to/gpus.md", "When one breaks");
+const DAILY_JOB: Place = ("docs/how-to/cron.md", "A daily job");
+const REPAIR: Place = ("docs/how-to/migrations.md", "Repair");
+pub const PLACES: [Place; 6] = [PIPELINE, FREEZE, SEVERAL_USERS, BROKEN_GPU, DAILY_JOB, REPAIR];
 
 everywhere!(a_migration_repairs_after_a_crash);
 
@@ -59,11 +67,9 @@ fn the_recipes_hold_through_kills_and_restarts_behind_pgbouncer() {
     play_all_on(Service::Postgres, true);
 }
 
-pub const HEADINGS: [&str; 4] =
-    ["A pipeline of separate steps", "GPUs for several users", "A daily job", "A migration that repairs"];
-
 fn a_pipeline_deploys_the_newest_after_a_freeze(rig: &Rig, disaster: Disaster<'_>) {
-    let [take, deploy, release, freeze, thaw] = blocks_under(HEADINGS[0]);
+    let [take, deploy, release] = blocks_under(PIPELINE);
+    let [freeze, thaw] = blocks_under(FREEZE);
     rig.script("deploy.sh", "#!/bin/sh\necho $1 >> deployed\n");
     let step = |build: u32, script: &str| {
         let runner =
@@ -98,7 +104,8 @@ fn a_pipeline_deploys_the_newest_after_a_freeze(rig: &Rig, disaster: Disaster<'_
 
 fn three_users_share_the_gpus_that_work(rig: &Rig, disaster: Disaster<'_>) {
     // The first block writes to /etc, so it is played with the tests of the default address.
-    let [_, train, withdraw, restore] = blocks_under(HEADINGS[1]);
+    let [_, train] = blocks_under(SEVERAL_USERS);
+    let [withdraw, restore] = blocks_under(BROKEN_GPU);
     rig.script("train.sh", "#!/bin/sh\necho up $CUDA_VISIBLE_DEVICES; read -r _; true\n");
     rig.shell(&withdraw).exits(0);
     disaster(&mut [rig.hold("gpu --slots 4 --ttl 4", "./train.sh")]);
@@ -121,7 +128,7 @@ fn three_users_share_the_gpus_that_work(rig: &Rig, disaster: Disaster<'_>) {
 }
 
 fn a_daily_job_runs_on_one_machine(rig: &Rig, disaster: Disaster<'_>) {
-    let [daily, forget] = blocks_under(HEADINGS[2]);
+    let [daily, forget] = blocks_under(DAILY_JOB);
     rig.script("report.sh", "#!/bin/sh\necho $DAY >> reports; mkdir tried 2> /dev/null && exit 1; true\n");
     let on =
         |day: &str, script: &str| rig.shell(&format!("export DAY={day}; date() {{ echo $DAY; }}; {script}"));
@@ -138,7 +145,7 @@ fn a_daily_job_runs_on_one_machine(rig: &Rig, disaster: Disaster<'_>) {
 }
 
 fn a_migration_repairs_after_a_crash(rig: &Rig) {
-    let [migrate] = blocks_under(HEADINGS[3]);
+    let [migrate] = blocks_under(REPAIR);
     rig.script("repair.sh", "#!/bin/sh\necho repair >> log\n");
     rig.script("migrate.sh", "#!/bin/sh\necho migrate >> log; echo up; read -r _; true\n");
     let mut crashed = rig.shell(&format!("exec {migrate}"));

@@ -1,0 +1,91 @@
+//! The examples that stand alone. The scripts that they name note that they ran.
+
+use super::pages::{Block, Place, blocks, manual, read, sections};
+use super::scenarios;
+use crate::run::rig::Rig;
+use crate::support::{Cluster, Service, servers};
+
+/// Their examples depend on each other, so other tests play them. Some of those are in `local::defaults` and `postgres`.
+const PLAYED: [Place; 3] = [
+    ("docs/tutorial.md", ""),
+    ("docs/how-to/migrations.md", "A killed client"),
+    ("docs/reference/postgres.md", "Rights"),
+];
+/// These install fairlock, or run the tests or the benchmark.
+const TOO_LARGE: [&str; 3] = ["cargo install", "scripts/test.sh", "scripts/bench.sh"];
+const ADDRESSES: [&str; 3] = ["$DATABASE_URL", "$ETCD", "$ZOOKEEPER"];
+
+fn script(Block { language, text }: Block) -> Option<String> {
+    match &*language {
+        "sh" => Some(text),
+        "crontab" => Some(text.split_once("/usr/local/bin/").unwrap().1.replace("/opt/", "./")),
+        _ => None,
+    }
+}
+
+fn examples() -> Vec<String> {
+    let mut examples = Vec::new();
+    for page in manual() {
+        let is_played = |section: &&str| {
+            let mut places = PLAYED.iter().chain(&scenarios::PLACES);
+            places.any(|(file, heading)| page.ends_with(file) && section.starts_with(heading))
+        };
+        let text = read(&page);
+        examples.extend(sections(&text).filter(|it| !is_played(it)).flat_map(blocks).filter_map(script));
+    }
+    examples.retain(|example| !TOO_LARGE.iter().any(|command| example.starts_with(command)));
+    examples
+}
+
+fn check(example: &str, variables: &str) {
+    let is_script = |word: &&str| word.starts_with("./") && word.ends_with(".sh") || *word == "./server";
+    let scripts = Vec::from_iter(example.split([' ', '\n', '\'']).filter(is_script));
+    for shell in ["bash", "sh"] {
+        let rig = Rig::local();
+        scripts.iter().for_each(|name| rig.script(name, &format!("#!/bin/sh\necho {name} >> ran\n")));
+        rig.script("example.sh", &format!("{example}\necho done >> ran\n"));
+        rig.shell(&format!("export VERSION=v42 TEXTFILES=. {variables}; {shell} -e example.sh")).exits(0);
+        let ran = rig.read("ran");
+        assert!(scripts.iter().all(|name| ran.contains(name)), "{example}: {ran}");
+        assert_eq!(ran.matches("done").count(), usize::from(!example.contains("&& exec")), "{example}");
+    }
+}
+
+fn check_those_with(address: &str, variables: &str) {
+    let chosen = Vec::from_iter(examples().into_iter().filter(|example| example.contains(address)));
+    assert!(!chosen.is_empty());
+    chosen.iter().for_each(|example| check(example, variables));
+}
+
+#[test]
+fn those_that_need_no_server_run() {
+    let mut local = examples();
+    local.retain(|example| !ADDRESSES.iter().any(|address| example.contains(address)));
+    assert!(local.len() > 10);
+    local.iter().for_each(|example| check(example, ""));
+}
+
+#[test]
+#[cfg(feature = "etcd")]
+#[ignore = "needs etcd"]
+fn those_for_etcd_run() {
+    let endpoint = Cluster::shared(Service::Etcd).endpoints();
+    check_those_with(
+        "$ETCD",
+        &format!("ETCD={endpoint} PATH=$(dirname {}):$PATH", servers::program("etcdctl")),
+    );
+}
+
+#[test]
+#[cfg(feature = "zookeeper")]
+#[ignore = "needs ZooKeeper"]
+fn those_for_zookeeper_run() {
+    check_those_with("$ZOOKEEPER", &format!("ZOOKEEPER={}", Cluster::shared(Service::ZooKeeper).endpoints()));
+}
+
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL"]
+fn those_for_postgres_run() {
+    check_those_with("$DATABASE_URL", &format!("DATABASE_URL='{}'", Rig::on(Service::Postgres).url));
+}
