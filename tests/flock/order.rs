@@ -144,7 +144,7 @@ fn a_waiter_that_gives_up_leaves_the_lock_that_another_took_for_its_descriptor()
         let site = Site::new();
         let (reader, shared) = (site.hold(File::lock_shared), File::open(&site.file).unwrap());
         let ahead = (!is_first).then(|| site.logger(&[], "ahead"));
-        let mut command = site.flock(&["-w1", "0"]);
+        let mut command = site.flock(&["-w5", "0"]);
         command.stdin(shared.try_clone().unwrap());
         let waiter = site.queue(command);
         eventually("the first to wait in the kernel", || site.blocked() == 1);

@@ -23,12 +23,13 @@ pub(crate) fn is_private(directory: &Path) -> bool {
     }
     let Ok(own) = mounts::read(mounts::OWN).map(Vec::from_iter) else { return false };
     let directory = without_links(directory);
+    let is_systemds = mounts::find(&own, &directory).is_some_and(is_systemds_private_tmp);
     let Ok(machine) = mounts::read(MACHINE).map(Vec::from_iter) else {
         // `hidepid` and `ProtectProc` hide process 1.
-        return mounts::find(&own, &directory).is_some_and(is_systemds_private_tmp);
+        return is_systemds;
     };
     let is_the_same = |path: &Path| mounts::place_of(&own, path) == mounts::place_of(&machine, path);
-    is_the_same(Path::new("/")) && !is_the_same(&directory)
+    if is_the_same(&directory) { is_systemds } else { is_the_same(Path::new("/")) }
 }
 
 /// Linux tells it since 5.8. QEMU says that it does, and gives 0 for every mount.
