@@ -122,6 +122,8 @@ class Hold(Held["Hold"]):
         if isinstance(failure, Unreachable) or not isinstance(error, Exception | None):
             logging.getLogger("fairlock").warning("%s", failure)
         else:
+            # Python does not link them here, and the block's own error would be lost.
+            failure.__context__ = error
             raise failure
 
     def _release_at_exit(self) -> None:

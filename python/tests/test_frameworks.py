@@ -89,7 +89,13 @@ def test_celery():
 
 
 def test_pytest():
-    argv = [sys.executable, "-m", "pytest", "--quiet", os.path.abspath("test_orders.py")]
+    argv = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--quiet",
+        os.path.abspath("test_orders.py"),
+    ]
     both = fairlock.Pool("test-databases", ["test_a", "test_b"], take=2).acquire()
     with running(*argv) as process:
         queue_reaches("test-databases", 2)

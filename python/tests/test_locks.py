@@ -1,5 +1,6 @@
 """Each primitive, from threads."""
 
+import asyncio
 import contextlib
 import os
 import pickle
@@ -136,6 +137,26 @@ def test_leaving_a_broken_hold_raises(everywhere, name):
     with pytest.raises(KeyboardInterrupt), fairlock.Lock(name, max_hold=0.01) as hold:
         hold.wait_lost()
         raise KeyboardInterrupt
+
+
+def test_a_loss_keeps_the_error_that_ended_the_block():
+    lock = fairlock.Lock("job", max_hold=0.01)
+    error = ValueError("the block's own")
+
+    def fail():
+        with lock as hold:
+            hold.wait_lost()
+            raise error
+
+    async def fail_async():
+        async with lock as hold:
+            await hold.wait_lost_async()
+            raise error
+
+    for block in [fail, lambda: asyncio.run(fail_async())]:
+        with pytest.raises(fairlock.LockLost) as loss:
+            block()
+        assert loss.value.__context__ is error
 
 
 def test_a_release_ends_the_watch_for_a_loss():

@@ -108,8 +108,13 @@ impl<S: Service> Dialer<S> {
         let member = &self.members[member];
         tracing::debug!(%member, cause, "a member of {} failed: {member}: {cause}", self.service.address());
         if cause != NO_ANSWER {
-            *lock(&self.last_trouble) = Some((self.runtime.now(), format!("{member}: {cause}")));
+            self.explain_stall(format!("{member}: {cause}"));
         }
+    }
+
+    /// For a while, a request that runs out of time is put down to this.
+    pub(super) fn explain_stall(&self, cause: String) {
+        *lock(&self.last_trouble) = Some((self.runtime.now(), cause));
     }
 
     /// The error for a search that has run out of time.

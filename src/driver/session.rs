@@ -156,6 +156,12 @@ impl<S: Service> Driver<S> {
         outcome
     }
 
+    /// Says why the service keeps a request waiting, in case that runs out of time.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn explain_stall(&self, cause: &str) {
+        self.dialer.explain_stall(cause.into());
+    }
+
     pub(super) fn mark(&self, connection: &Connection<S>, health: Health) -> bool {
         let was_in_use = connection.mark(health);
         if was_in_use {

@@ -145,6 +145,10 @@ async fn a_forced_removal_stops_new_checks_and_waits_only_for_the_old() {
     soon(holder.lost()).await;
     assert_eq!(check(&new, "job", holder.fence()).await, Err(STALE.into()));
     waits(&mut removing).await;
+    let hasty = fairlock::Client::builder(&site.url).connect_timeout(Duration::from_secs(2)).build().unwrap();
+    let names_the_cause =
+        async || hasty.force_revoke("job", None).await.unwrap_err().to_string().contains("check_grant");
+    soon(async { while !names_the_cause().await {} }).await;
     old.batch_execute("COMMIT").await.unwrap();
     assert_eq!(removing.await.unwrap().len(), 1);
 }

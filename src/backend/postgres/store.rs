@@ -23,6 +23,7 @@ use crate::model::ticket::Entry;
 
 /// A heartbeat waits behind the requests that have been sent, so the rest wait here.
 const MOST_REQUESTS: usize = 8;
+const PINNED: &str = "a ticket cannot go until a transaction that has called check_grant ends";
 /// About a second's worth.
 const PINS_BEFORE_WARNING: u32 = 12;
 /// How often our own tickets are read without a listener.
@@ -152,10 +153,9 @@ impl Store {
             match self.attempt(call).await?.as_ref().map(|reply| reply.get("_outcome")).transpose()? {
                 Some("pinned") => {
                     pins += 1;
+                    self.explain_stall(PINNED);
                     if pins == PINS_BEFORE_WARNING {
-                        tracing::warn!(
-                            "a ticket cannot go until a transaction that has called check_grant ends"
-                        );
+                        tracing::warn!("{PINNED}");
                     }
                     self.while_live(sleep(PINNED_PAUSE / 8 * (1 << pins.min(6)))).await?;
                 }
