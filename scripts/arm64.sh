@@ -41,12 +41,24 @@ export RUST_TEST_THREADS=${RUST_TEST_THREADS:-6}
 left_out=(
     # The interpreter is this machine's.
     --skip bindings::
-    # QEMU refuses seccomp.
+    # QEMU has no seccomp and no ptrace, and does not tell a stranger how a process has ended.
     --skip a_hung_disk_delays_neither_a_heartbeat_nor_a_loss
-    # It has a thread of its own in each process.
+    --skip a_local_lock_stays_until_the_guard_has_ended_the_tree
+    --skip the_front_ends_the_tree_if_the_guard_and_the_supervisor_are_killed
+    --skip a_step_does_not_outlive_a_frozen_keeper
+    --skip a_hold_that_is_lost_at_the_last_moment_starts_no_nested_job
+    --skip the_lock_waits_for_an_outsider_when_the_supervisor_is_killed
+    --skip a_job_that_ends_before_a_signal_has_reached_it_is_done
+    --skip keeps_its_daemon_where_linux_tells_of_that
+    # It needs a thread, memory, processor time and signal handlers of its own.
     --skip an_exit_with_no_other_thread_frees_a_live_guard
-    # /proc shows this machine's numbers for system calls.
+    --skip run::limits::a_limit_on_file_size --skip run::limits::a_limit_on_memory --skip run::limits::a_limit_on_processes
+    --skip idle_waiters_burn_no_cpu_and_need_no_threads::etcd
+    --skip dispositions_are_the_callers
+    # /proc shows QEMU's program and system calls, and QEMU makes up a part of it.
     --skip a_hand_off_to_a_blocked_caller_wakes_no_other_thread
+    --skip a_job_with_a_nested_lease_is_ended_as_usual
+    --skip without_proc_no_job_starts
 )
 cargo test --locked --no-fail-fast --target "$target" --target-dir target/arm64 --lib --bins --test suite \
     -- --include-ignored "${left_out[@]}" "$@"
