@@ -63,14 +63,16 @@ test_all() {
     install_wheel "$(scripts/wheel.sh "${FAIRLOCK_TEST_WINDOWS%/*}" win_amd64 "$built")"
 
     # Most of Wine's time is spent waiting for its server, so the two run side by side.
-    local slow=(--skip ::memory --skip growth:: --skip of_a_thousand)
+    local slow=(--skip ::memory --skip growth:: --skip of_a_thousand --skip timed_out_requests_leave)
     [[ -z ${FAIRLOCK_TEST_LONG:-} ]] || slow=()
-    "$wine" "$built/suite.exe" "${slow[@]}" "$@" 2>&1 | cat >"$built/wine.log" &
+    # Under Wine, writers to one file lose each other's lines. The pipe's end is not awaited, since a leftover may have it.
+    "$wine" "$built/suite.exe" "${slow[@]}" "$@" > >(cat >"$built/wine.log" 2>&1) 2>&1 &
     local under_wine=$! status=0
     echo "==> Linux with the code that macOS uses, and Windows beside Linux"
     "$built/suite" --include-ignored --skip ::memory "$@" || status=$?
     echo "==> Windows, under Wine"
     wait "$under_wine" || status=$?
+    stop_wine
     cat "$built/wine.log"
     return "$status"
 }

@@ -35,7 +35,18 @@ start_wine() {
     "$wine" wineboot &>/dev/null
 }
 
+# A child whose parent was killed as it started it is unknown to Wine. It never ends, and keeps the server spinning.
+kill_leftovers() {
+    local pid
+    for pid in $(pgrep --full "^$wine " || true); do
+        if grep -qsxzF "WINEPREFIX=$WINEPREFIX" "/proc/$pid/environ"; then
+            kill -KILL "$pid" || true
+        fi
+    done
+}
+
 stop_wine() {
+    kill_leftovers
     wineserver --kill || true
     wineserver --wait
 }
