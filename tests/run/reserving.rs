@@ -46,6 +46,7 @@ fn it_waits_its_turn_and_stands_until_it_is_released(rig: &Rig) {
     assert!(
         shown["id"] == id && shown["reserved"] == true && shown["pid"].is_null() && shown["user"].is_string()
     );
+    rig.fairlock(&format!("release y {id}")).exits(64).says(r#"is for "x", not for "y""#);
     assert_eq!(waiter.stdout(), "");
 
     rig.fairlock(&format!("release x {id}")).exits(0).is_silent();

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use fairlock::{Client, TicketInfo};
+
 use crate::connection::{self, Connection};
 use crate::exit::{self, Failure};
 use crate::hold::ledger::{self, State};
@@ -77,6 +79,7 @@ async fn release(connection: &Connection, args: &Args) -> Result<(), Failure> {
         return release_known(connection, &hold, Question::ReleaseByTicket, args.failed).await;
     }
     if pleas::release(&client, name, id, args.failed).await? == Answer::NoTicket {
+        check_name(&client, name, id).await?;
         let address = client.address();
         tracing::warn!("{name:?} at {address} has no ticket {id:?}; it may have been released already");
         for other in client.queue(name).await?.iter().filter(|other| other.is_reserved()) {
@@ -134,6 +137,19 @@ fn warn_of_other_holds(chain: &Chain) {
             "an earlier acquire still has {name:?}; to end that hold, give its NAME and the TICKET {id}"
         );
     }
+}
+
+/// A mistyped name must not pass for a release that is repeated.
+async fn check_name(client: &Client, name: &str, id: &str) -> Result<(), Failure> {
+    // The right to release one lock is not the right to read them all.
+    let queues = client.queues(None).await.unwrap_or_default();
+    let is_elsewhere =
+        |other: &str, queue: &[TicketInfo]| other != name && queue.iter().any(|ticket| ticket.id() == id);
+    let Some((other, _)) = queues.iter().find(|(other, queue)| is_elsewhere(other, queue)) else {
+        return Ok(());
+    };
+    let message = format!("the ticket {id:?} is for {other:?}, not for {name:?}; nothing was released");
+    Err(Failure::new(exit::BAD_INPUT, message))
 }
 
 fn check_id(id: &str) -> Result<(), Failure> {
