@@ -89,27 +89,42 @@ fn a_group_of_zombies_does_not_keep_the_lock() {
 }
 
 #[test]
-fn a_run_whose_program_is_removed_while_it_waits_still_has_a_guard() {
+fn a_run_whose_program_is_removed_while_it_waits_is_refused() {
     let rig = Rig::new();
     let guard = rig.client().mutex("job").unwrap().lock().wait().unwrap();
-    assert!(rig.program("cp").args([FAIRLOCK, "copy"]).status().unwrap().success());
-    let mut command = rig.program(rig.path("copy"));
-    command.args(["run", "job"]).args(job(&[
-        "live grandchild",
-        "make started",
-        "await go",
-        "make went",
-        "await never",
-    ]));
-    let mut holder = spawn_bound(command);
+    let mut command = run_of_a_copy(&rig, &["make started"]);
+    command.stderr(std::fs::File::create(rig.path("errors")).unwrap());
+    let mut waiter = spawn_bound(command);
     rig.wait_for_queue("job", 2);
-    std::fs::remove_file(rig.path("copy")).unwrap();
+    std::fs::remove_dir_all(rig.path("copy")).unwrap();
     guard.release().unwrap();
+
+    assert_eq!(code_of(&mut waiter), 74);
+    let errors = std::fs::read_to_string(rig.path("errors")).unwrap();
+    assert!(errors.contains("has been removed"), "{errors}");
+    assert!(!rig.path("started").exists());
+    rig.wait_for_queue("job", 0);
+}
+
+#[test]
+fn a_guard_that_cannot_be_started_again_takes_the_job_with_it() {
+    let rig = Rig::new();
+    let mut holder = spawn_bound(run_of_a_copy(&rig, &WITH_A_GRANDCHILD));
     rig.wait_for_file("started");
-    rig.make("go");
-    rig.wait_for_file("went");
-    kill(&mut holder);
+    let guard = guard_of(&holder);
+    std::fs::remove_dir_all(rig.path("copy")).unwrap();
+    kill_process(guard, Signal::KILL).unwrap();
+    assert_eq!(code_of(&mut holder), 137);
     assert_next_found_it_dead(&rig, &mut rig.start("run job", &["note-life grandchild"]));
+}
+
+/// The program is in the directory `copy`.
+fn run_of_a_copy(rig: &Rig, steps: &[&str]) -> Command {
+    std::fs::create_dir(rig.path("copy")).unwrap();
+    assert!(rig.program("cp").args([FAIRLOCK, "copy/fairlock"]).status().unwrap().success());
+    let mut command = rig.program(rig.path("copy/fairlock"));
+    command.args(["run", "job"]).args(job(steps));
+    command
 }
 
 #[test]

@@ -23,8 +23,7 @@ trap 'kill -s KILL 0' EXIT
 "$PROGRAM" "$1" "$group" && exit
 # It was killed, and has taken its deadline with it. With no input, the next one ends the job at once.
 for _ in 1 2; do "$PROGRAM" "$1" "$group" </dev/null && exit; done
-# The program has been removed.
-while read -r _; do :; done
+# The program cannot be run, so nothing would keep a deadline.
 while kill -s KILL -- "-$group"; do sleep 0.1; done"#;
 const STAND_IN: &str = "trap '' HUP INT QUIT TERM; while read -r _; do :; done";
 
@@ -48,6 +47,10 @@ impl Family {
 
     /// Starts `program` as this family's guard, with a pipe for input.
     pub fn start_guard(&self, program: &Path, option: &str, output: Stdio) -> io::Result<Child> {
+        // The shell would find that out only after the job has started, and kill it.
+        if !program.try_exists()? {
+            return Err(io::Error::other("this program's file has been removed since it was started"));
+        }
         let mut command = Command::new("/bin/sh");
         command
             .args(["-c", GUARD, "guard", option])
