@@ -260,9 +260,7 @@ pub fn impatient(url: &str) {
             say("working");
             time_out_a_thousand(&clients).await;
         }
-        // The count on Windows is not exact.
-        let most = descriptors + if cfg!(windows) { 16 } else { 0 };
-        eventually("descriptors to close", async || count_open_files() <= most).await;
+        eventually("descriptors to close", async || count_open_files() <= descriptors).await;
         let grown = heap::in_use().saturating_sub(bytes);
         // The ZooKeeper client's cache of 1,000 paths a session fits in this; a leak per request does not.
         assert!(grown < 400_000, "the heap grew by {grown} bytes");

@@ -150,9 +150,6 @@ fn make_store(root: &Folder, writers: &Writers) -> io::Result<()> {
         store.admit(writers)?;
         layout::declare(&store)?;
         // Only an empty store gives way, which nobody is using yet.
-        if cfg!(windows) {
-            let _ = root.remove_subfolder(STORE);
-        }
         root.rename(&draft, root, STORE)
     };
     publish().or_else(|error| {

@@ -29,7 +29,6 @@ pub struct Args {
 }
 
 pub fn main(Args { file, fence, command }: &Args, caller: Caller) -> Result<u8, Failure> {
-    #[cfg(windows)]
     crate::os::tethered::become_deputy()?;
     let admission = fairlock::blocking::FenceGate::new(file).admit(*fence)?;
     let ended = fenced::run(command, &admission, caller)?;

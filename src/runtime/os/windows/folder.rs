@@ -101,14 +101,18 @@ impl Folder {
         fs::hard_link(self.0.join(name), self.0.join(second_name))
     }
 
-    /// A file replaces another. A folder replaces nothing.
+    /// As on Unix, a file replaces another, and a folder replaces an empty one.
     pub(crate) fn rename(&self, from: &str, other: &Self, to: &str) -> io::Result<()> {
+        let from = self.0.join(from);
         let to = other.0.join(to);
         patiently(|| {
             if to.is_dir() {
-                return Err(io::ErrorKind::AlreadyExists.into());
+                let has_given_way = from.is_dir() && fs::remove_dir(&to).is_ok();
+                if !has_given_way {
+                    return Err(io::ErrorKind::AlreadyExists.into());
+                }
             }
-            fs::rename(self.0.join(from), &to)
+            fs::rename(&from, &to)
         })
     }
 

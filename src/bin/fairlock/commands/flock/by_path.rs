@@ -27,7 +27,6 @@ pub fn lock_and_run(url: Option<&str>, args: &Args, caller: Caller) -> Result<u8
         return refuse(option);
     }
 
-    #[cfg(windows)]
     crate::os::tethered::become_deputy()?;
     let mut lock = FileLock::new(path);
     if let Some(url) = url {

@@ -5,3 +5,4 @@ pub mod machine;
 pub(super) mod mask;
 pub mod program;
 pub mod terminal;
+pub mod tethered;

@@ -83,9 +83,18 @@ fn own_job() -> io::Result<&'static OwnedHandle> {
     Ok(JOB.get_or_init(|| job))
 }
 
+/// From now on our children are killed when both we and any guard have gone.
+pub(super) fn tie_children() -> io::Result<()> {
+    set_limits(own_job()?, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE)
+}
+
+pub(super) fn untie_children() {
+    let _ = own_job().and_then(|job| set_limits(job, 0));
+}
+
 impl Family {
     pub fn new() -> io::Result<Self> {
-        set_limits(own_job()?, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE)?;
+        tie_children()?;
         new_job().map(Self::of)
     }
 
@@ -184,7 +193,7 @@ impl Family {
 
     /// Whatever is left runs on.
     pub fn let_go(self) {
-        let _ = own_job().and_then(|job| set_limits(job, 0));
+        untie_children();
     }
 }
 

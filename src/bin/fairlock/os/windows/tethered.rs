@@ -46,9 +46,9 @@ fn run_deputy() -> io::Result<ExitStatus> {
     deputy.args(std::env::args_os().skip(1)).env(FRONT, front.as_raw_handle().addr().to_string());
     outlast_interrupts();
     // If we are killed in the middle of this, the deputy is not left half born.
-    let family = Family::new()?;
+    family::tie_children()?;
     let mut deputy = deputy.spawn()?;
-    family.let_go();
+    family::untie_children();
     deputy.wait()
 }
 
