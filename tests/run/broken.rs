@@ -57,6 +57,18 @@ fn a_script_that_has_been_told_of_a_loss_can_acquire_again() {
 }
 
 #[test]
+fn a_step_that_comes_after_the_release_cannot_drop_the_rank() {
+    for release in ["fairlock release", "env -u FAIRLOCK_HELD fairlock release x $FAIRLOCK_TICKET"] {
+        let rig = &Rig::local();
+        rig.acquire("--supersede=3 --max-hold 10m");
+        rig.step(release).exits(0);
+        rig.step("fairlock run x echo ran").exits(76).says("had a rank").prints("");
+        rig.step("fairlock run y true && fairlock run x --supersede=4 true").exits(0);
+        rig.step("fairlock run x --supersede=3 echo ran").exits(79).prints("");
+    }
+}
+
+#[test]
 fn a_check_covers_the_hold_of_an_earlier_acquire() {
     let rig = &Rig::local();
     let keeper = rig.acquire("--max-hold 10m");

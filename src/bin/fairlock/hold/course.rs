@@ -169,7 +169,8 @@ impl Course<'_> {
         stay_awake(supervisor, &grant, &chain);
 
         let is_tied = matches!(self.work, Work::Kept(Some(_)));
-        let kept = owner.is_some().then(|| keeper::begin(client, &mut grant, &token, is_tied));
+        let is_ranked = options.rank().is_some();
+        let kept = owner.is_some().then(|| keeper::begin(client, &mut grant, &token, is_tied, is_ranked));
         let own = Enclosing {
             token,
             kept: kept.clone(),

@@ -36,7 +36,7 @@ pub fn check_address(chain: &Chain, client: &Client, name: &str) -> Result<(), F
     Err(Failure::new(exit::BAD_INPUT, message))
 }
 
-pub fn begin(client: &Client, grant: &mut Grant, token: &Token, is_tied: bool) -> Kept {
+pub fn begin(client: &Client, grant: &mut Grant, token: &Token, is_tied: bool, is_ranked: bool) -> Kept {
     if !grant.tickets.contains_key(&grant.name) {
         if !is_tied {
             let name = &grant.name;
@@ -54,6 +54,7 @@ pub fn begin(client: &Client, grant: &mut Grant, token: &Token, is_tied: bool) -
         name: grant.name.clone(),
         id: grant.held.id.clone(),
         also: names.filter(|&name| name != grant.name).map(String::from).collect(),
+        is_ranked,
     };
     ledger::note(&kept, State::Held);
     kept

@@ -199,6 +199,7 @@ impl Waiter<'_> {
             began: self.began,
             patience: patience.min(self.connect_timeout).max(LEAST_PATIENCE),
             supersedes: self.options.supersede.is_some(),
+            is_ranked: self.options.rank().is_some(),
             is_behind_sibling: &tries.is_behind_sibling,
         };
         let entries = entrant.enter().await?;

@@ -48,6 +48,9 @@ pub struct Kept {
     pub id: String,
     #[serde(skip)]
     pub also: Vec<String>,
+    /// Whether it was taken with `--supersede=N`.
+    #[serde(skip)]
+    pub is_ranked: bool,
 }
 
 impl Kept {
@@ -72,9 +75,11 @@ impl Enclosing {
                     name: decode(name)?,
                     id: id.into(),
                     also: Vec::new(),
+                    is_ranked: false,
                 });
             }
             ["also", name] => self.kept.as_mut()?.also.push(decode(name)?),
+            ["ranked"] => self.kept.as_mut()?.is_ranked = true,
             ["holds", address, name, fence] => {
                 self.listed.push(Listed {
                     address: decode(address)?,
@@ -96,6 +101,9 @@ impl fmt::Display for Enclosing {
             write!(f, ",kept.{}.{}.{}", encode(&kept.address), encode(&kept.name), kept.id)?;
             for name in &kept.also {
                 write!(f, ",also.{}", encode(name))?;
+            }
+            if kept.is_ranked {
+                f.write_str(",ranked")?;
             }
         }
         for grant in &self.listed {

@@ -30,6 +30,7 @@ pub struct Entrant<'a> {
     /// How long an enclosing run gets to answer.
     pub patience: Duration,
     pub supersedes: bool,
+    pub is_ranked: bool,
     /// Set while it waits for its turn.
     pub is_behind_sibling: &'a Cell<bool>,
 }
@@ -71,6 +72,9 @@ impl Entrant<'_> {
             && wanted.iter().any(|wanted| kept.may_have(self.client.address(), &wanted.name))
         {
             ledger::check_released(kept)?;
+            if kept.is_ranked && !self.is_ranked {
+                return Err(without_rank(&kept.name));
+            }
         }
         Ok(None)
     }
@@ -194,4 +198,13 @@ pub async fn is_held_around(client: &Client, name: &str, patience: Duration) -> 
         }
     }
     listed::is_held(&chain, client, name).await
+}
+
+/// A step that is late or is tried again would otherwise run after a newer build's.
+fn without_rank(name: &str) -> Failure {
+    let message = format!(
+        "the hold of {name:?} that had a rank has been released, and this would take the lock with none; acquire it \
+         again, or to go on without a rank, unset FAIRLOCK_HELD"
+    );
+    Failure::new(exit::LOST, message)
 }
