@@ -54,7 +54,17 @@ fn the_help_the_man_page_the_completions_and_the_reference_have_the_same_options
 }
 
 #[test]
-fn so_they_have_the_same_exit_codes_and_variables() {
+fn the_man_page_has_the_usage_that_the_help_has() {
+    let man = expect(0, &["man"]).0.replace("\\-", "-");
+    for subcommand in ["run", "acquire", "release", "reserve", "flock", "status"] {
+        let help = expect(0, &[subcommand, "-h"]).0;
+        let usage = help.lines().find_map(|line| line.strip_prefix("Usage: ")).unwrap();
+        assert!(man.lines().any(|line| line == usage), "the man page lacks {usage}");
+    }
+}
+
+#[test]
+fn the_help_the_man_page_and_the_reference_have_the_same_exit_codes_and_variables() {
     let help = expect(0, &["--help"]).0 + &expect(0, &["run", "--help"]).0;
     let man = expect(0, &["man"]).0;
     let is_of_interest = |word: &&str| word.starts_with("FAIRLOCK_") || word.parse::<u8>().is_ok();
