@@ -1,6 +1,6 @@
 //! The examples that stand alone. The scripts that they name note that they ran.
 
-use super::pages::{Block, Place, blocks, manual, read, sections};
+use super::pages::{Block, Place, blocks, blocks_under, manual, read, sections};
 use super::scenarios;
 use crate::run::rig::Rig;
 use crate::support::{Cluster, Service, servers};
@@ -63,6 +63,15 @@ fn those_that_need_no_server_run() {
     local.retain(|example| !ADDRESSES.iter().any(|address| example.contains(address)));
     assert!(local.len() > 10);
     local.iter().for_each(|example| check(example, ""));
+}
+
+#[test]
+fn a_script_that_locks_itself_does_not_take_its_callers_hold_for_its_own() {
+    let [_, _, start] = blocks_under(("docs/how-to/moving.md", "From flock"));
+    let rig = Rig::local();
+    rig.script("nightly.sh", &format!("{start}\necho \"$@\"\n"));
+    rig.run("nightly", "sh nightly.sh a b").exits(0).prints("a b\n");
+    rig.run("nightly --shared", "sh nightly.sh").exits(78).prints("");
 }
 
 #[test]

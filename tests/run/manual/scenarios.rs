@@ -74,7 +74,7 @@ fn a_pipeline_deploys_the_newest_after_a_freeze(rig: &Rig, disaster: Disaster<'_
     let step = |build: u32, script: &str| {
         let runner =
             format!("export BUILD={build} VERSION=v{build} GITHUB_ENV={build}.env; touch $GITHUB_ENV");
-        rig.shell(&format!("{runner}; export $(cat $GITHUB_ENV) > /dev/null; {script}"))
+        rig.shell(&format!("{runner}; set -a; . ./$GITHUB_ENV; set +a; {script}"))
     };
     let queue_reaches = |length| eventually("its length", || rig.tickets("deploy/web").len() == length);
     rig.shell(&freeze).exits(0);
@@ -88,6 +88,7 @@ fn a_pipeline_deploys_the_newest_after_a_freeze(rig: &Rig, disaster: Disaster<'_
     queue_reaches(2);
     let mut new = step(3, &take);
     old.exits(79);
+    step(1, &deploy).exits(64);
     step(1, &release).exits(0);
     step(2, &take).exits(79);
     rig.shell(&thaw).exits(0);
@@ -95,6 +96,7 @@ fn a_pipeline_deploys_the_newest_after_a_freeze(rig: &Rig, disaster: Disaster<'_
     step(3, &deploy).exits(0);
     assert_eq!(rig.tickets("deploy/web")[0].label(), Some("v3"));
     step(3, &release).exits(0);
+    step(3, &deploy).exits(76);
 
     disaster(&mut []);
     step(2, &take).exits(79);
@@ -134,7 +136,10 @@ fn a_daily_job_runs_on_one_machine(rig: &Rig, disaster: Disaster<'_>) {
         |day: &str, script: &str| rig.shell(&format!("export DAY={day}; date() {{ echo $DAY; }}; {script}"));
     let run_everywhere = |day| [(); 3].map(|()| on(day, &daily)).map(|mut machine| machine.status());
     run_everywhere("monday");
+    run_everywhere("monday");
     disaster(&mut []);
+    // A crash can undo the last release.
+    eventually("the lock to be free", || rig.tickets("report").is_empty());
     run_everywhere("monday");
     run_everywhere("tuesday");
     // The first try failed.
