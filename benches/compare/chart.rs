@@ -19,14 +19,25 @@ pub type Panel = (&'static str, fn(&Outcome) -> f64);
 const FONT: &str = "sans-serif";
 const GRID: RGBColor = RGBColor(228, 228, 228);
 
+pub const OURS: RGBColor = RGBColor(0, 114, 178);
+pub const PEER: RGBColor = RGBColor(230, 159, 0);
+
+pub struct Bar {
+    pub label: String,
+    pub colour: RGBColor,
+    pub value: f64,
+    /// The value, as it is written.
+    pub text: String,
+}
+
 fn colour(program: Program) -> RGBColor {
     match program {
-        Program::Fairlock => RGBColor(0, 114, 178),
+        Program::Fairlock | Program::Blocking => OURS,
         Program::Race => RGBColor(213, 94, 0),
         Program::WatchParent => RGBColor(204, 121, 167),
         Program::ListOnWake => RGBColor(0, 158, 115),
         floor if floor.is_floor() => RGBColor(190, 190, 190),
-        _ => RGBColor(230, 159, 0),
+        _ => PEER,
     }
 }
 
@@ -45,19 +56,27 @@ fn text(size: u32, side: HPos) -> TextStyle<'static> {
     TextStyle::from((FONT, size)).pos(Pos::new(side, VPos::Center))
 }
 
-/// A bar for each contestant's median rate.
-pub fn bars(title: &str, outcomes: &[Outcome]) -> String {
+/// A bar for each of today's contestants, with its median rate.
+pub fn rates(title: &str, outcomes: &[Outcome]) -> String {
+    let bar = |outcome: &Outcome| {
+        let value = outcome.figures.rate().round();
+        Bar { label: outcome.label.clone(), colour: colour(outcome.program), value, text: number(value) }
+    };
+    let todays = outcomes.iter().filter(|outcome| !outcome.program.is_last_release());
+    bars(&format!("{title} (grants a second)"), &Vec::from_iter(todays.map(bar)))
+}
+
+pub fn bars(title: &str, bars: &[Bar]) -> String {
     const LEFT: i32 = 250;
     const ROW: i32 = 32;
-    let best = outcomes.iter().map(|outcome| outcome.figures.rate()).fold(1.0, f64::max);
-    svg((760, (56 + ROW * outcomes.len() as i32) as u32), |area| {
+    let longest = bars.iter().map(|bar| bar.value).fold(1.0, f64::max);
+    svg((760, (56 + ROW * bars.len() as i32) as u32), |area| {
         area.draw_text(title, &text(19, HPos::Center), (380, 22))?;
-        for (y, outcome) in (60..).step_by(ROW as usize).zip(outcomes) {
-            let rate = outcome.figures.rate();
-            let right = LEFT + (420.0 * rate / best) as i32;
-            area.draw_text(&outcome.label, &text(17, HPos::Right), (LEFT - 10, y))?;
-            area.draw(&Rectangle::new([(LEFT, y - 11), (right, y + 11)], colour(outcome.program).filled()))?;
-            area.draw_text(&number(rate.round()), &text(17, HPos::Left), (right + 8, y))?;
+        for (y, bar) in (60..).step_by(ROW as usize).zip(bars) {
+            let right = LEFT + (420.0 * bar.value / longest) as i32;
+            area.draw_text(&bar.label, &text(17, HPos::Right), (LEFT - 10, y))?;
+            area.draw(&Rectangle::new([(LEFT, y - 11), (right, y + 11)], bar.colour.filled()))?;
+            area.draw_text(&bar.text, &text(17, HPos::Left), (right + 8, y))?;
         }
         Ok(())
     })

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `open ADDRESS PATH SESSIONS CONTENDERS FIRST TTL` | connects, and starts contenders numbered from `FIRST`, paused |
 //! | `go`, `pause` | lets the holder release, or makes it hold on |
-//! | `pace WORK REST` | has each hold last WORK ms, and be followed by a rest of up to REST; only async drivers in Rust |
+//! | `pace WORK REST` | has each hold last WORK ms, and be followed by a rest of up to REST; not the blocking drivers |
 //! | `finish` | makes each contender stop after its next release |
 //! | `close` | waits for them, and ends its sessions |
 //!
@@ -78,7 +78,14 @@ impl Program {
 
     /// Whether it is no lock, only a measure of what the server or the kernel can do.
     pub fn is_floor(self) -> bool {
-        matches!(self, Program::ZookeeperWrites | Program::EtcdWrites | Program::PipeRing)
+        matches!(
+            self,
+            Program::ZookeeperWrites | Program::EtcdWrites | Program::PostgresCommits | Program::PipeRing
+        )
+    }
+
+    pub fn is_last_release(self) -> bool {
+        matches!(self, Program::Released | Program::ReleasedBlocking)
     }
 
     /// Compiles the driver, if it needs that.

@@ -71,16 +71,16 @@ pub fn describe() -> String {
     });
     let [zookeeper, etcd] = [servers::zookeeper_version(), servers::etcd_version()]
         .map(|[major, minor, patch]| format!("{major}.{minor}.{patch}"));
+    let postgres = output(Command::new(servers::postgres("postgres")).arg("--version"));
+    let postgres = postgres.split_whitespace().nth(2).expect("PostgreSQL's version");
     let java = output(Command::new("java").arg("--version"));
     let java = java.split(' ').take(2).collect::<Vec<_>>().join(" ");
     let build = if cfg!(debug_assertions) { "debug" } else { "release" };
     format!(
-        "{} cores of {processor}, {memory:.0} GiB, Linux {kernel}, data on {disk}. ZooKeeper {zookeeper}, \
-         etcd {etcd}, {}, {java}. \
-         fairlock {}, {build} build.",
+        "{} cores of {processor}, {memory:.0} GiB, Linux {kernel}, data on {disk}. PostgreSQL {postgres}, \
+         ZooKeeper {zookeeper}, etcd {etcd}, {}, {java}. fairlock is a {build} build.",
         cores(),
         versions.join(", "),
-        env!("CARGO_PKG_VERSION"),
     )
 }
 

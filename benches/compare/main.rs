@@ -41,6 +41,9 @@ fn main() -> ExitCode {
 
     let machine = machine::describe();
     println!("{machine}");
+    if options.write_docs {
+        page::write_machine(&machine);
+    }
     let stage = Stage::new(options);
     let mut targets = Table::new(&report::TARGET_COLUMNS);
     let mut failed = Vec::new();
@@ -53,10 +56,10 @@ fn main() -> ExitCode {
             continue;
         };
         let rows = report.target_rows(name);
-        println!("\n{}\n{rows}", report.table);
+        println!("\n{}\n{}\n{rows}", report.table, report.last_release);
         println!("{name} took {:.0?}, {:.0?} in all", began.elapsed(), start.elapsed());
         if stage.options.write_docs {
-            page::write(name, &report, &machine);
+            page::write(name, &report);
         }
         targets.rows.extend(rows.rows);
     }

@@ -40,8 +40,8 @@ pub struct Options {
     #[arg(long)]
     pub quick: bool,
 
-    /// Put the tables and charts of the scenarios that ran into docs/performance.md
-    #[arg(long, conflicts_with = "only")]
+    /// Put the tables and charts into the docs, whose figures all come from one whole run
+    #[arg(long, conflicts_with_all = ["scenarios", "only", "quick"])]
     pub write_docs: bool,
 
     #[arg(long, hide = true)]

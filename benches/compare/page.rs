@@ -1,44 +1,44 @@
-//! Refreshes one scenario's figures in docs/performance.md, and leaves everything else as it is.
+//! Puts a run's figures between their markers in the docs, and leaves everything else as it is.
 
 use std::fs;
-use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::report::Report;
-use crate::scenarios;
 
-pub fn write(scenario: &str, report: &Report, machine: &str) {
-    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
-    let path = docs.join("performance.md");
-    let mut page = fs::read_to_string(&path).expect("read docs/performance.md");
+/// Each page, and the way from it to the charts.
+const PAGES: [(&str, &str); 2] = [("performance.md", "charts"), ("internals/benchmark.md", "../charts")];
 
-    let mut figures = format!("{}\n\n{}", report.caption, report.table);
-    if let Some(chart) = &report.chart {
-        fs::create_dir_all(docs.join("charts")).expect("create docs/charts");
-        fs::write(docs.join(format!("charts/{scenario}.svg")), chart).expect("write a chart");
-        figures += &format!("\n![The table above as a chart](charts/{scenario}.svg)\n");
-    }
-
-    let mut targets = report.target_rows(scenario);
-    let rank = |row: &[String]| scenarios::ALL.iter().position(|(name, _)| row[0] == format!("`{name}`"));
-    for line in page[block(&page, "targets")].lines() {
-        let row: Vec<_> = line.trim_matches('|').split('|').map(|cell| cell.trim().to_owned()).collect();
-        if rank(&row).is_some() && row[0] != format!("`{scenario}`") {
-            targets.rows.push(row);
-        }
-    }
-    targets.rows.sort_by_key(|row| rank(row));
-
-    let blocks = [(scenario, figures), ("targets", targets.to_string()), ("machine", format!("{machine}\n"))];
-    for (name, text) in blocks {
-        page.replace_range(block(&page, name), &format!("\n{text}\n"));
-    }
-    fs::write(path, page).expect("write docs/performance.md");
+pub fn write_machine(machine: &str) {
+    replace("machine", |_| format!("{machine}\n"));
 }
 
-/// What lies between a pair of markers.
-fn block(page: &str, name: &str) -> Range<usize> {
-    let (begin, end) = (format!("<!-- begin {name} -->\n"), format!("<!-- end {name} -->"));
-    let find = |marker: &str| page.find(marker).unwrap_or_else(|| panic!("the page lacks {marker}"));
-    find(&begin) + begin.len()..find(&end)
+pub fn write(scenario: &str, report: &Report) {
+    let figures = format!("{}\n\n{}", report.caption, report.table);
+    let Some(chart) = &report.chart else {
+        return replace(scenario, |_| figures);
+    };
+    fs::write(docs().join(format!("charts/{scenario}.svg")), chart).expect("write a chart");
+    replace(scenario, |charts| {
+        format!("{figures}\n![The table above as a chart]({charts}/{scenario}.svg)\n")
+    });
+}
+
+fn docs() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("docs")
+}
+
+/// `text` is given the way to the charts from the page that has the markers.
+fn replace(block: &str, text: impl FnOnce(&str) -> String) {
+    let begin = format!("<!-- begin {block} -->\n");
+    let end = format!("<!-- end {block} -->");
+    for (name, charts) in PAGES {
+        let path = docs().join(name);
+        let page = fs::read_to_string(&path).expect("read a page");
+        if let Some((before, rest)) = page.split_once(&begin) {
+            let (_, after) = rest.split_once(&end).unwrap_or_else(|| panic!("{name} lacks {end}"));
+            let page = format!("{before}{begin}\n{}\n{end}{after}", text(charts));
+            return fs::write(path, page).expect("write a page");
+        }
+    }
+    panic!("no page has {begin}");
 }

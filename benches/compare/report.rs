@@ -4,10 +4,12 @@ use std::fmt;
 
 pub const TARGET_COLUMNS: [&str; 5] = ["Scenario", "Measure", "Target", "Measured", "Verdict"];
 
+/// The targets and the last release are printed, and left out of the docs.
 pub struct Report {
     /// What ran, and for how long.
     pub caption: String,
     pub table: Table,
+    pub last_release: Table,
     targets: Vec<[String; 4]>,
     /// An SVG document.
     pub chart: Option<String>,
@@ -23,7 +25,7 @@ pub enum Bound {
 
 impl Report {
     pub fn new(caption: String, table: Table) -> Report {
-        Report { caption, table, targets: Vec::new(), chart: None }
+        Report { caption, table, last_release: Table::new(&[]), targets: Vec::new(), chart: None }
     }
 
     /// `measured` is `None` when a contestant that it needs was left out.
@@ -65,6 +67,18 @@ impl Table {
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
         self.rows.push(cells.into_iter().collect());
+    }
+
+    /// Removes the columns that apply to no row.
+    pub fn trim(&mut self) {
+        for index in (0..self.columns.len()).rev() {
+            if self.rows.iter().all(|row| row[index] == NONE) {
+                self.columns.remove(index);
+                for row in &mut self.rows {
+                    row.remove(index);
+                }
+            }
+        }
     }
 }
 

@@ -137,3 +137,7 @@ impl Stage {
 pub fn new_etcd() -> Cluster {
     Cluster::builder(Service::Etcd).fsync(true).start()
 }
+
+pub fn new_postgres() -> Cluster {
+    Cluster::builder(Service::Postgres).fsync(true).start()
+}

@@ -5,6 +5,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ThreadLocalRandom;
 import org.apache.curator.framework.CuratorFramework;
 import org.apache.curator.framework.CuratorFrameworkFactory;
 import org.apache.curator.framework.recipes.locks.InterProcessMutex;
@@ -17,6 +18,8 @@ public final class CuratorDriver {
     private final ConcurrentLinkedQueue<long[]> grants = new ConcurrentLinkedQueue<>();
     private volatile CountDownLatch running;
     private volatile boolean finishing;
+    private volatile long workMillis;
+    private volatile long restMillis;
 
     private static final class NumberedMutex extends InterProcessMutex {
         NumberedMutex(CuratorFramework client, String path) {
@@ -47,6 +50,7 @@ public final class CuratorDriver {
             case "open" -> open(words);
             case "go" -> running.countDown();
             case "pause" -> running = new CountDownLatch(1);
+            case "pace" -> pace(Long.parseLong(words[1]), Long.parseLong(words[2]));
             case "finish" -> finishing = true;
             case "close" -> close();
             default -> throw new IllegalArgumentException(words[0]);
@@ -68,6 +72,7 @@ public final class CuratorDriver {
         int ttlMillis = 1000 * Integer.parseInt(words[6]);
         running = new CountDownLatch(1);
         finishing = false;
+        pace(0, 0);
         for (int i = 0; i < sessions; i++) {
             CuratorFramework client =
                     CuratorFrameworkFactory.newClient(words[1], ttlMillis, ttlMillis, new RetryNTimes(3, 100));
@@ -84,6 +89,11 @@ public final class CuratorDriver {
         }
     }
 
+    private void pace(long work, long rest) {
+        workMillis = work;
+        restMillis = rest;
+    }
+
     private void contend(int contender, NumberedMutex mutex) {
         try {
             do {
@@ -91,8 +101,14 @@ public final class CuratorDriver {
                 mutex.acquire();
                 long granted = System.nanoTime();
                 running.await();
+                if (workMillis > 0) {
+                    Thread.sleep(workMillis);
+                }
                 grants.add(new long[] {contender, asked, granted, System.nanoTime(), mutex.ticket()});
                 mutex.release();
+                if (restMillis > 0) {
+                    Thread.sleep(ThreadLocalRandom.current().nextLong(restMillis + 1));
+                }
             } while (!finishing);
         } catch (Exception error) {
             throw new IllegalStateException(error);

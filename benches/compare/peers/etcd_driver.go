@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"math/rand"
 	"os"
 	"strconv"
 	"strings"
@@ -26,6 +27,8 @@ type driver struct {
 	contenders sync.WaitGroup
 	paused     sync.RWMutex
 	finishing  atomic.Bool
+	workMillis atomic.Int64
+	restMillis atomic.Int64
 	recording  sync.Mutex
 	grants     [][5]int64
 }
@@ -48,11 +51,24 @@ func now() int64 {
 	return reading.Nano()
 }
 
+// Go's own timers would add up to a millisecond.
+func sleep(millis int64) {
+	left := unix.NsecToTimespec(millis * int64(time.Millisecond))
+	for unix.Nanosleep(&left, &left) == unix.EINTR {
+	}
+}
+
+func (d *driver) pace(work, rest int) {
+	d.workMillis.Store(int64(work))
+	d.restMillis.Store(int64(rest))
+}
+
 func (d *driver) open(words []string) {
 	number := func(i int) int { return must(strconv.Atoi(words[i])) }
 	sessions, contenders, first, ttl := number(3), number(4), number(5), number(6)
 	d.paused.Lock()
 	d.finishing.Store(false)
+	d.pace(0, 0)
 	d.sessions = nil
 	for i := 0; i < sessions; i++ {
 		config := clientv3.Config{Endpoints: []string{words[1]}, DialTimeout: time.Minute}
@@ -79,12 +95,18 @@ func (d *driver) contend(contender int64, session *concurrency.Session, path str
 		}
 		granted := now()
 		d.paused.RLock()
+		if work := d.workMillis.Load(); work > 0 {
+			sleep(work)
+		}
 		d.recording.Lock()
 		d.grants = append(d.grants, [5]int64{contender, asked, granted, now(), ticket})
 		d.recording.Unlock()
 		d.paused.RUnlock()
 		if !d.writes {
 			check(mutex.Unlock(ctx))
+		}
+		if rest := d.restMillis.Load(); rest > 0 {
+			time.Sleep(time.Duration(rand.Int63n(rest+1)) * time.Millisecond)
 		}
 	}
 }
@@ -109,6 +131,8 @@ func main() {
 			d.paused.Unlock()
 		case "pause":
 			d.paused.Lock()
+		case "pace":
+			d.pace(must(strconv.Atoi(words[1])), must(strconv.Atoi(words[2])))
 		case "finish":
 			d.finishing.Store(true)
 		case "close":

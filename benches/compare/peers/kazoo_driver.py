@@ -1,11 +1,12 @@
 """kazoo's Lock, a thread for each contender. driver.rs describes the protocol."""
 
 import os
+import random
 import sys
 import threading
 import traceback
 from collections import deque
-from time import monotonic_ns
+from time import monotonic_ns, sleep
 
 from kazoo.client import KazooClient
 
@@ -17,10 +18,14 @@ class Driver:
         self.grants: deque[tuple[int, ...]] = deque()
         self.running = threading.Event()
         self.finishing = threading.Event()
+        self.work_millis = 0
+        self.rest_millis = 0
 
     def obey(self, command: str, *words: str) -> None:
         if command == "open":
             self.open(words[0], words[1], *map(int, words[2:]))
+        elif command == "pace":
+            self.work_millis, self.rest_millis = map(int, words)
         else:
             {
                 "go": self.running.set,
@@ -53,9 +58,13 @@ class Driver:
             lock.acquire()
             granted = monotonic_ns()
             self.running.wait()
+            if self.work_millis:
+                sleep(self.work_millis / 1000)
             ticket = int(lock.node[-10:])
             self.grants.append((contender, asked, granted, monotonic_ns(), ticket))
             lock.release()
+            if self.rest_millis:
+                sleep(random.randint(0, self.rest_millis) / 1000)
             if self.finishing.is_set():
                 return
 

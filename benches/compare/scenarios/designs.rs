@@ -1,6 +1,6 @@
 //! Three textbook designs beside fairlock, as the queue grows.
 
-use super::throughput::{caption, field, table};
+use super::throughput::{field, report};
 use crate::chart::{self, Panel};
 use crate::contest;
 use crate::driver::Program;
@@ -29,7 +29,7 @@ pub fn run(stage: &Stage) -> Report {
         outcome.label += &format!(", {}", outcome.contenders);
     }
     let title = "ZooKeeper, a session each; the number of contenders follows the name";
-    let mut report = Report::new(caption(stage, title, time), table(&outcomes));
+    let mut report = report(stage, title, &outcomes);
     report.chart = Some(chart::lines(PANELS, &PROGRAMS, &outcomes));
     report
 }

@@ -1,4 +1,4 @@
-//! Every scenario, in the order of docs/performance.md, which has a pair of markers for each.
+//! Every scenario. Each has a pair of markers in docs/performance.md or docs/internals/benchmark.md.
 
 mod alone;
 mod command;

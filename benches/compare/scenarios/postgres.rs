@@ -2,17 +2,18 @@
 
 use std::collections::VecDeque;
 
-use super::throughput::{caption, table};
+use super::throughput::report;
+use crate::chart;
 use crate::contest::{self, Contestant};
 use crate::driver::Program::{AdvisoryLock, Fairlock, PostgresCommits, Released};
 use crate::report::Bound::{AtLeast, Exactly};
 use crate::report::Report;
-use crate::stage::{Lock, Site, Stage, TTL};
-use crate::support::{Cluster, Service, unique_root};
+use crate::stage::{Lock, Site, Stage, TTL, new_postgres};
+use crate::support::{Cluster, unique_root};
 
 pub fn run(stage: &Stage) -> Report {
     // A notification stirs the server process of every listener, so those who listen have a server of their own.
-    let start = |count| (count, Cluster::builder(Service::Postgres).fsync(true).start());
+    let start = |count| (count, new_postgres());
     let servers = [1, 16, 64].map(start);
     let releases_servers = [1, 16].map(start);
     let lock = |cluster| stage.lock(Site::Server(cluster));
@@ -26,15 +27,15 @@ pub fn run(stage: &Stage) -> Report {
             field.push(Contestant::new(program, lock(cluster), count, count).labelled(label));
         }
     }
-    let time = stage.options.seconds;
-    let outcomes = contest::run(stage, field, time);
+    let outcomes = contest::run(stage, field, stage.options.seconds);
     let rate = |program, contenders| {
         let outcome = outcomes.iter().find(|it| (it.program, it.contenders) == (program, contenders));
         outcome.map(|outcome| outcome.figures.rate())
     };
     let ratio = |ours, other: Option<f64>| Some(rate(Fairlock, ours)? / other?);
-    let mut report =
-        Report::new(caption(stage, "PostgreSQL, a session for each contender", time), table(&outcomes));
+    let title = "PostgreSQL, a session for each contender";
+    let mut report = report(stage, title, &outcomes);
+    report.chart = Some(chart::rates(title, &outcomes));
     report.target(
         "grants alone, against serial commits",
         AtLeast(0.4),

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::throughput::caption;
+use crate::chart::{self, Bar};
 use crate::driver::built_by;
 use crate::history::median;
 use crate::report::Bound::{AtLeast, AtMost};
@@ -89,9 +90,18 @@ fn race<const N: usize>(
     }
     let figures = samples.map(|(rates, waits)| (median(rates), median(waits)));
     let mut table = Table::new(&["Contestant", "Grants/s", "Longest wait"]);
+    let mut bars = Vec::new();
     for (kind, (rate, wait)) in kinds.iter().zip(figures) {
-        let label = if kind.ends_with("Lock") { format!("`fairlock.{kind}`") } else { (*kind).into() };
-        table.row([label, number(rate.round()), duration(wait * 1e9)]);
+        let is_ours = kind.ends_with("Lock");
+        let label = if is_ours { format!("fairlock.{kind}") } else { (*kind).into() };
+        let colour = if is_ours { chart::OURS } else { chart::PEER };
+        let value = wait * 1e9;
+        table.row([label.clone(), number(rate.round()), duration(value)]);
+        bars.push(Bar { label, colour, value, text: duration(value) });
     }
-    (Report::new(caption(stage, work.title, time), table), figures)
+    let mut report = Report::new(caption(stage, work.title, time), table);
+    if !work.hold.is_zero() {
+        report.chart = Some(chart::bars(&format!("{} (longest wait)", work.title), &bars));
+    }
+    (report, figures)
 }

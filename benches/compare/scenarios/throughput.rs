@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use crate::chart;
 use crate::contest::{self, Contestant, Lane, Outcome, Party};
 use crate::driver::Program::{
-    self, Blocking, Curator, EtcdWrites, Fairlock, Flock, GoMutex, Kazoo, PipeRing, Released,
+    self, AdvisoryLock, Blocking, Curator, EtcdWrites, Fairlock, Flock, GoMutex, Kazoo, PipeRing, Released,
     ReleasedBlocking, ZookeeperClient, ZookeeperWrites,
 };
 use crate::report::Bound::AtLeast;
 use crate::report::{NONE, Report, Table, duration, number};
-use crate::stage::{Site, Stage, new_etcd};
+use crate::stage::{Site, Stage, new_etcd, new_postgres};
 
 const ON_ZOOKEEPER: [Program; 6] = [Fairlock, Released, Curator, Kazoo, ZookeeperClient, ZookeeperWrites];
 const ON_ETCD: [Program; 4] = [Fairlock, Released, GoMutex, EtcdWrites];
@@ -108,12 +108,19 @@ pub fn local(stage: &Stage) -> Report {
 /// Contenders that work while they hold and come back later, as real ones do.
 pub fn returning(stage: &Stage) -> Report {
     let [local, zookeeper, etcd] = stage.sites();
+    let server = new_postgres();
+    let postgres = ("PostgreSQL", Site::Server(&server));
     let entries = [
         (Fairlock, local),
         (Flock, local),
+        (Fairlock, postgres),
+        (AdvisoryLock, postgres),
         (Fairlock, zookeeper),
+        (Curator, zookeeper),
+        (Kazoo, zookeeper),
         (ZookeeperClient, zookeeper),
         (Fairlock, etcd),
+        (GoMutex, etcd),
     ];
     let field = entries.map(|(program, (name, site))| {
         let contestant = Contestant::new(program, stage.lock(site), 16, 16);
@@ -141,7 +148,15 @@ pub fn caption(stage: &Stage, title: &str, time: Duration) -> String {
     format!("{title}. Median of {} rounds of {time:?}.", stage.options.rounds)
 }
 
-pub fn table(outcomes: &[Outcome]) -> Table {
+/// The report of a contest whose turns had the usual length.
+pub fn report(stage: &Stage, title: &str, outcomes: &[Outcome]) -> Report {
+    let (released, todays) = outcomes.iter().partition(|outcome| outcome.program.is_last_release());
+    let mut report = Report::new(caption(stage, title, stage.options.seconds), table(todays));
+    report.last_release = table(released);
+    report
+}
+
+fn table(outcomes: Vec<&Outcome>) -> Table {
     let mut table = Table::new(&[
         "Contestant",
         "Grants/s",
@@ -149,7 +164,7 @@ pub fn table(outcomes: &[Outcome]) -> Table {
         "Hand-off p50",
         "p99",
         "Overtakes",
-        "Longest wait",
+        "Longest wait, in grants",
         "Requests",
         "Notifications",
         "Bytes",
@@ -166,14 +181,15 @@ pub fn table(outcomes: &[Outcome]) -> Table {
         };
         table.row(cells.into_iter().chain(fairness).chain(load));
     }
+    table.trim();
     table
 }
 
 fn race(stage: &Stage, title: &str, field: Vec<Contestant>) -> (Report, Vec<Outcome>) {
     let outcomes = contest::run(stage, field, stage.options.seconds);
-    let mut report = Report::new(caption(stage, title, stage.options.seconds), table(&outcomes));
+    let mut report = report(stage, title, &outcomes);
     if outcomes.iter().any(|outcome| outcome.contenders > 1) {
-        report.chart = Some(chart::bars(&format!("{title} (grants a second)"), &outcomes));
+        report.chart = Some(chart::rates(title, &outcomes));
     }
     if find(&outcomes, Released.label()).is_some() {
         let share = ratio(&outcomes, Fairlock.label(), Released.label());

@@ -7,8 +7,8 @@ use crate::driver::{Driver, Program};
 use crate::history::median;
 use crate::machine::memory_kib;
 use crate::report::{Bound, Report, Table, duration, number};
-use crate::stage::{Lock, Site, Stage};
-use crate::support::{Cluster, LIMIT, Service, eventually_within};
+use crate::stage::{Lock, Site, Stage, new_postgres};
+use crate::support::{LIMIT, eventually_within};
 
 const KINDS: [&str; 4] = ["mutex", "read-write lock", "semaphore", "pool"];
 const STEPS: [&str; 3] = ["join", "drain", "cancel"];
@@ -20,7 +20,7 @@ struct Sample {
 }
 
 pub fn postgres(stage: &Stage) -> Report {
-    run(stage, Site::Server(&Cluster::builder(Service::Postgres).fsync(true).start()), 1)
+    run(stage, Site::Server(&new_postgres()), 1)
 }
 
 /// Each round fills every queue twice, so a slow back end has few.
@@ -49,7 +49,8 @@ pub fn run(stage: &Stage, site: Site, most_rounds: u16) -> Report {
     }
     let idle = idle_percent(&stage.lock(site), counts[1], stage.options.seconds * 10);
     let [few, many] = counts.map(|count| number(count as f64));
-    let mut report = Report::new(format!("Rounds: {rounds}. The table gives their median."), table);
+    let caption = if rounds == 1 { "One round.".into() } else { format!("Median of {rounds} rounds.") };
+    let mut report = Report::new(caption, table);
     report.target(&format!("memory for each of {many}, at worst"), Bound::Under(8.0), " KiB", Some(most_kib));
     report.target(&format!("use of a core by {many} idle"), Bound::Under(1.0), "%", Some(idle));
     for (step, growth) in STEPS.iter().zip(worst_growth) {
