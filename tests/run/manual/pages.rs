@@ -79,7 +79,6 @@ fn every_link_leads_somewhere() {
 
 #[test]
 fn the_manual_has_under_twelve_thousand_words() {
-    let to_read = manual().into_iter().filter(|page| !page.ends_with("performance.md"));
-    let words: usize = to_read.map(|page| read(page).split_whitespace().count()).sum();
+    let words: usize = manual().into_iter().map(|page| read(page).split_whitespace().count()).sum();
     assert!(words < 12_000, "it has {words}");
 }
