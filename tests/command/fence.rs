@@ -71,14 +71,15 @@ fn term_reaches_the_command() {
 
 #[test]
 fn after_a_signal_the_gate_stays_locked_for_what_the_command_started() {
-    for (opening, signal_fairlock) in [("", true), ("trap 'exit 9' TERM;", true), ("", false)] {
+    let cases =
+        [("", ""), ("trap 'exit 9' TERM;", ""), ("", "kill -9 $$;"), ("trap 'exit 143' TERM;", "kill $$;")];
+    for (opening, ending) in cases {
         let directory = scratch_dir();
         let gate = directory.path().join("gate");
-        let ending = if signal_fairlock { "" } else { "kill -9 $$;" };
         let script = format!("{opening} exec 9<&0; (echo started; {ending} read _ <&9) & wait");
         let mut first = admitted(gate.to_str().unwrap(), &script);
         let input = first.stdin.take();
-        if signal_fairlock {
+        if ending.is_empty() {
             signal(&first, Signal::TERM);
         }
         first.wait().unwrap();

@@ -84,6 +84,16 @@ fn a_job_that_is_overdue_is_ended() {
 }
 
 #[test]
+fn a_job_that_reports_a_killed_command_has_the_rest_ended() {
+    let rig = Rig::new();
+    let steps = ["background 3", "live grandchild", "make started", "await never", "await go", "exit 137"];
+    let [mut holder, mut next] = holder_and_next(&rig, "run job", &steps);
+    rig.make("go");
+    assert_eq!(code_of(&mut holder), 137);
+    assert_next_found_it_dead(&rig, &mut next);
+}
+
+#[test]
 fn a_daemon_that_a_job_leaves_runs_on_without_the_lock() {
     let rig = Rig::new();
     let steps = ["background 4", "live daemon", "make started", "await go", "note went on", "await started"];

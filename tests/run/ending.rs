@@ -135,6 +135,19 @@ fn a_daemon_is_left_alone_and_does_not_keep_the_lock(rig: &Rig) {
 }
 
 #[test]
+fn a_script_that_reports_a_killed_command_has_the_rest_ended() {
+    for (signal, code) in [(Signal::TERM, 143), (Signal::KILL, 137)] {
+        let rig = Rig::local();
+        rig.script("work", &format!("echo $$ > worker; {STUBBORN}"));
+        let mut holder = rig.hold("x --grace 0.2", "sh work || exit");
+        let successor = rig.successor();
+        send(pid(&rig.read("worker")), signal);
+        rig.assert_clean_succession(successor);
+        holder.exits(code);
+    }
+}
+
+#[test]
 fn a_local_lock_stays_until_the_guard_has_ended_the_tree() {
     let rig = Rig::local();
     let holder = rig.hold("x", STUBBORN);

@@ -39,6 +39,8 @@ The command's environment:
 /// before the lock can pass on. On Linux, a nested run of a lock that an enclosing run holds enters that
 /// hold, and waits only for other runs inside it.
 ///
+/// What the command leaves running is ended too if it is killed, or exits with a code from 129 to 159.
+///
 /// Options may stand before or after NAME. Those after COMMAND are the command's.
 #[derive(clap::Args)]
 #[command(override_usage = USAGE, after_help = EXAMPLES)]

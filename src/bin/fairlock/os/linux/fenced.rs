@@ -14,11 +14,12 @@ use super::process::{exit_like, leads_session};
 use super::relay::{Recipient, Relay};
 use super::signals::{self, Caught, ENDING, Inbox, Mask, Origin};
 use crate::exit::{Exit, Failure};
+use crate::os::unix::ending::may_have_been_killed;
 use crate::os::unix::program;
 
 pub struct Ended {
     pub exit: Exit,
-    /// Whether a signal ended the command, or asked it to end.
+    /// Whether a signal may have ended the command, or asked it to end.
     pub was_signalled: bool,
 }
 
@@ -34,7 +35,7 @@ pub fn run(command: &[OsString], gate: impl AsFd, caller: Caller) -> Result<Ende
     let mut relay = start_relay();
     let (status, was_asked_to_end) = attend(Pid::from_child(&child), &inbox, &mut relay);
     relay.finish();
-    Ok(Ended { exit: exit_like(status), was_signalled: was_asked_to_end || status.signal().is_some() })
+    Ok(Ended { exit: exit_like(status), was_signalled: was_asked_to_end || may_have_been_killed(status) })
 }
 
 /// Passes signals on until the child has ended. Also returns whether one of them asked it to.

@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpid};
 use super::arrivals::Arrivals;
 use super::groups::Groups;
 use super::job_control::{self, JobControl};
+pub use crate::os::unix::ending::may_have_been_killed;
 use crate::os::unix::mask::ENDING;
 
 /// The guard runs under a shell, which `pkill fairlock` does not find. The first line of input is the job's group.
@@ -182,8 +183,4 @@ pub fn kill_guard(shell: &mut Child) {
 
 pub fn was_interrupted(status: ExitStatus) -> bool {
     status.signal().is_some()
-}
-
-pub fn may_have_been_killed(status: ExitStatus) -> bool {
-    was_interrupted(status)
 }

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use super::caller::Caller;
 use super::inheriting::run_with;
 use crate::exit::{Exit, Failure};
-use crate::os::unix::ending::exit_like;
+use crate::os::unix::ending::{exit_like, may_have_been_killed};
 
 pub struct Ended {
     pub exit: Exit,
@@ -15,5 +15,5 @@ pub struct Ended {
 
 pub fn run(argv: &[OsString], gate: impl AsFd, caller: Caller) -> Result<Ended, Failure> {
     let status = run_with(argv, Some(gate.as_fd()), caller)?;
-    Ok(Ended { exit: exit_like(status), was_signalled: status.code().is_none() })
+    Ok(Ended { exit: exit_like(status), was_signalled: may_have_been_killed(status) })
 }

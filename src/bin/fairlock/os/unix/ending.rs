@@ -1,10 +1,19 @@
 //! How a child has ended, and ending likewise.
 
+use std::ops::RangeInclusive;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use super::mask;
 use crate::exit::{self, Exit};
+
+/// What a shell gives for a command that one of the standard signals has ended.
+const CODES_FOR_SIGNALS: RangeInclusive<i32> = 129..=159;
+
+/// Whether a signal has ended the child, or a command of its script. What is left is then work, not a daemon.
+pub fn may_have_been_killed(status: ExitStatus) -> bool {
+    status.code().is_none_or(|code| CODES_FOR_SIGNALS.contains(&code))
+}
 
 pub fn exit_by_signal(signal: i32) -> Exit {
     if signal == libc::SIGINT { Exit::Interrupted } else { Exit::Code(128 + signal as u8) }

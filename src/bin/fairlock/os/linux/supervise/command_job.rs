@@ -1,6 +1,5 @@
 //! The job of `fairlock run`: a command, and all that it starts.
 
-use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
 use fairlock::Outcome;
@@ -16,6 +15,7 @@ use crate::os::linux::pause::Pause;
 use crate::os::linux::process::exit_like;
 use crate::os::linux::sweep::Sweep;
 use crate::os::linux::tree;
+use crate::os::unix::ending::may_have_been_killed;
 
 /// How long the front gets to say whether a signal, rather than the job itself, ended the job.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(1);
@@ -77,7 +77,7 @@ impl Job for CommandJob<'_> {
             Some(_) => Outcome::Failed,
             None => Outcome::Interrupted,
         };
-        let ends_the_rest = status.signal().is_some() || self.supervisor.must_end_tree;
+        let ends_the_rest = may_have_been_killed(status) || self.supervisor.must_end_tree;
         Progress::Finished(Finish { exit: exit_like(status), outcome, ends_the_rest })
     }
 
