@@ -43,6 +43,13 @@ fn a_job_that_is_done_sends_nobody_away() {
 }
 
 #[test]
-fn a_nested_run_cannot_have_a_rank() {
-    Rig::local().run("x", "fairlock run x --supersede=1 true").exits(78).says("only it can have a rank");
+fn a_nested_run_with_a_rank_enters_only_a_hold_of_that_rank() {
+    let rig = Rig::local();
+    let step = |rank| format!("fairlock run x --supersede={rank} echo ran");
+    rig.run("x", &step(2)).exits(78).says("without the rank 2").prints("");
+    rig.run("x --supersede=2", &step(1)).exits(79).says("with the rank 2").prints("");
+    rig.run("x --supersede=2", &step(3)).exits(78).says("without the rank 3").prints("");
+    rig.run("x --supersede=2", &format!("fairlock run x {}", step(2))).exits(0).prints("ran\n");
+    let side_by_side = format!("for _ in 1 2 3 4 5 6; do {} & done; wait", step(2));
+    rig.run("x --supersede=2", &side_by_side).exits(0).prints(&"ran\n".repeat(6));
 }

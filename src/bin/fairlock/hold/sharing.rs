@@ -91,6 +91,8 @@ pub struct Held {
     pub members: Option<String>,
     /// For a recorded hold, how the last one ended.
     pub previous: Option<String>,
+    /// The N of its `--supersede=N`.
+    pub rank: Option<u64>,
     /// Whether its supervisor queues nested runs.
     #[serde(default)]
     pub has_turns: bool,
@@ -105,7 +107,31 @@ impl Held {
             sharing,
             members: joined(guard.members()),
             previous: is_recorded.then(|| guard.previous().map_or("none", fairlock::Outcome::as_str).into()),
+            rank: None,
             has_turns: true,
+        }
+    }
+
+    pub fn with_rank(self, rank: Option<u64>) -> Self {
+        Self { rank, ..self }
+    }
+
+    /// A nested run with a rank is a step of that build, and must not run in another's hold.
+    pub fn check_rank(&self, name: &str, wanted: u64) -> Result<(), Failure> {
+        match self.rank {
+            Some(rank) if rank == wanted => Ok(()),
+            Some(rank) if rank > wanted => {
+                let message = format!(
+                    "the rank {wanted} is superseded: an enclosing run holds {name:?} with the rank {rank}"
+                );
+                Err(Failure::new(exit::SUPERSEDED, message))
+            }
+            _ => {
+                let message = format!(
+                    "an enclosing run holds {name:?} without the rank {wanted}; give both the same --supersede=N"
+                );
+                Err(Failure::new(exit::CONFLICT, message))
+            }
         }
     }
 

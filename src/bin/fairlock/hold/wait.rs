@@ -168,7 +168,8 @@ impl Waiter<'_> {
             }
         };
         let held = |guard: &Guard| match guard.name() == name {
-            true => Held::new(self.client, guard, want.sharing(), self.options.is_recorded()),
+            true => Held::new(self.client, guard, want.sharing(), self.options.is_recorded())
+                .with_rank(self.options.rank()),
             false => Held::new(self.client, guard, Sharing::Exclusive, false),
         };
         let tickets = HashMap::from_iter(own.iter().map(|guard| (guard.name().into(), held(guard))));
@@ -198,7 +199,7 @@ impl Waiter<'_> {
             timeout: self.options.timeout(),
             began: self.began,
             patience: patience.min(self.connect_timeout).max(LEAST_PATIENCE),
-            supersedes: self.options.supersede.is_some(),
+            supersedes: self.options.supersede == Some(None),
             is_ranked: self.options.rank().is_some(),
             is_behind_sibling: &tries.is_behind_sibling,
         };
@@ -212,11 +213,8 @@ impl Waiter<'_> {
             );
             return Err(Failure::new(exit::CONFLICT, message));
         }
-        if entries.held(name).is_some() && self.options.rank().is_some() {
-            let message = format!(
-                "an enclosing run holds {name:?}, and only it can have a rank; give it --supersede=N"
-            );
-            return Err(Failure::new(exit::CONFLICT, message));
+        if let Some((entered, rank)) = entries.held(name).zip(self.options.rank()) {
+            entered.check_rank(name, rank)?;
         }
         Ok(entries)
     }
