@@ -1,8 +1,10 @@
 //! The examples that stand alone. The scripts that they name note that they ran.
 
+use rustix::process::Signal;
+
 use super::pages::{Block, Place, blocks, blocks_under, manual, read, sections};
 use super::scenarios;
-use crate::run::rig::Rig;
+use crate::run::rig::{Rig, STUBBORN, pid, send};
 use crate::support::{Cluster, Service, servers};
 
 /// Their examples depend on each other, so other tests play them. Some of those are in `local::defaults` and `postgres`.
@@ -72,6 +74,30 @@ fn a_script_that_locks_itself_does_not_take_its_callers_hold_for_its_own() {
     rig.script("nightly.sh", &format!("{start}\necho \"$@\"\n"));
     rig.run("nightly", "sh nightly.sh a b").exits(0).prints("a b\n");
     rig.run("nightly --shared", "sh nightly.sh").exits(78).prints("");
+}
+
+#[test]
+fn a_script_that_locks_itself_keeps_its_arguments_and_its_shells_options() {
+    let [_, _, start] = blocks_under(("docs/how-to/moving.md", "From flock"));
+    let rig = Rig::local();
+    rig.script("nightly.sh", &format!("{start}\necho $FAIRLOCK_NAME \"$@\"; false; echo on\n"));
+    for shell in ["sh", "bash"] {
+        rig.shell(&format!("{shell} nightly.sh --locked")).exits(0).prints("nightly --locked\non\n");
+        rig.shell(&format!("{shell} -e nightly.sh")).exits(1).prints("nightly\n");
+    }
+}
+
+#[test]
+fn part_of_a_script_keeps_its_lock_until_what_a_killed_command_has_left_is_ended() {
+    let [part] = blocks_under(("docs/how-to/deploys.md", "Part of a script"));
+    let rig = Rig::local();
+    rig.script("deploy.sh", &format!("#!/bin/sh\necho $$ > worker; {STUBBORN}"));
+    let mut script = rig.shell(&part.replace("acquire deploy", "acquire x --grace 0.2"));
+    script.await_output("up");
+    let successor = rig.successor();
+    send(pid(&rig.read("worker")), Signal::KILL);
+    rig.assert_clean_succession(successor);
+    script.exits(137);
 }
 
 #[test]

@@ -88,12 +88,14 @@ fn a_pipeline_deploys_the_newest_after_a_freeze(rig: &Rig, disaster: Disaster<'_
     queue_reaches(2);
     let mut new = step(3, &take);
     old.exits(79);
-    step(1, &deploy).exits(64);
+    step(1, &deploy).exits(76);
+    step(1, &format!("held=$(fairlock acquire other --pid $$); export $held; {deploy}")).exits(76);
     step(1, &release).exits(0);
     step(2, &take).exits(79);
     rig.shell(&thaw).exits(0);
     new.exits(0);
     step(3, &deploy).exits(0);
+    step(1, &format!("set -a; . ./3.env; {deploy}")).exits(79);
     assert_eq!(rig.tickets("deploy/web")[0].label(), Some("v3"));
     step(3, &release).exits(0);
     step(3, &deploy).exits(76);

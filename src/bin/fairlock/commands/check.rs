@@ -8,8 +8,8 @@ use crate::hold::nest::token;
 
 /// Check that a grant still holds: exit 0 if it does, 76 if not
 ///
-/// The service is asked, and the answer confirmed by a quorum. It can be out of date by the time that it is
-/// used: to close that gap, have the resource check the fence, as `fairlock fence` does.
+/// The store is asked. Its answer can be out of date by the time that it is used: to close that gap, have the
+/// resource check the fence, as `fairlock fence` does.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -29,7 +29,7 @@ pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
     let innermost = chain.runs().next();
     let runtime = connection::runtime()?;
     let Some((name, fence)) = args.name.as_deref().zip(args.fence) else {
-        let outside = "this is not inside `fairlock run`; give the NAME and FENCE to check";
+        let outside = "this is not inside `fairlock run`, and has no variables from `fairlock acquire`; give the NAME and FENCE to check";
         let run = innermost.ok_or_else(|| Failure::new(exit::BAD_INPUT, outside))?;
         if !run.listed.is_empty() {
             return runtime.block_on(ask_store(connection, &run.listed)).map(|()| 0);

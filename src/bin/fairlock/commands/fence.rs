@@ -13,6 +13,7 @@ use crate::os::{ending, fenced};
 /// exit status 76, so a holder that was paused and overtaken cannot write. Admitted commands run one at a
 /// time. Use one FILE for each lock, or for each slot.
 #[derive(clap::Args)]
+#[command(override_usage = "fairlock fence <FILE> <FENCE> [--] <COMMAND> [ARG]...")]
 #[command(after_help = "\
 Example:
   fairlock run report -c 'ssh store fairlock fence /srv/report.gate $FAIRLOCK_FENCE ./publish'")]
