@@ -85,7 +85,7 @@ impl Entrant<'_> {
             link.send(&Question::Holds(name.clone()));
             match timeout(self.patience, link.receive_with_descriptor()).await.map_err(|_| silent())? {
                 Some((Reply::Holds(Some(held)), alive)) if held.is_at(self.client, name).await? => {
-                    locks.push(EnteredLock { name: name.clone(), held, alive });
+                    locks.push(EnteredLock { name: name.clone(), held: *held, alive });
                 }
                 Some((Reply::Holds(_), _)) => {}
                 Some(_) => return self.check_passable(run, wanted).await.map(|()| Answer::Passed),

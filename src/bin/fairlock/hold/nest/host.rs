@@ -119,7 +119,7 @@ impl Host<'_> {
 
     fn show(&self, name: String, visit: &mut Visit) {
         let alive = self.grant.own().get(&name).and_then(|guard| guard.keep_alive().ok().flatten());
-        let held = self.grant.tickets.get(&name).cloned();
+        let held = self.grant.tickets.get(&name).cloned().map(Box::new);
         if held.is_some() {
             visit.names.insert(name);
         }

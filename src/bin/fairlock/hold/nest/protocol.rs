@@ -41,7 +41,7 @@ pub struct TurnRequest {
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     /// With the descriptor that keeps a local ticket standing, should its owner be killed.
-    Holds(Option<Held>),
+    Holds(Option<Box<Held>>),
     /// With the members that NAME has drawn.
     Turn(Option<String>),
     Entered,
