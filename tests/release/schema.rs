@@ -61,6 +61,21 @@ fn a_schema_that_an_administrator_made_is_shared() {
     }
 }
 
+/// A released client that is inside version 1's `open_session` at the commit reads the new version, and is refused.
+fn repeat_across_the_upgrade(site: &Site, version: Version, job: &[&str], runs: usize) {
+    let mut may_be_refused = matches!(version, Released);
+    for _ in 0..runs {
+        let output = site.command(version, job).output().unwrap();
+        let is_refused = String::from_utf8_lossy(&output.stderr).contains("has version 2");
+        if is_refused && may_be_refused {
+            may_be_refused = false;
+            site.expect(version, 0, job);
+        } else {
+            assert!(output.status.success(), "{version:?}: {output:?}");
+        }
+    }
+}
+
 #[test]
 #[ignore = "needs the last release and PostgreSQL"]
 fn the_upgrade_happens_once_while_both_versions_pass_a_lock_round() {
@@ -71,11 +86,7 @@ fn the_upgrade_happens_once_while_both_versions_pass_a_lock_round() {
     std::thread::scope(|scope| {
         for version in [Released, Released, Released, Today, Today, Today] {
             let site = &site;
-            scope.spawn(move || {
-                for _ in 0..RUNS {
-                    site.expect(version, 0, &job);
-                }
-            });
+            scope.spawn(move || repeat_across_the_upgrade(site, version, &job, RUNS));
         }
     });
     assert_eq!(store(&site), "2|0");
