@@ -83,14 +83,19 @@ fn a_job_that_is_overdue_is_ended() {
     rig.run("run --max-hold 1s job", &["child", "await never"]).expect(124, "--max-hold");
 }
 
-#[test]
-fn a_job_that_reports_a_killed_command_has_the_rest_ended() {
+pub fn assert_exit_ends_the_rest(code: i32) {
     let rig = Rig::new();
-    let steps = ["background 3", "live grandchild", "make started", "await never", "await go", "exit 137"];
+    let exit = format!("exit {code}");
+    let steps = ["background 3", "live grandchild", "make started", "await never", "await go", &exit];
     let [mut holder, mut next] = holder_and_next(&rig, "run job", &steps);
     rig.make("go");
-    assert_eq!(code_of(&mut holder), 137);
+    assert_eq!(code_of(&mut holder), code);
     assert_next_found_it_dead(&rig, &mut next);
+}
+
+#[test]
+fn a_job_that_reports_a_killed_command_has_the_rest_ended() {
+    assert_exit_ends_the_rest(137);
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::fs;
 
 use super::rig::{FAIRLOCK, Rig, is_alive, kill, run};
 use super::supervision::{
-    WITH_A_GRANDCHILD, assert_dead_once_the_ticket_goes, assert_next_found_it_dead, holder_and_next,
+    WITH_A_GRANDCHILD, assert_dead_once_the_ticket_goes, assert_exit_ends_the_rest,
+    assert_next_found_it_dead, holder_and_next,
 };
 use crate::support::{Signal, child_named, signal};
 
@@ -85,12 +86,7 @@ fn an_exit_code_keeps_all_of_its_bits() {
 
 #[test]
 fn a_job_that_fails_may_have_been_killed_and_so_leaves_nothing() {
-    let rig = Rig::new();
-    let steps = ["background 3", "live grandchild", "make started", "await never", "await go", "exit 1"];
-    let [mut holder, mut next] = holder_and_next(&rig, "run job", &steps);
-    rig.make("go");
-    assert_eq!(holder.wait().unwrap().code(), Some(1));
-    assert_next_found_it_dead(&rig, &mut next);
+    assert_exit_ends_the_rest(1);
 }
 
 #[test]
