@@ -121,13 +121,16 @@ def _block(call: Call[Any], timeout: float | None) -> None:
 
 
 async def _suspend(call: Call[Any], timeout: float | None) -> None:
+    """Pause at least once, however soon the answer comes."""
     host = task_host()
-    if call.is_done_at_once():
+    has_paused = False
+    if not call.is_done_at_once():
+        with closing(_sleeps(host, call, timeout)) as sleeps:
+            for event, seconds in sleeps:
+                await host.sleep(event, seconds)
+                has_paused = True
+    if not has_paused:
         await host.checkpoint()
-        return
-    with closing(_sleeps(host, call, timeout)) as sleeps:
-        for event, seconds in sleeps:
-            await host.sleep(event, seconds)
 
 
 class _Sleepers:

@@ -5,6 +5,7 @@ import os
 
 import fairlock
 import pytest
+from fairlock._waiting import _suspend
 from helpers import CancelledAt, eventually, queue_reaches, waiters_of_files
 
 
@@ -54,6 +55,21 @@ def test_cancelling_at_any_point_leaves_no_ticket(everywhere, name):
     assert (
         asyncio.run(cancel_at_each_pause(*locks, lambda: not fairlock.queue(name))) > 3
     )
+
+
+def test_an_answer_just_before_the_sleep_still_lets_a_cancellation_in():
+    class AnsweredLate:
+        def is_done_at_once(self):
+            return False
+
+        def poll(self, bell, token):
+            return True
+
+    async def main():
+        await CancelledAt(1, _suspend(AnsweredLate(), None))
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(main())
 
 
 def test_cancelling_at_any_point_leaves_no_file_locked():
