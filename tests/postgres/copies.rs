@@ -8,7 +8,7 @@ use super::site::{
     LONGEST_TTL, Site, assert_failover, assert_no_failover, assert_unreachable, client, client_with, enqueue,
     expect, fairlock, lock, ok, run, soon, waits,
 };
-use crate::support::{Cluster, Proxy, Service};
+use crate::support::{Action, Cluster, Pick, Proxy, Service};
 
 const TABLES: [&str; 5] = ["tickets", "sessions", "records", "era", "store"];
 
@@ -18,6 +18,12 @@ async fn deaf_holder(site: &Site<'_>) -> (Guard, Proxy) {
     let holder = lock(&client(&proxy.url(&site.root)), "job").await;
     proxy.refuse();
     (holder, proxy)
+}
+
+/// No client makes this store. On a slow server it would try twice, and the try that it gave up could make the store
+/// anew after the drop.
+fn site_to_drop() -> Site<'static> {
+    Site::shared().with_longest_ttl(LONGEST_TTL)
 }
 
 fn for_each_table(statement: &str) -> String {
@@ -75,7 +81,7 @@ async fn holders_and_waiters_that_the_dump_has_go_on() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_restore_that_is_under_way_is_named_and_not_disturbed() {
-    let site = Site::shared();
+    let site = site_to_drop();
     let once = ["run", "--connect-timeout=60", "--once", "v1", "job", "true"];
     expect(&mut fairlock(&site.url, &once), 0, "");
     let sections =
@@ -157,7 +163,7 @@ async fn a_database_made_from_a_template_is_a_copy() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_store_that_is_dropped_under_a_direct_client_is_made_anew_as_after_a_failover() {
-    let site = Site::shared();
+    let site = site_to_drop();
     let old = lock(&client(&site.direct_url()), "job").await;
     site.sql(&format!("DROP SCHEMA {} CASCADE", site.schema()));
     // It still has to stop its work.
@@ -168,7 +174,7 @@ async fn a_store_that_is_dropped_under_a_direct_client_is_made_anew_as_after_a_f
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_client_that_knew_a_dropped_store_waits_out_its_leases() {
-    let site = Site::shared();
+    let site = site_to_drop();
     let pooled = client_with(&site.url, Duration::from_secs(8));
     let old = lock(&pooled, "job").await;
     site.sql(&format!("DROP SCHEMA {} CASCADE", site.schema()));
@@ -182,7 +188,11 @@ async fn a_client_that_knew_a_dropped_store_waits_out_its_leases() {
 async fn a_look_at_a_copy_does_not_start_the_wait() {
     let site = Site::shared().with_longest_ttl(LONGEST_TTL);
     site.server.atomically(&site.server.dump(site.schema(), &["--clean"]));
-    expect(&mut fairlock(&site.url, &["status"]), 0, "");
+    // The looker has to connect anew, as it does when the server is slow.
+    let proxy = site.server.proxy();
+    let cut = proxy.arm(Pick::next().containing("read_queues"), Action::LoseRequest);
+    expect(&mut fairlock(&proxy.url(&site.root), &["status", "--connect-timeout=60"]), 0, "");
+    assert!(cut.fired());
     assert_eq!(site.sql("SELECT expires FROM sessions WHERE id < 0"), "infinity");
     // What the original may have given since.
     let later = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint + 100000000";
@@ -193,7 +203,7 @@ async fn a_look_at_a_copy_does_not_start_the_wait() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn records_are_loaded_also_into_a_store_that_a_client_has_made_meanwhile() {
-    let site = Site::shared();
+    let site = site_to_drop();
     expect(&mut fairlock(&site.url, &["run", "--once", "v1", "job", "true"]), 0, "");
     let records = format!("--table={}.records", site.schema());
     let dump = site.server.dump(site.schema(), &["--data-only", &records]);

@@ -19,14 +19,23 @@ BEGIN
     COMMIT;
 END $$;
 
-CREATE OR REPLACE PROCEDURE @schema@.resume_session(INOUT _era bigint, _session bigint, INOUT _lineage bigint DEFAULT NULL,
+-- For a session that has only looked. It gives no requests if the session has ended.
+CREATE OR REPLACE PROCEDURE @schema@.find_session(INOUT _era bigint, _session bigint, INOUT _lineage bigint DEFAULT NULL,
     INOUT _requests bigint[] DEFAULT NULL) LANGUAGE plpgsql AS $$
 BEGIN
-    CALL @schema@.start_waiting(_era);
+    CALL @schema@.find_era(_era);
     SELECT lineage INTO STRICT _lineage FROM @schema@.store;
     IF EXISTS (SELECT FROM @schema@.sessions WHERE id = _session AND expires > '-infinity') THEN
         _requests := ARRAY(SELECT request FROM @schema@.tickets WHERE session = _session ORDER BY request);
     END IF;
+END $$;
+
+-- For a session that has asked for a lock.
+CREATE OR REPLACE PROCEDURE @schema@.resume_session(INOUT _era bigint, _session bigint, INOUT _lineage bigint DEFAULT NULL,
+    INOUT _requests bigint[] DEFAULT NULL) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL @schema@.start_waiting(_era);
+    CALL @schema@.find_session(_era, _session, _lineage, _requests);
 END $$;
 
 CREATE OR REPLACE PROCEDURE @schema@.renew_session(_era bigint, _session bigint) LANGUAGE plpgsql AS $$
