@@ -10,7 +10,8 @@ BEGIN
     WHERE t.name = _name AND t.number = fence AND NOT t.is_leaving AND s.expires > clock_timestamp()
     FOR KEY SHARE OF t;
     IF NOT FOUND THEN
-        RAISE 'the grant of "%" with the fence % no longer holds', name, fence USING ERRCODE = 'FL000';
+        RAISE 'the grant of "%" with the fence % no longer holds', name, fence USING ERRCODE = 'FL000',
+            HINT = 'A lock that is kept elsewhere never holds here. `fairlock status` shows the address in use.';
     END IF;
     -- A client hands a lock from one of its tasks to the next while the delete is still on its way.
     FOR _ IN 1..200 LOOP
