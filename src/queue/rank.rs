@@ -31,8 +31,8 @@ pub(crate) async fn raise(session: &dyn Session, name: &Name, rank: u64) -> Resu
 fn refuse_below(name: &Name, highest: Option<u64>, rank: u64) -> Result<()> {
     let Some(highest) = highest.filter(|&highest| highest > rank) else { return Ok(()) };
     let message = format!(
-        "the rank {rank} is superseded: {highest} has had {name:?} already; to go back on purpose give a higher rank or none, and \
-         if {highest} was a slip, see `fairlock log NAME --clear`"
+        "the rank {rank} is superseded: {highest} has had {name:?} already; to go back on purpose give a \
+         higher rank or none, and if {highest} was a slip, see `fairlock log NAME --clear`"
     );
     Err(Error::new(ErrorKind::Superseded, message))
 }

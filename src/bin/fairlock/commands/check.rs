@@ -29,7 +29,8 @@ pub fn main(connection: &Connection, args: &Args) -> Result<u8, Failure> {
     let innermost = chain.runs().next();
     let runtime = connection::runtime()?;
     let Some((name, fence)) = args.name.as_deref().zip(args.fence) else {
-        let outside = "this is not inside `fairlock run`, and has no variables from `fairlock acquire`; give the NAME and FENCE to check";
+        let outside = "this is not inside `fairlock run`, and has no variables from `fairlock acquire`; give the \
+                       NAME and FENCE to check";
         let run = innermost.ok_or_else(|| Failure::new(exit::BAD_INPUT, outside))?;
         if !run.listed.is_empty() {
             return runtime.block_on(ask_store(connection, &run.listed)).map(|()| 0);

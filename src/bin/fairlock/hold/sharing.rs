@@ -112,10 +112,6 @@ impl Held {
         }
     }
 
-    pub fn with_rank(self, rank: Option<u64>) -> Self {
-        Self { rank, ..self }
-    }
-
     /// A nested run with a rank is a step of that build, and must not run in another's hold.
     pub fn check_rank(&self, name: &str, wanted: u64) -> Result<(), Failure> {
         match self.rank {

@@ -167,10 +167,13 @@ impl Waiter<'_> {
                 ));
             }
         };
-        let held = |guard: &Guard| match guard.name() == name {
-            true => Held::new(self.client, guard, want.sharing(), self.options.is_recorded())
-                .with_rank(self.options.rank()),
-            false => Held::new(self.client, guard, Sharing::Exclusive, false),
+        let held = |guard: &Guard| {
+            if guard.name() != name {
+                return Held::new(self.client, guard, Sharing::Exclusive, false);
+            }
+            let mut held = Held::new(self.client, guard, want.sharing(), self.options.is_recorded());
+            held.rank = self.options.rank();
+            held
         };
         let tickets = HashMap::from_iter(own.iter().map(|guard| (guard.name().into(), held(guard))));
         let held = tickets.get(name).or(entries.held(name)).expect("NAME is queued or entered").clone();
