@@ -5,7 +5,7 @@
 use super::records::previous;
 use super::site::Version::{Released, Today};
 use super::site::{BOTH_WAYS, Site, Version};
-use crate::support::{Cluster, Service};
+use crate::support::{Action, Cluster, Pick, Service};
 
 fn sql(statements: &str) -> Result<String, String> {
     Cluster::shared(Service::Postgres).member(0).try_sql("app", statements)
@@ -176,4 +176,23 @@ fn a_dump_of_the_release_that_is_restored_over_the_upgrade_is_a_failover() {
     site.expect(Today, 75, &["run", "-n", "job", "true"]);
     assert!(store(&site).starts_with("2|1"));
     holder.kill();
+}
+
+#[test]
+#[ignore = "needs the last release and PostgreSQL"]
+fn the_release_starts_the_wait_on_a_copy_by_joining_and_not_by_looking() {
+    let server = Cluster::shared(Service::Postgres).member(0);
+    let mut site = Site::at_a_root(Service::Postgres);
+    let schema = &site.root[1..];
+    let has_started = format!("SELECT bool_and(expires < 'infinity') FROM {schema}.sessions WHERE id < 0");
+    site.expect(Today, 0, &["run", "job", "true"]);
+    server.atomically(&server.dump(schema, &["--clean"]));
+    let proxy = server.proxy();
+    site.url = proxy.url(&site.root);
+    let cut = proxy.arm(Pick::next().containing("read_queues"), Action::LoseRequest);
+    site.expect(Released, 0, &["status", "--connect-timeout=60"]);
+    assert!(cut.fired());
+    assert_eq!(sql(&has_started).unwrap(), "f");
+    site.expect(Released, 75, &["run", "--connect-timeout=60", "-n", "job", "true"]);
+    assert_eq!(sql(&has_started).unwrap(), "t");
 }

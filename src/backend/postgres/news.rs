@@ -105,10 +105,6 @@ impl News {
         standing.map(|(&request, own)| (request, own.clone())).collect()
     }
 
-    pub(super) fn has_asked_to_join(&self) -> bool {
-        lock(&self.table).last_request > 0
-    }
-
     pub(super) fn is_wanted(&self, request: i64) -> bool {
         lock(&self.table).own.contains_key(&request)
     }

@@ -95,9 +95,7 @@ impl Service for Postgres {
         if !state.has_row() {
             return Ok(Link::new(connector, state, way, wire.finish()));
         }
-        // A look at a copy must not use up the wait that protects the first lock there.
-        let procedure = if state.news.has_asked_to_join() { "resume_session" } else { "find_session" };
-        let reply = wire.query(Call::to(procedure).by(None, state.session)).await?;
+        let reply = wire.query(Call::to("resume_session").by(None, state.session)).await?;
         let found = Era::of(&reply)?;
         let known = lock(&state.era).map_or(0, |era| era.lineage);
         if found.lineage < known && is_fresh() {

@@ -167,7 +167,7 @@ BEGIN
 END $$;
 
 -- A copy is often looked at long before the clients move to it. So the wait after a failover starts only when a
--- session that has asked for a lock resumes here. Numbers leap again, past those given elsewhere meanwhile.
+-- session joins here, or resumes with a ticket. Numbers leap again, past those given elsewhere meanwhile.
 CREATE OR REPLACE PROCEDURE @schema@.start_waiting(INOUT _era bigint) LANGUAGE plpgsql AS $$
 BEGIN
     CALL @schema@.find_era(_era);

@@ -19,23 +19,15 @@ BEGIN
     COMMIT;
 END $$;
 
--- For a session that has only looked. It gives no requests if the session has ended.
-CREATE OR REPLACE PROCEDURE @schema@.find_session(INOUT _era bigint, _session bigint, INOUT _lineage bigint DEFAULT NULL,
+CREATE OR REPLACE PROCEDURE @schema@.resume_session(INOUT _era bigint, _session bigint, INOUT _lineage bigint DEFAULT NULL,
     INOUT _requests bigint[] DEFAULT NULL) LANGUAGE plpgsql AS $$
 BEGIN
     CALL @schema@.find_era(_era);
+    IF EXISTS (SELECT FROM @schema@.tickets WHERE session = _session) THEN CALL @schema@.start_waiting(_era); END IF;
     SELECT lineage INTO STRICT _lineage FROM @schema@.store;
     IF EXISTS (SELECT FROM @schema@.sessions WHERE id = _session AND expires > '-infinity') THEN
         _requests := ARRAY(SELECT request FROM @schema@.tickets WHERE session = _session ORDER BY request);
     END IF;
-END $$;
-
--- For a session that has asked for a lock.
-CREATE OR REPLACE PROCEDURE @schema@.resume_session(INOUT _era bigint, _session bigint, INOUT _lineage bigint DEFAULT NULL,
-    INOUT _requests bigint[] DEFAULT NULL) LANGUAGE plpgsql AS $$
-BEGIN
-    CALL @schema@.start_waiting(_era);
-    CALL @schema@.find_session(_era, _session, _lineage, _requests);
 END $$;
 
 CREATE OR REPLACE PROCEDURE @schema@.renew_session(_era bigint, _session bigint) LANGUAGE plpgsql AS $$
@@ -81,7 +73,11 @@ BEGIN
     END IF;
     IF _barrier IS NOT NULL THEN
         SELECT expires INTO _barrier_ends FROM @schema@.sessions WHERE id = _barrier FOR KEY SHARE;
-        IF _barrier_ends = 'infinity' THEN RAISE 'the store has been moved or restored' USING ERRCODE = 'FL001'; END IF;
+        IF _barrier_ends = 'infinity' THEN
+            COMMIT;
+            CALL @schema@.start_waiting(_era);
+            RAISE 'the store has been moved or restored' USING ERRCODE = 'FL001';
+        END IF;
         INSERT INTO @schema@.tickets
         SELECT _name, number, _barrier, number, 'exclusive', convert_to(json_build_object('fairlock', 1,
             'label', 'leases from before the failover',

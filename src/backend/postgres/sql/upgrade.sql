@@ -30,8 +30,7 @@ BEGIN
         WHERE oid = '@schema@.enter'::regproc
     LOOP
         EXECUTE 'GRANT EXECUTE ON ROUTINE @schema@.set_up, @schema@.site, @schema@.present_era, @schema@.is_whole,
-            @schema@.begin_era, @schema@.check_era, @schema@.start_waiting, @schema@.find_session,
-            @schema@.reserve_ticket TO ' || _role;
+            @schema@.begin_era, @schema@.check_era, @schema@.start_waiting, @schema@.reserve_ticket TO ' || _role;
     END LOOP;
     -- Version 1 did not note where it was. But a restore loads the rows before it makes the foreign key, and a
     -- subscriber gets no era at all.
