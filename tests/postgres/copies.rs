@@ -8,7 +8,7 @@ use super::site::{
     LONGEST_TTL, Site, assert_failover, assert_no_failover, assert_unreachable, client, client_with, enqueue,
     expect, fairlock, lock, ok, run, soon, waits,
 };
-use crate::support::{Action, Cluster, Pick, Proxy, Service};
+use crate::support::{Action, Cluster, Pick, Proxy, Service, eventually};
 
 const TABLES: [&str; 5] = ["tickets", "sessions", "records", "era", "store"];
 
@@ -198,6 +198,36 @@ async fn a_look_at_a_copy_does_not_start_the_wait() {
     let later = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint + 100000000";
     assert_failover(&site.url, site.sql(later).parse().unwrap()).await;
     assert_eq!(site.sql("SELECT bool_and(expires <= now() + ttl) FROM sessions WHERE id < 0"), "t");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn no_ticket_expires_on_a_copy_until_the_wait_starts() {
+    let site = Site::shared().with_longest_ttl(LONGEST_TTL);
+    // To the copy, these two are clients that go on with the original.
+    let (holder, _holders_proxy) = deaf_holder(&site).await;
+    let proxy = site.server.proxy();
+    let mut waiter = enqueue(&client(&proxy.url(&site.root)), "job").await;
+    proxy.refuse();
+    site.server.atomically(&site.server.dump(site.schema(), &["--clean"]));
+
+    let look = || expect(&mut fairlock(&site.url, &["status", "--connect-timeout=60"]), 0, "");
+    let owner = format!("SELECT session FROM tickets WHERE number = {}", holder.fence());
+    let let_the_holders_ttl_pass = format!("UPDATE sessions SET expires = now() WHERE id = ({owner})");
+    look();
+    site.sql(&let_the_holders_ttl_pass);
+    look();
+    assert_ne!(site.sql(&owner), "");
+
+    proxy.heal();
+    eventually("the waiter to move to the copy", || {
+        site.sql("SELECT bool_and(expires < 'infinity') FROM sessions WHERE id < 0") == "t"
+    });
+    waits(&mut waiter).await;
+    let id = waiter.id();
+    site.sql(&let_the_holders_ttl_pass);
+    look();
+    assert_eq!(ok(waiter).await.id(), id);
 }
 
 #[tokio::test]

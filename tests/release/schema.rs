@@ -155,6 +155,45 @@ fn a_store_of_the_release_that_was_restored_or_emptied_is_upgraded_as_after_a_fa
 
 #[test]
 #[ignore = "needs the last release and PostgreSQL"]
+fn a_copy_that_the_release_has_looked_at_is_upgraded_as_after_a_failover() {
+    let server = Cluster::shared(Service::Postgres).member(0);
+    let site = Site::at_a_root(Service::Postgres);
+    site.expect(Released, 0, &["run", "job", "true"]);
+    server.atomically(&server.dump(&site.root[1..], &["--clean", "--no-unlogged-table-data"]));
+    site.expect(Released, 0, &["status"]);
+    site.expect(Today, 75, &["run", "-n", "job", "true"]);
+}
+
+#[test]
+#[ignore = "needs the last release and PostgreSQL"]
+fn a_database_made_from_one_of_the_release_is_upgraded_as_after_a_failover() {
+    let server = Cluster::shared(Service::Postgres).member(0);
+    let mut site = Site::on(Service::Postgres);
+    let original = site.root[1..].to_owned();
+    site.expect(Released, 0, &["run", "job", "true"]);
+    server.sql(&format!("CREATE DATABASE {original}_copy OWNER app TEMPLATE {original}"));
+    site.expect(Today, 0, &["run", "-n", "job", "true"]);
+    site.url += "_copy";
+    site.expect(Today, 75, &["run", "-n", "job", "true"]);
+}
+
+#[test]
+#[ignore = "needs the last release and PostgreSQL"]
+fn a_subscriber_that_the_release_has_used_is_upgraded_as_after_a_failover() {
+    let server = Cluster::shared(Service::Postgres).member(0);
+    let site = Site::on(Service::Postgres);
+    let database = &site.root[1..];
+    server.sql(&format!(
+        "\\connect {database}
+         CREATE SUBSCRIPTION idle CONNECTION 'port={}' PUBLICATION everything WITH (connect = false)",
+        server.direct_address().port()
+    ));
+    site.expect(Released, 0, &["run", "job", "true"]);
+    site.expect(Today, 75, &["run", "-n", "job", "true"]);
+}
+
+#[test]
+#[ignore = "needs the last release and PostgreSQL"]
 fn the_releases_address_with_a_schema_is_refused_where_it_has_a_store() {
     let mut site = Site::at_a_root(Service::Postgres);
     site.url = site.url.replace("lock_schema=", "schema=");

@@ -53,10 +53,15 @@ END $$;
 
 -- Ends the sessions that have expired, but for the caller's. It waits for no row: a ticket that check_grant has
 -- locked stays, and so does its session's row, for a later call.
+--
+-- None expires on a copy until the wait starts. A holder may be renewing its session on the original, and the waiter
+-- behind it would find the way free when it moves here.
 CREATE OR REPLACE PROCEDURE @schema@.reap(_caller bigint) LANGUAGE plpgsql AS $$
 DECLARE
     _dead bigint[] := ARRAY(SELECT id FROM @schema@.sessions
-        WHERE expires < (SELECT clock_timestamp()) AND id <> _caller FOR UPDATE SKIP LOCKED);
+        WHERE expires < (SELECT clock_timestamp()) AND id <> _caller
+            AND (expires = '-infinity' OR NOT EXISTS (SELECT FROM @schema@.sessions WHERE id < 0 AND expires = 'infinity'))
+        FOR UPDATE SKIP LOCKED);
 BEGIN
     IF _dead = '{}' THEN RETURN; END IF;
     UPDATE @schema@.sessions SET expires = '-infinity' WHERE id = ANY (_dead) AND expires > '-infinity';

@@ -20,7 +20,9 @@ END $$;
 DO $$
 DECLARE
     _role text;
-    _last_made xid;
+    _key record;
+    _database oid := (SELECT oid FROM pg_database WHERE datname = current_database());
+    _is_original boolean;
     _is_in_use boolean;
     _is_unused boolean;
 BEGIN
@@ -32,10 +34,13 @@ BEGIN
         EXECUTE 'GRANT EXECUTE ON ROUTINE @schema@.set_up, @schema@.site, @schema@.present_era, @schema@.is_whole,
             @schema@.begin_era, @schema@.check_era, @schema@.start_waiting, @schema@.reserve_ticket TO ' || _role;
     END LOOP;
-    -- Version 1 did not note where it was. But a restore loads the rows before it makes the foreign key, and a
-    -- subscriber gets no era at all.
-    SELECT xmin INTO _last_made FROM pg_constraint WHERE conrelid = '@schema@.tickets'::regclass AND contype = 'f';
-    _is_in_use := EXISTS (SELECT FROM @schema@.store, @schema@.era WHERE age(era.xmin) < age(_last_made));
-    _is_unused := EXISTS (SELECT FROM @schema@.store, @schema@.numbers WHERE store.xmin = _last_made AND NOT is_called);
-    PERFORM @schema@.begin_era(NOT (_is_in_use OR _is_unused) OR @schema@.replaces_a_store());
+    -- Version 1 did not note where it was. But it made its foreign key after the database and before its routines,
+    -- which neither a copy of the database nor a restore does.
+    SELECT oid, xmin INTO _key FROM pg_constraint WHERE conrelid = '@schema@.tickets'::regclass AND contype = 'f';
+    _is_original := _key.oid BETWEEN _database AND '@schema@.enter'::regproc::oid
+        AND NOT EXISTS (SELECT FROM pg_subscription WHERE subdbid = _database);
+    -- A crash, a promotion or emptied tables leave no era.
+    _is_in_use := EXISTS (SELECT FROM @schema@.store, @schema@.era);
+    _is_unused := EXISTS (SELECT FROM @schema@.store, @schema@.numbers WHERE store.xmin = _key.xmin AND NOT is_called);
+    PERFORM @schema@.begin_era(NOT (_is_original AND (_is_in_use OR _is_unused)) OR @schema@.replaces_a_store());
 END $$;
