@@ -202,7 +202,7 @@ async fn a_look_at_a_copy_does_not_start_the_wait() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn no_ticket_expires_on_a_copy_until_the_wait_starts() {
+async fn a_look_at_a_copy_does_not_clear_the_way_for_a_waiter() {
     let site = Site::shared().with_longest_ttl(LONGEST_TTL);
     // To the copy, these two are clients that go on with the original.
     let (holder, _holders_proxy) = deaf_holder(&site).await;
@@ -211,12 +211,13 @@ async fn no_ticket_expires_on_a_copy_until_the_wait_starts() {
     proxy.refuse();
     site.server.atomically(&site.server.dump(site.schema(), &["--clean"]));
 
-    let look = || expect(&mut fairlock(&site.url, &["status", "--connect-timeout=60"]), 0, "");
     let owner = format!("SELECT session FROM tickets WHERE number = {}", holder.fence());
     let let_the_holders_ttl_pass = format!("UPDATE sessions SET expires = now() WHERE id = ({owner})");
-    look();
+    let check =
+        || fairlock(&site.url, &["check", "--connect-timeout=60", "job", &holder.fence().to_string()]);
+    expect(&mut check(), 0, "");
     site.sql(&let_the_holders_ttl_pass);
-    look();
+    expect(&mut check(), 76, "");
     assert_ne!(site.sql(&owner), "");
 
     proxy.heal();
@@ -226,8 +227,24 @@ async fn no_ticket_expires_on_a_copy_until_the_wait_starts() {
     waits(&mut waiter).await;
     let id = waiter.id();
     site.sql(&let_the_holders_ttl_pass);
-    look();
+    expect(&mut check(), 76, "");
     assert_eq!(ok(waiter).await.id(), id);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_observer_of_a_copy_sees_a_silent_leader_go() {
+    let site = Site::shared().with_longest_ttl(LONGEST_TTL);
+    let (leader, _proxy) = deaf_holder(&site).await;
+    site.server.atomically(&site.server.dump(site.schema(), &["--clean"]));
+    let mut observer = site.client().election("job").unwrap().observe();
+    assert!(soon(observer.next()).await.unwrap().unwrap().is_some());
+    let mut change = Box::pin(observer.next());
+    waits(&mut change).await;
+    let owner = format!("SELECT session FROM tickets WHERE number = {}", leader.fence());
+    site.sql(&format!("UPDATE sessions SET expires = now() WHERE id = ({owner})"));
+    assert!(soon(change).await.unwrap().unwrap().is_none());
+    assert_eq!(site.sql("SELECT expires FROM sessions WHERE id < 0"), "infinity");
 }
 
 #[tokio::test]

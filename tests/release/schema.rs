@@ -5,7 +5,7 @@
 use super::records::previous;
 use super::site::Version::{Released, Today};
 use super::site::{BOTH_WAYS, Site, Version};
-use crate::support::{Action, Cluster, Pick, Service};
+use crate::support::{Action, Cluster, Pick, Service, eventually};
 
 fn sql(statements: &str) -> Result<String, String> {
     Cluster::shared(Service::Postgres).member(0).try_sql("app", statements)
@@ -190,6 +190,22 @@ fn a_subscriber_that_the_release_has_used_is_upgraded_as_after_a_failover() {
     ));
     site.expect(Released, 0, &["run", "job", "true"]);
     site.expect(Today, 75, &["run", "-n", "job", "true"]);
+}
+
+#[test]
+#[ignore = "needs the last release and PostgreSQL"]
+fn a_promoted_store_of_the_release_that_looks_unused_is_upgraded_as_after_a_failover() {
+    let cluster = Cluster::builder(Service::Postgres).members(2).start();
+    let (primary, standby) = (cluster.member(0), cluster.member(1));
+    let mut site = Site::at_a_root(Service::Postgres);
+    site.url = standby.url(&site.root);
+    primary.try_sql("app", &site.expect(Released, 0, &["schema"])).unwrap();
+    let written = primary.sql("SELECT pg_current_wal_flush_lsn()");
+    let has_all = format!("SELECT pg_last_wal_replay_lsn() >= '{written}'");
+    eventually("the standby to catch up", || standby.sql(&has_all) == "t");
+    primary.kill();
+    standby.promote();
+    site.expect(Today, 75, &["run", "--connect-timeout=60", "-n", "job", "true"]);
 }
 
 #[test]

@@ -54,7 +54,7 @@ END $$;
 -- Ends the sessions that have expired, but for the caller's. It waits for no row: a ticket that check_grant has
 -- locked stays, and so does its session's row, for a later call.
 --
--- None expires on a copy until the wait starts. A holder may be renewing its session on the original, and the waiter
+-- On a copy it spares them until the wait starts. A holder may be renewing its session on the original, and the waiter
 -- behind it would find the way free when it moves here.
 CREATE OR REPLACE PROCEDURE @schema@.reap(_caller bigint) LANGUAGE plpgsql AS $$
 DECLARE
@@ -72,6 +72,13 @@ BEGIN
     COMMIT;
     CALL @schema@.enter(NULL);
 END $$;
+
+-- The sessions that reap has spared, for a caller who only looks and so need not see their tickets.
+CREATE OR REPLACE FUNCTION @schema@.hidden_from(_caller bigint) RETURNS SETOF bigint LANGUAGE sql STABLE AS $$
+    SELECT id FROM @schema@.sessions WHERE expires < now() AND expires > '-infinity'
+        AND EXISTS (SELECT FROM @schema@.sessions WHERE id < 0 AND expires = 'infinity')
+        AND NOT EXISTS (SELECT FROM @schema@.tickets WHERE session = _caller)
+$$;
 
 -- Gives 'deleted', 'missing', or 'pinned' while check_grant has locked it. No later check passes then.
 CREATE OR REPLACE FUNCTION @schema@.delete_ticket(_session bigint, _request bigint) RETURNS text LANGUAGE plpgsql AS $$

@@ -32,7 +32,8 @@ BEGIN
         WHERE oid = '@schema@.enter'::regproc
     LOOP
         EXECUTE 'GRANT EXECUTE ON ROUTINE @schema@.set_up, @schema@.site, @schema@.present_era, @schema@.is_whole,
-            @schema@.begin_era, @schema@.check_era, @schema@.start_waiting, @schema@.reserve_ticket TO ' || _role;
+            @schema@.begin_era, @schema@.check_era, @schema@.start_waiting, @schema@.reserve_ticket,
+            @schema@.hidden_from TO ' || _role;
     END LOOP;
     -- Version 1 did not note where it was. But it made its foreign key after the database and before its routines,
     -- which neither a copy of the database nor a restore does.
@@ -41,6 +42,7 @@ BEGIN
         AND NOT EXISTS (SELECT FROM pg_subscription WHERE subdbid = _database);
     -- A crash, a promotion or emptied tables leave no era.
     _is_in_use := EXISTS (SELECT FROM @schema@.store, @schema@.era);
-    _is_unused := EXISTS (SELECT FROM @schema@.store, @schema@.numbers WHERE store.xmin = _key.xmin AND NOT is_called);
+    _is_unused := EXISTS (SELECT FROM @schema@.store, @schema@.numbers
+        WHERE store.xmin = _key.xmin AND NOT is_called AND timeline = @schema@.timeline());
     PERFORM @schema@.begin_era(NOT (_is_original AND (_is_in_use OR _is_unused)) OR @schema@.replaces_a_store());
 END $$;
