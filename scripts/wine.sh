@@ -11,7 +11,8 @@ windows_python=$cross/windows-python/python.exe
 export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER=$wine
 
 install_wine() {
-    scripts/packages.sh wine wine64 gcc-mingw-w64-x86-64-win32
+    # Without the preloader a start fails now and then, when the heap lies where Windows' shared page must go.
+    scripts/packages.sh wine wine64 wine64-preloader gcc-mingw-w64-x86-64-win32
     local random=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
     if [[ ! -e $random ]]; then
         "$wine" wineboot --init &>/dev/null
@@ -38,7 +39,7 @@ start_wine() {
 # A child whose parent was killed as it started it is unknown to Wine. It never ends, and keeps the server spinning.
 kill_leftovers() {
     local pid
-    for pid in $(pgrep --full "^$wine " || true); do
+    for pid in $(pgrep --full "^$wine" || true); do
         if grep -qsxzF "WINEPREFIX=$WINEPREFIX" "/proc/$pid/environ"; then
             kill -KILL "$pid" || true
         fi

@@ -3,7 +3,8 @@
 use std::net::TcpListener;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle, RawHandle};
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::{Child, ChildStdout, Command};
+use std::ptr::null_mut;
 use std::sync::Once;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use windows_sys::Win32::System::JobObjects::{
     JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectExtendedLimitInformation, SetInformationJobObject,
 };
 use windows_sys::Win32::System::Performance::QueryPerformanceCounter;
+use windows_sys::Win32::System::Pipes::PeekNamedPipe;
 use windows_sys::Win32::System::Threading::{
     CreateEventW, GetCurrentProcess, GetProcessTimes, OpenProcess, PROCESS_ALL_ACCESS, TerminateProcess,
 };
@@ -100,38 +102,67 @@ pub fn shared_clock() -> Duration {
     Duration::from_nanos(100 * ticks.unsigned_abs())
 }
 
-/// Of this process.
-pub fn processor_time() -> Duration {
+/// When it was born and ended, and its time in the kernel and outside, in units of 100 ns.
+fn times_of(process: RawHandle) -> [u64; 4] {
     let [mut born, mut ended, mut kernel, mut user] = [FILETIME::default(); 4];
-    // SAFETY: each pointer is to a live local.
-    unsafe { GetProcessTimes(GetCurrentProcess(), &mut born, &mut ended, &mut kernel, &mut user) };
-    let ticks = |time: FILETIME| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
-    Duration::from_nanos(100 * (ticks(kernel) + ticks(user)))
+    // SAFETY: the call checks the handle, and each pointer is to a live local.
+    unsafe { GetProcessTimes(process, &mut born, &mut ended, &mut kernel, &mut user) };
+    [born, ended, kernel, user]
+        .map(|time| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime))
 }
 
-fn find_process(is_it: impl Fn(&PROCESSENTRY32W) -> bool) -> PROCESSENTRY32W {
+/// Of this process.
+pub fn processor_time() -> Duration {
+    // SAFETY: the call has no argument.
+    let [_, _, kernel, user] = times_of(unsafe { GetCurrentProcess() });
+    Duration::from_nanos(100 * (kernel + user))
+}
+
+fn processes() -> Vec<PROCESSENTRY32W> {
     let mut process = PROCESSENTRY32W { dwSize: size_of::<PROCESSENTRY32W>() as u32, ..Default::default() };
+    let mut all = Vec::new();
     // SAFETY: the structure has its size set, and the snapshot is closed once.
     unsafe {
         let snapshot = CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0);
-        Process32FirstW(snapshot, &mut process);
-        while !is_it(&process) {
-            assert_ne!(Process32NextW(snapshot, &mut process), 0);
+        assert_ne!(Process32FirstW(snapshot, &mut process), 0);
+        all.push(process);
+        while Process32NextW(snapshot, &mut process) != 0 {
+            all.push(process);
         }
         CloseHandle(snapshot);
     }
-    process
+    all
+}
+
+fn find_process(is_it: impl Fn(&PROCESSENTRY32W) -> bool) -> PROCESSENTRY32W {
+    processes().into_iter().find(is_it).expect("no such process")
+}
+
+/// `None` if it has gone.
+fn open(process: &PROCESSENTRY32W) -> Option<OwnedHandle> {
+    // SAFETY: the call takes no pointer.
+    let handle = unsafe { OpenProcess(PROCESS_ALL_ACCESS, 0, process.th32ProcessID) };
+    // SAFETY: the handle is new, and ours.
+    (!handle.is_null()).then(|| unsafe { OwnedHandle::from_raw_handle(handle) })
 }
 
 pub fn child_named(parent: &Child, program: &str) -> OwnedHandle {
     let program = Vec::from_iter(program.encode_utf16().chain([0]));
     let child =
         find_process(|it| it.th32ParentProcessID == parent.id() && it.szExeFile.starts_with(&program));
-    // SAFETY: the call takes no pointer.
-    let child = unsafe { OpenProcess(PROCESS_ALL_ACCESS, 0, child.th32ProcessID) };
-    assert!(!child.is_null());
-    // SAFETY: the handle is new, and ours.
-    unsafe { OwnedHandle::from_raw_handle(child) }
+    open(&child).unwrap()
+}
+
+/// An orphan keeps its parent's id, which a younger process may have been given since.
+pub fn has_children(parent: &Child) -> bool {
+    let [born, ..] = times_of(parent.as_raw_handle());
+    let named = processes().into_iter().filter(|it| it.th32ParentProcessID == parent.id());
+    named.filter_map(|it| open(&it)).any(|child| times_of(child.as_raw_handle())[0] >= born)
+}
+
+pub fn has_writer(pipe: &ChildStdout) -> bool {
+    // SAFETY: the handle is open, and the pointers may be null.
+    unsafe { PeekNamedPipe(pipe.as_raw_handle(), null_mut(), 0, null_mut(), null_mut(), null_mut()) != 0 }
 }
 
 /// Of this process.
