@@ -39,6 +39,8 @@ fn tls_url(cluster: &Cluster, trusted: &Certificates, identity: Option<&Certific
 fn add_users(cluster: &Cluster, flags: &[&str]) {
     let steps = [
         "user add root:root".into(),
+        // `auth enable` would grant it. But once another user is added, etcd 3.5.16 can read an older root, without it.
+        "user grant-role root root".into(),
         format!("user add client:{PASSWORD}"),
         "role add locks".into(),
         "role grant-permission locks --prefix readwrite /r/".into(),
