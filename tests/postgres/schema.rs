@@ -189,9 +189,10 @@ fn a_role_that_may_only_read_sees_all_but_the_dead() {
         let url = site.server.url_for_role(role);
         crate::reading::assert_reads_and_cannot_write(&site.url, &url);
 
+        // In one transaction, or the writer's closing could reap the session before it has its ticket.
         site.sql(
-            "INSERT INTO sessions VALUES (7, '1 s', now() - interval '1 s');
-             INSERT INTO tickets VALUES ('dead', 1, 7, 1, 'exclusive', '')",
+            "BEGIN; INSERT INTO sessions VALUES (7, '1 s', now() - interval '1 s');
+             INSERT INTO tickets VALUES ('dead', 1, 7, 1, 'exclusive', ''); COMMIT",
         );
         expect(&mut run(&url), 77, "may only read");
         assert!(expect(&mut fairlock(&url, &["status", "dead"]), 0, "").contains("dead: free"));
