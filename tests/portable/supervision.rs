@@ -120,7 +120,10 @@ fn wait_for_its_children(_: &Rig, run: Child) {
 #[cfg(windows)]
 fn wait_for_its_children(rig: &Rig, run: Child) {
     eventually("its children to end", || !crate::support::has_children(&run));
-    if crate::support::has_writer(run.stdout.as_ref().unwrap()) {
+    let is_open = || crate::support::has_writer(run.stdout.as_ref().unwrap());
+    if std::env::var_os("WINEPREFIX").is_none() {
+        eventually("its output to close", || !is_open());
+    } else if is_open() {
         rig.client().force_revoke("job", None).unwrap();
     }
 }
