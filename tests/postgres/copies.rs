@@ -233,6 +233,35 @@ async fn a_look_at_a_copy_does_not_clear_the_way_for_a_waiter() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn the_waiter_behind_a_hidden_ticket_is_not_taken_for_the_holder() {
+    let site = Site::shared().with_longest_ttl(LONGEST_TTL);
+    let proxy = site.server.proxy();
+    let [ours, theirs] = [(); 2].map(|()| client(&proxy.url(&site.root)));
+    let (holder, waiter) = (lock(&ours, "job").await, enqueue(&theirs, "job").await);
+    let _slot = ok(ours.semaphore("gpus", 2).unwrap().acquire()).await;
+    ok(theirs.semaphore("gpus", 2).unwrap().acquire().label("repair").reserve()).await;
+    proxy.refuse();
+    site.server.atomically(&site.server.dump(site.schema(), &["--clean"]));
+    let role = site.schema();
+    site.sql(&format!(
+        "CREATE ROLE {role} LOGIN; GRANT USAGE ON SCHEMA {role} TO {role};
+         GRANT SELECT ON ALL TABLES IN SCHEMA {role} TO {role}"
+    ));
+    let look = |url, words: &[&str], code| expect(fairlock(url, words).arg("--connect-timeout=60"), code, "");
+    look(&site.url, &["check", "job", &holder.fence().to_string()], 0);
+
+    let owner = format!("SELECT session FROM tickets WHERE number = {}", holder.fence());
+    site.sql(&format!("UPDATE sessions SET expires = now() WHERE id = ({owner})"));
+    let readers_url = site.server.url_for_role(role);
+    for url in [&site.url, &readers_url] {
+        look(url, &["check", "job", &waiter.sequence().to_string()], 76);
+        let status = look(url, &["status"], 0);
+        assert!(status.contains("repair") && !status.contains("job"), "{status}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn an_observer_of_a_copy_sees_a_silent_leader_go() {
     let site = Site::shared().with_longest_ttl(LONGEST_TTL);
     let (leader, _proxy) = deaf_holder(&site).await;

@@ -11,6 +11,12 @@ const IS_UPGRADED: &str =
     "EXISTS (SELECT FROM pg_proc WHERE oid = to_regproc('@schema@.enter') AND prosrc LIKE '%-- Version 2.%')";
 /// Of a row of `records`: whether it is an era's note. In the order of bytes, `0` follows the slash.
 const IS_NOTE: &str = "name > '//era/' AND name < '//era0'";
+/// The numbers of the tickets that have expired on a copy, where they are kept until the wait starts. Those behind
+/// them count too, or a waiter would seem to hold, but for reservations.
+const HIDDEN: &str = "SELECT number FROM (SELECT number, session, \
+        bool_or(expires < now() AND expires > '-infinity') OVER (PARTITION BY name ORDER BY number) AS is_hidden \
+        FROM @schema@.tickets JOIN @schema@.sessions ON id = session) queued \
+    WHERE is_hidden AND session <> 1 AND EXISTS (SELECT FROM @schema@.sessions WHERE id < 0 AND expires = 'infinity')";
 const ROUTINES: [&str; 3] =
     [include_str!("sql/eras.sql"), include_str!("sql/tickets.sql"), include_str!("sql/requests.sql")];
 
@@ -48,7 +54,8 @@ impl Schema {
     }
 
     pub(super) fn fill(&self, sql: &str) -> String {
-        sql.replace("@is_upgraded@", IS_UPGRADED).replace("@schema@", &self.to_string())
+        let whole = sql.replace("@is_upgraded@", IS_UPGRADED).replace("@hidden@", HIDDEN);
+        whole.replace("@schema@", &self.to_string())
     }
 }
 

@@ -33,6 +33,7 @@ pub(super) fn queues_for_reader(first: &str, last: Option<String>) -> Call {
                    array_agg(data) AS _datas \
                FROM @schema@.tickets JOIN @schema@.sessions ON id = session \
                WHERE name >= $1 AND ($2 IS NULL OR name <= $2) AND expires > '-infinity' \
+                   AND number NOT IN (@hidden@) \
                    AND (expires > clock_timestamp() \
                        OR NOT EXISTS (SELECT FROM @schema@.era WHERE server_started = pg_postmaster_start_time()))";
     Call::statement(sql).text(first).with(Type::TEXT, last)

@@ -195,7 +195,7 @@ BEGIN
         array_agg(data) FILTER (WHERE _with_data)
     INTO _names, _numbers, _modes, _datas FROM @schema@.tickets
     WHERE name BETWEEN _first AND coalesce(_last, (SELECT max(name) FROM @schema@.tickets))
-        AND session <> ALL (ARRAY(SELECT * FROM @schema@.hidden_from(_session)));
+        AND number NOT IN (SELECT * FROM @schema@.hidden_from(_session));
 END $$;
 
 -- Those of some tickets that stand, the time until one may expire, and how far back the first is.
@@ -219,7 +219,7 @@ BEGIN
         SELECT array_agg(number), array_agg(data),
             @schema@.millis_until(min((SELECT expires FROM @schema@.sessions WHERE id = session)))
         INTO _numbers, _datas, _expiry_ms FROM @schema@.tickets WHERE name = _name AND number = ANY (_asked)
-            AND session <> ALL (ARRAY(SELECT * FROM @schema@.hidden_from(_session)));
+            AND number NOT IN (SELECT * FROM @schema@.hidden_from(_session));
         EXIT WHEN _numbers IS NULL OR _expiry_ms > 0 OR _round = 2;
         CALL @schema@.reap(_session);
     END LOOP;

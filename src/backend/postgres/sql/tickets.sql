@@ -73,12 +73,12 @@ BEGIN
     CALL @schema@.enter(NULL);
 END $$;
 
--- The sessions that reap has spared, for a caller who only looks and so need not see their tickets.
-CREATE OR REPLACE FUNCTION @schema@.hidden_from(_caller bigint) RETURNS SETOF bigint LANGUAGE sql STABLE AS $$
-    SELECT id FROM @schema@.sessions WHERE expires < now() AND expires > '-infinity'
-        AND EXISTS (SELECT FROM @schema@.sessions WHERE id < 0 AND expires = 'infinity')
-        AND NOT EXISTS (SELECT FROM @schema@.tickets WHERE session = _caller)
-$$;
+-- The tickets of a copy that a caller who only looks does not see.
+CREATE OR REPLACE FUNCTION @schema@.hidden_from(_caller bigint) RETURNS SETOF bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF EXISTS (SELECT FROM @schema@.tickets WHERE session = _caller) THEN RETURN; END IF;
+    RETURN QUERY @hidden@;
+END $$;
 
 -- Gives 'deleted', 'missing', or 'pinned' while check_grant has locked it. No later check passes then.
 CREATE OR REPLACE FUNCTION @schema@.delete_ticket(_session bigint, _request bigint) RETURNS text LANGUAGE plpgsql AS $$
