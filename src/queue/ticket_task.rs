@@ -410,10 +410,11 @@ impl Task {
         let Request { name, terms, .. } = &self.request;
         if let Some(deadline) = terms.deadline {
             // A `try` gets its connect timeout once, not again for each offer that is taken back.
-            let mut due =
-                if terms.is_try { deadline + self.sessions.settings.connect_timeout } else { deadline };
+            let due = if terms.is_try { deadline + self.sessions.settings.connect_timeout } else { deadline };
+            // Two sleeps, since a process that was stopped past the deadline asks only when it wakes.
+            sleep(due - self.now()).await;
+            sleep(SETTLE).await;
             loop {
-                sleep(due + SETTLE - self.now()).await;
                 let why = match (self.sessions.silent_for() < SETTLE, self.held_up.load(Ordering::Relaxed)) {
                     (true, true) => terms.busy(name),
                     _ if self.sessions.is_overloaded() => request::overloaded(name),
@@ -424,7 +425,10 @@ impl Task {
                     break;
                 }
                 self.state.ungranted().await;
-                due = self.now();
+                // An offer that was taken back may come again. One that was declined will not.
+                if lock(&self.parting).is_none() {
+                    sleep(SETTLE).await;
+                }
             }
         }
         std::future::pending().await

@@ -1,24 +1,28 @@
-//! Holders in real processes that are stopped and killed.
+//! Holders and waiters in real processes that are stopped and killed.
 
 use std::io::Write;
 use std::path::Path;
+use std::time::Duration;
 
 use fairlock::ErrorKind::Stale;
 use fairlock::FenceGate;
 use fairlock::blocking::Client;
 
 use super::rig::{Helper, Rig, Role, SHORT_TTL, builder, hear, ok, say, waits};
-use crate::support::{Signal, scratch_dir};
+use crate::support::{Signal, TRIES, scratch_dir};
 
 cases! { across_processes:
     a_killed_holder_and_waiter_are_passed,
     a_guard_dropped_at_exit_is_released,
     the_gate_refuses_a_holder_that_was_stopped,
+    a_waiter_that_was_stopped_past_its_timeout_finds_the_lock_busy,
 }
+
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Locks `job` and says its fence. Then it returns on `exit`, or writes to the directory that it is told.
 pub fn holder(url: &str) {
-    let ttl = std::time::Duration::from_secs(hear().parse().unwrap());
+    let ttl = Duration::from_secs(hear().parse().unwrap());
     let client = Client::from(builder(url).ttl(ttl).build().unwrap());
     let guard = client.mutex("job").unwrap().lock().wait().unwrap();
     say(guard.fence());
@@ -29,6 +33,18 @@ pub fn holder(url: &str) {
         say(lost_at_once);
         say(format!("{:?}", guard.release().map_err(|error| error.kind())));
     }
+}
+
+/// Waits for `job` until [`TIMEOUT`], and says how that ended.
+pub fn waiter(url: &str) {
+    let client = Client::from(builder(url).build().unwrap());
+    let request = client.mutex("job").unwrap().lock().timeout(TIMEOUT);
+    let ticket = request.enqueue();
+    say("asked");
+    let outcome = ticket.and_then(|ticket| ticket.wait());
+    // The case kills this process once it has heard, and its ticket must be gone by then.
+    client.close().unwrap();
+    say(format!("{:?}", outcome.unwrap_err().kind()));
 }
 
 fn write(directory: &Path, fence: u64) -> fairlock::Result<()> {
@@ -89,4 +105,21 @@ async fn the_gate_refuses_a_holder_that_was_stopped(rig: &Rig) {
     let log = std::fs::read_to_string(resource.path().join("log")).unwrap();
     assert_eq!(log, format!("{old_fence}\n{}\n", next.fence()));
     ok(next.release()).await;
+}
+
+async fn a_waiter_that_was_stopped_past_its_timeout_finds_the_lock_busy(rig: &Rig) {
+    let _holder = ok(rig.mutex("job").lock()).await;
+    let mut outcome = String::new();
+    for _ in 0..TRIES {
+        let mut waiter = Helper::start(rig, Role::Waiter);
+        waiter.hear().await;
+        waiter.signal(Signal::STOP);
+        tokio::time::sleep(TIMEOUT + Duration::from_secs(1)).await;
+        waiter.signal(Signal::CONT);
+        outcome = waiter.hear().await;
+        if outcome != "Unreachable" {
+            break;
+        }
+    }
+    assert_eq!(outcome, "Busy");
 }

@@ -76,4 +76,4 @@ pub use member::{Member, metric_sum};
 pub use port::Port;
 pub use process::*;
 pub use proxy::{Action, Counters, Fault, Pick, Protocol, Proxy, opcode};
-pub use wait::{LIMIT, eventually, eventually_within, wait_for, wait_for_within};
+pub use wait::{LIMIT, TRIES, eventually, eventually_within, wait_for, wait_for_within};

@@ -7,6 +7,10 @@ use std::time::{Duration, Instant};
 /// core. It stays below the TTL of 300 s that tests take so that no expiry tidies up for them.
 pub const LIMIT: Duration = Duration::from_secs(180);
 
+/// How often to make a request with a short timeout. It ends as unreachable if the server takes 0.4 s too long, as one
+/// that other tests share now and then does. The last outcome counts, whatever it is.
+pub const TRIES: usize = 5;
+
 /// Waits until `check` is true.
 #[track_caller]
 pub fn eventually(what: &str, check: impl FnMut() -> bool) {

@@ -20,6 +20,7 @@ const MARK: &str = "helper says: ";
 #[derive(Clone, Copy, Debug)]
 pub enum Role {
     Holder,
+    Waiter,
     Forker,
     Impatient,
     Idler,
@@ -30,6 +31,7 @@ pub(super) fn play_role_if_asked() {
     let (Ok(role), Ok(url)) = (std::env::var(ROLE), std::env::var(URL)) else { return };
     match role.as_str() {
         "Holder" => processes::holder(&url),
+        "Waiter" => processes::waiter(&url),
         #[cfg(unix)]
         "Forker" => crate::conformance::forks::forker(&url),
         "Impatient" => cost::impatient(&url),
