@@ -9,7 +9,7 @@ use std::time::Duration;
 use fairlock::{Error, ErrorKind, Result};
 use tokio::time::{sleep, timeout};
 
-use crate::support::LIMIT;
+use crate::support::{LIMIT, TRIES};
 
 /// How long to give something wrong the chance to happen. Too short can only miss a fault.
 const GLANCE: Duration = Duration::from_millis(100);
@@ -44,6 +44,17 @@ pub fn fails<T: Debug>(
             other => panic!("{at}: expected {kind:?}, got {other:?}"),
         }
     }
+}
+
+/// Makes a request with a short timeout until the server answers it in time, or it has had its [`TRIES`].
+pub async fn answered<T, F: IntoFuture<Output = Result<T>>>(mut request: impl FnMut() -> F) -> Result<T> {
+    for _ in 1..TRIES {
+        match request().await {
+            Err(error) if error.kind() == ErrorKind::Unreachable => {}
+            outcome => return outcome,
+        }
+    }
+    request().await
 }
 
 /// It does not end for now.

@@ -8,11 +8,28 @@ import time
 
 import fairlock
 
+TRIES = 5
+
 
 def eventually(check):
     """pytest's own timeout ends a wait that is in vain."""
     while not check():
         time.sleep(0.005)
+
+
+def answered(request):
+    """Tries again if a server that other tests share stalls past a short timeout."""
+    for _ in range(TRIES - 1):
+        with contextlib.suppress(fairlock.Unreachable):
+            return request()
+    return request()
+
+
+async def answered_async(request):
+    for _ in range(TRIES - 1):
+        with contextlib.suppress(fairlock.Unreachable):
+            return await request()
+    return await request()
 
 
 def queue_reaches(name, length):

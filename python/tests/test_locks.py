@@ -11,7 +11,7 @@ from pathlib import Path
 
 import fairlock
 import pytest
-from helpers import queue_reaches, visit
+from helpers import answered, queue_reaches, visit
 
 
 def test_threads_that_share_one_lock_are_served_in_order(everywhere, name):
@@ -41,8 +41,8 @@ def test_a_busy_lock_raises_and_shows_its_holder(everywhere, name):
     with lock as hold:
         with pytest.raises(TimeoutError, match="busy"):
             lock.acquire(blocking=False)
-        with pytest.raises(fairlock.Timeout), fairlock.Lock(name, timeout=1):
-            pass
+        with pytest.raises(fairlock.Timeout):
+            answered(lambda: visit(fairlock.Lock(name, timeout=1)))
         queue_reaches(name, 1)
         [ticket] = fairlock.queues(name)[name]
         assert (ticket.id, ticket.fence) == (hold.ticket, hold.fence)

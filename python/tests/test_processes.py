@@ -6,7 +6,7 @@ import signal
 
 import fairlock
 import pytest
-from helpers import eventually, finish, program, queue_reaches, visit, waiters_of_files
+from helpers import answered, eventually, finish, program, queue_reaches, visit, waiters_of_files
 
 WAITS = [
     "lock.acquire()",
@@ -145,7 +145,7 @@ def test_a_held_gil_stops_no_heartbeat(on_services, name):
     with program(script, name) as holder:
         assert holder.stdout.readline() == "up\n"
         with pytest.raises(fairlock.Timeout):
-            fairlock.Lock(name).acquire(timeout=6)
+            answered(lambda: fairlock.Lock(name).acquire(timeout=6))
         assert finish(holder) == (0, "", "")
 
 

@@ -8,7 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import fairlock
 import pytest
-from helpers import CancelledAt, finish, output_of, program, queue_reaches
+from helpers import (
+    CancelledAt,
+    answered_async,
+    finish,
+    output_of,
+    program,
+    queue_reaches,
+)
 
 
 def test_a_reservation_outlives_its_maker_until_it_is_lifted(everywhere, name):
@@ -49,7 +56,7 @@ def test_a_reservation_waits_its_turn(everywhere, name):
             with pytest.raises(fairlock.Timeout):
                 lock.reserve(blocking=False)
             with pytest.raises(fairlock.Timeout):
-                await lock.reserve_async(0.5)
+                await answered_async(lambda: lock.reserve_async(0.5))
             await asyncio.to_thread(queue_reaches, name, 1)
             waiting = asyncio.create_task(lock.reserve_async())
             await asyncio.to_thread(queue_reaches, name, 2)

@@ -1,5 +1,6 @@
 //! The same locks from plain threads and from another executor, with no Tokio runtime in reach.
 
+use std::future::ready;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use fairlock::ErrorKind::{Busy, Closed, Lost};
 use fairlock::blocking::Client;
 
-use super::rig::{Rig, soon};
+use super::rig::{Rig, answered, soon};
 
 cases! { everywhere:
     threads_never_overlap,
@@ -54,7 +55,8 @@ async fn tickets_and_guards_block(rig: &Rig) {
         let holder = client.mutex("job").unwrap().lock().label("v42").wait().unwrap();
         let mutex = other.mutex("job").unwrap();
         assert_eq!(mutex.try_lock().wait().unwrap_err().kind(), Busy);
-        assert_eq!(mutex.lock().timeout(MOMENT * 10).wait().unwrap_err().kind(), Busy);
+        let timed_out = answered(|| ready(mutex.lock().timeout(MOMENT * 10).wait()));
+        assert_eq!(futures_executor::block_on(timed_out).unwrap_err().kind(), Busy);
         crate::support::eventually("the holder alone", || other.queue("job").unwrap().len() == 1);
         let mut ticket = mutex.enqueue().unwrap();
         assert!(ticket.wait_for(MOMENT).unwrap().is_none());
@@ -121,7 +123,7 @@ async fn another_executor_can_await_everything(rig: &Rig) {
         let client = fairlock::Client::connect(&url).await.unwrap();
         let mutex = client.mutex("job").unwrap();
         let holder = mutex.lock().await.unwrap();
-        assert_eq!(mutex.lock().timeout(MOMENT * 10).await.unwrap_err().kind(), Busy);
+        assert_eq!(answered(|| mutex.lock().timeout(MOMENT * 10)).await.unwrap_err().kind(), Busy);
         let ticket = mutex.lock().max_hold(MOMENT).enqueue().await.unwrap();
         assert!(ticket.position().await.unwrap() >= 1);
         let mut observer = client.election("job").unwrap().observe();
@@ -129,8 +131,7 @@ async fn another_executor_can_await_everything(rig: &Rig) {
         holder.release().await.unwrap();
         assert_eq!(ticket.await.unwrap().lost().await.kind(), Lost);
         let mut answers = [false, true].into_iter();
-        let both =
-            client.lock_all(["job", "z"]).ready_when(move || std::future::ready(answers.next().unwrap()));
+        let both = client.lock_all(["job", "z"]).ready_when(move || ready(answers.next().unwrap()));
         both.await.unwrap().release().await.unwrap();
         client.close().await.unwrap();
     };

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use fairlock::ErrorKind::Busy;
 
-use super::rig::{Rig, fails, ok, pause, waits};
+use super::rig::{Rig, answered, fails, ok, pause, waits};
 
 cases! { everywhere:
     an_unready_ticket_is_passed_and_served_later,
@@ -46,13 +46,16 @@ async fn an_unready_ticket_is_passed_and_served_later(rig: &Rig) {
 async fn a_ticket_that_is_never_ready_backs_off_and_times_out(rig: &Rig) {
     let (mutex, checks) = (rig.mutex("job"), Arc::new(AtomicU32::new(0)));
     fails(Busy, mutex.try_lock().ready_when(|| ready(false))).await;
-    let counted = checks.clone();
-    let request = mutex.lock().timeout(Duration::from_secs(2)).ready_when(move || {
-        counted.fetch_add(1, SeqCst);
-        ready(false)
-    });
+    let request = || {
+        let counted = checks.clone();
+        counted.store(0, SeqCst);
+        mutex.lock().timeout(Duration::from_secs(2)).ready_when(move || {
+            counted.fetch_add(1, SeqCst);
+            ready(false)
+        })
+    };
     let start = Instant::now();
-    fails(Busy, request).await;
+    fails(Busy, answered(request)).await;
     assert!(start.elapsed() >= Duration::from_secs(2));
     assert!((1..=8).contains(&checks.load(SeqCst)), "{checks:?} checks");
 }
@@ -60,7 +63,7 @@ async fn a_ticket_that_is_never_ready_backs_off_and_times_out(rig: &Rig) {
 async fn a_check_that_hangs_is_bounded_by_the_timeout(rig: &Rig) {
     let mutex = rig.mutex("job");
     drop(ok(mutex.lock()).await);
-    fails(Busy, mutex.lock().timeout(Duration::from_secs(1)).ready_when(pending)).await;
+    fails(Busy, answered(|| mutex.lock().timeout(Duration::from_secs(1)).ready_when(pending))).await;
 }
 
 async fn an_unready_set_of_locks_is_given_back(rig: &Rig) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fairlock::ErrorKind::{Busy, InvalidInput, Lost, Revoked};
 use futures_util::future::try_join_all;
 
-use super::rig::{Rig, SHORT_TTL, Section, eventually, fails, ok, soon, waits};
+use super::rig::{Rig, SHORT_TTL, Section, answered, eventually, fails, ok, soon, waits};
 
 cases! { everywhere:
     every_named_lock_is_held,
@@ -50,8 +50,8 @@ async fn nothing_is_kept_after_a_failure(rig: &Rig) {
     let client = rig.client();
     let holder = ok(rig.mutex("b").lock()).await;
     let names = ["a", "b", "c"];
-    for request in [client.try_lock_all(names), client.lock_all(names).timeout(Duration::from_secs(1))] {
-        fails(Busy, request).await;
+    for timeout in [Duration::ZERO, Duration::from_secs(1)] {
+        fails(Busy, answered(|| client.lock_all(names).timeout(timeout))).await;
         eventually("only the holder", async || ok(client.names()).await == ["b"]).await;
         rig.queue_reaches("b", 1).await;
     }

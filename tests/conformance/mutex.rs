@@ -7,7 +7,7 @@ use fairlock::ErrorKind::{Busy, InvalidInput};
 use fairlock::{Client, Mode};
 use futures_util::future::{join_all, try_join_all};
 
-use super::rig::{Rig, Section, fails, ok, soon, waits};
+use super::rig::{Rig, Section, answered, fails, ok, soon, waits};
 
 cases! { everywhere:
     clients_never_overlap,
@@ -140,10 +140,8 @@ async fn a_timeout_ends_as_busy_and_leaves_the_queue(rig: &Rig) {
     let holder = ok(ours.lock()).await;
     let timeout = Duration::from_secs(1);
     let attempts = [ours, rig.mutex("job")].map(async |mutex| {
-        // Connected first, so that a slow machine cannot make it unreachable instead.
-        fails(Busy, mutex.try_lock()).await;
         let start = Instant::now();
-        fails(Busy, mutex.lock().timeout(timeout)).await;
+        fails(Busy, answered(|| mutex.lock().timeout(timeout))).await;
         assert!(start.elapsed() >= timeout);
     });
     join_all(attempts).await;
@@ -155,25 +153,28 @@ async fn a_timeout_holds_in_a_churning_queue(rig: &Rig) {
     let churner = rig.mutex("job");
     let mutex = rig.mutex("job");
     let _holder = ok(mutex.lock()).await;
-    let mut ahead = Vec::new();
-    for _ in 0..60 {
-        ahead.push(ok(churner.enqueue()).await);
-    }
-    let churn = async {
-        while ahead.pop().is_some() {
-            tokio::time::sleep(Duration::from_millis(150)).await;
+    let behind_leavers = || async {
+        let mut ahead = Vec::new();
+        for _ in 0..60 {
+            ahead.push(ok(churner.enqueue()).await);
+        }
+        let churn = async {
+            while ahead.pop().is_some() {
+                tokio::time::sleep(Duration::from_millis(150)).await;
+            }
+        };
+        tokio::select! {
+            () = churn => panic!("each wake-up started the timeout again"),
+            outcome = mutex.lock().timeout(Duration::from_secs(2)) => outcome,
         }
     };
-    tokio::select! {
-        () = churn => panic!("each wake-up started the timeout again"),
-        _ = fails(Busy, mutex.lock().timeout(Duration::from_secs(2))) => {}
-    }
+    fails(Busy, answered(behind_leavers)).await;
 }
 
 async fn a_timeout_does_not_end_a_hold(rig: &Rig) {
     let mutex = rig.mutex("job");
     ok(ok(mutex.lock()).await.release()).await;
-    let guard = ok(mutex.lock().timeout(Duration::from_secs(1))).await;
+    let guard = ok(answered(|| mutex.lock().timeout(Duration::from_secs(1)))).await;
     assert!(tokio::time::timeout(Duration::from_secs(2), guard.lost()).await.is_err());
     ok(guard.release()).await;
 }

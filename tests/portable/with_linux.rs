@@ -11,7 +11,7 @@ use super::rig::{FAIRLOCK, Rig, code_of, is_alive, kill, run};
 use super::signals::guard_of;
 use super::supervision::{WITH_A_GRANDCHILD, assert_next_found_it_dead, holder_and_next};
 use crate::support::{
-    Cluster, LIMIT, Service, Signal, eventually, signal, spawn_bound, unique_root, wait_for,
+    Cluster, LIMIT, Service, Signal, TRIES, eventually, signal, spawn_bound, unique_root, wait_for,
 };
 
 fn variable(name: &str) -> OsString {
@@ -108,7 +108,8 @@ fn a_job_outlives_many_leases_while_its_run_renews_them() {
     let rig = on(Service::Postgres);
     let mut holder = rig.start("run --ttl 4s job", &WITH_A_GRANDCHILD);
     rig.wait_for_file("started");
-    rig.run("run -w 9s job", &["note never"]).expect(75, "job");
+    let mut waits = (0..TRIES).map(|_| rig.run("run -w 9s job", &["note never"]));
+    waits.find(|wait| wait.code != 69).expect("an answer in time").expect(75, "job");
     assert!(is_alive(&rig.path("grandchild")));
     kill(&mut holder);
     eventually("the job to end", || !is_alive(&rig.path("grandchild")));

@@ -3,7 +3,7 @@
 use fairlock::Outcome;
 use rustix::process::Signal;
 
-use super::rig::{Rig, is_alive, send};
+use super::rig::{Rig, answered, is_alive, send};
 use crate::support::eventually;
 
 everywhere!(no_step_runs_once_the_keeper_has_gone, a_release_from_another_machine_tells_the_truth);
@@ -162,7 +162,7 @@ mod in_an_outage {
 
     fn a_stopped_keeper_keeps_its_lease(rig: &Rig) {
         send(rig.acquire("--ttl 6 --max-hold 10m"), Signal::STOP);
-        rig.run("x -w 8", "true").exits(75);
+        answered(|| rig.run("x -w 8", "true")).exits(75);
         rig.step("fairlock release").exits(0);
     }
 }

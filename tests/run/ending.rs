@@ -2,7 +2,9 @@
 
 use rustix::process::Signal;
 
-use super::rig::{Halt, IDLE, Rig, STUBBORN, await_stop, is_alive, pid, send, signal_every_fairlock};
+use super::rig::{
+    Halt, IDLE, Rig, STUBBORN, answered, await_stop, is_alive, pid, send, signal_every_fairlock,
+};
 use crate::support::eventually;
 
 everywhere!(
@@ -87,7 +89,7 @@ fn stopping_every_fairlock_does_not_lose_the_lock(rig: &Rig) {
     let mut holder = rig.hold("x --ttl 6", IDLE);
     signal_every_fairlock(holder.pid(), Signal::STOP);
     let longer_than_the_ttl = if rig.cluster.is_some() { "8" } else { "0.2" };
-    rig.run(&format!("x -w {longer_than_the_ttl}"), "true").exits(75);
+    answered(|| rig.run(&format!("x -w {longer_than_the_ttl}"), "true")).exits(75);
     holder.end_input();
     rig.run("x", "true").exits(0);
     holder.signal(Signal::CONT);

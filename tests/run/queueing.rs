@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::rig::{IDLE, Rig, Run, await_stop, is_alive, pid};
+use super::rig::{IDLE, Rig, Run, answered, await_stop, is_alive, pid};
 use crate::support::eventually;
 
 everywhere!(
@@ -42,7 +42,7 @@ fn a_busy_lock_is_reported_and_no_ticket_is_left(rig: &Rig) {
     let _holder = rig.hold("x", IDLE);
     rig.run("-n x", "echo ran").exits(75).says("busy").prints("");
     rig.run("-w 0 x", "echo ran").exits(75).says("busy").prints("");
-    rig.run("x -w 2", "echo ran").exits(75).says("timed out").prints("");
+    answered(|| rig.run("x -w 2", "echo ran")).exits(75).says("timed out").prints("");
     rig.run("-nq -E 0 x", "echo ran").exits(0).is_silent().prints("");
     assert_eq!(rig.tickets("x").len(), 1);
 }

@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
 use crate::support::{
-    Cluster, Service, default_signals, eventually, scratch_dir, spawn_bound, unique_root, wait_for,
+    Cluster, Service, TRIES, default_signals, eventually, scratch_dir, spawn_bound, unique_root, wait_for,
 };
 
 pub const FAIRLOCK: &str = env!("CARGO_BIN_EXE_fairlock");
@@ -293,6 +293,18 @@ impl Drop for Run {
             self.child.wait().unwrap();
         }
     }
+}
+
+/// Starts a run with a short `-w` until the server answers it in time, or it has had its [`TRIES`].
+#[track_caller]
+pub fn answered(start: impl Fn() -> Run) -> Run {
+    for _ in 1..TRIES {
+        let mut run = start();
+        if run.status().code() != Some(69) {
+            return run;
+        }
+    }
+    start()
 }
 
 pub fn send(pid: Pid, signal: Signal) {

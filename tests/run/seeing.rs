@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::rig::{IDLE, Rig};
+use super::rig::{IDLE, Rig, answered};
 use crate::support::pty::Terminal;
 use crate::support::wait_for;
 
@@ -35,7 +35,7 @@ fn status_shows_positions_members_and_holds(rig: &Rig) {
 
     let holder = format!("pid {} (v42) for ", tickets[0]["pid"]);
     rig.run("x -n", "true").exits(75).says("busy; held by ").says(&holder);
-    rig.run("x -w 1", "true").exits(75).says("timed out").says(&holder);
+    answered(|| rig.run("x -w 1", "true")).exits(75).says("timed out").says(&holder);
 }
 
 fn recursive_status_takes_in_the_names_under_one(rig: &Rig) {

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::rig::{IDLE, Rig, Run, STUBBORN, await_stop, is_alive, send, state};
+use super::rig::{IDLE, Rig, Run, STUBBORN, answered, await_stop, is_alive, send, state};
 use crate::support::eventually;
 
 everywhere!(a_signal_leaves_the_queue, a_signal_at_the_grant_leaves_no_job, a_stopped_holder_keeps_the_lock);
@@ -55,7 +55,7 @@ fn a_stopped_holder_keeps_the_lock(rig: &Rig) {
     let mut holder = rig.hold("x --ttl 3", IDLE);
     holder.signal_group(Signal::STOP);
     let longer_than_the_ttl = if rig.cluster.is_some() { "4" } else { "0.2" };
-    rig.run(&format!("x -w {longer_than_the_ttl}"), "true").exits(75);
+    answered(|| rig.run(&format!("x -w {longer_than_the_ttl}"), "true")).exits(75);
     holder.signal_group(Signal::CONT);
     holder.end_input().exits(0).is_silent();
 }

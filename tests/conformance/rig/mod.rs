@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use tempfile::TempDir;
 
 pub use self::helper::{Helper, Role, hear, say};
-pub use crate::expect::{Section, eventually, fails, ok, pause, soon, waits};
+pub use crate::expect::{Section, answered, eventually, fails, ok, pause, soon, waits};
 use crate::support::{self, Cluster, Member, Proxy, Service};
 
 /// For a client whose session a case lets expire.

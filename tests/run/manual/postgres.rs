@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::pages::blocks_under;
-use crate::run::rig::{Rig, Run};
+use crate::run::rig::{Rig, Run, answered};
 use crate::support::{Cluster, Service, eventually, servers};
 
 struct Database {
@@ -52,7 +52,8 @@ fn a_killed_migration_runs_on_and_only_the_fence_keeps_the_next_one_out() {
         killed.dies_by(Signal::KILL);
 
         let wait = if next_gets == 0 { "3m" } else { "5" };
-        database.shell("app", &format!("fairlock run -w {wait} db/migrate true")).exits(next_gets);
+        answered(|| database.shell("app", &format!("fairlock run -w {wait} db/migrate true")))
+            .exits(next_gets);
         assert_eq!(statements(), "2");
         reader.end_input().exits(0);
         eventually("the statement to end", || statements() == "0");
