@@ -6,7 +6,15 @@ import signal
 
 import fairlock
 import pytest
-from helpers import answered, eventually, finish, program, queue_reaches, visit, waiters_of_files
+from helpers import (
+    answered,
+    eventually,
+    finish,
+    program,
+    queue_reaches,
+    visit,
+    waiters_of_files,
+)
 
 WAITS = [
     "lock.acquire()",
