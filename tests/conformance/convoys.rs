@@ -46,7 +46,9 @@ async fn an_unready_ticket_is_passed_and_served_later(rig: &Rig) {
 async fn a_ticket_that_is_never_ready_backs_off_and_times_out(rig: &Rig) {
     let (mutex, checks) = (rig.mutex("job"), Arc::new(AtomicU32::new(0)));
     fails(Busy, mutex.try_lock().ready_when(|| ready(false))).await;
+    let mut start = Instant::now();
     let request = || {
+        start = Instant::now();
         let counted = checks.clone();
         counted.store(0, SeqCst);
         mutex.lock().timeout(Duration::from_secs(2)).ready_when(move || {
@@ -54,7 +56,6 @@ async fn a_ticket_that_is_never_ready_backs_off_and_times_out(rig: &Rig) {
             ready(false)
         })
     };
-    let start = Instant::now();
     fails(Busy, answered(request)).await;
     assert!(start.elapsed() >= Duration::from_secs(2));
     assert!((1..=8).contains(&checks.load(SeqCst)), "{checks:?} checks");

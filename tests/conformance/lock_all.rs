@@ -50,11 +50,14 @@ async fn nothing_is_kept_after_a_failure(rig: &Rig) {
     let client = rig.client();
     let holder = ok(rig.mutex("b").lock()).await;
     let names = ["a", "b", "c"];
-    for timeout in [Duration::ZERO, Duration::from_secs(1)] {
-        fails(Busy, answered(|| client.lock_all(names).timeout(timeout))).await;
+    let only_the_holder_is_left = async || {
         eventually("only the holder", async || ok(client.names()).await == ["b"]).await;
         rig.queue_reaches("b", 1).await;
-    }
+    };
+    fails(Busy, client.try_lock_all(names)).await;
+    only_the_holder_is_left().await;
+    fails(Busy, answered(|| client.lock_all(names).timeout(Duration::from_secs(1)))).await;
+    only_the_holder_is_left().await;
     ok(holder.release()).await;
     drop(ok(client.try_lock_all(names)).await);
 }

@@ -140,8 +140,13 @@ async fn a_timeout_ends_as_busy_and_leaves_the_queue(rig: &Rig) {
     let holder = ok(ours.lock()).await;
     let timeout = Duration::from_secs(1);
     let attempts = [ours, rig.mutex("job")].map(async |mutex| {
-        let start = Instant::now();
-        fails(Busy, answered(|| mutex.lock().timeout(timeout))).await;
+        fails(Busy, mutex.try_lock()).await;
+        let mut start = Instant::now();
+        let request = || {
+            start = Instant::now();
+            mutex.lock().timeout(timeout)
+        };
+        fails(Busy, answered(request)).await;
         assert!(start.elapsed() >= timeout);
     });
     join_all(attempts).await;
