@@ -155,8 +155,10 @@ fn a_local_lock_stays_until_the_guard_has_ended_the_tree() {
     let holder = rig.hold("x", STUBBORN);
     let (supervisor, successor) = (holder.supervisor(), rig.successor());
     let halt = Halt::of(holder.guard());
-    signal_every_fairlock(holder.pid(), Signal::KILL);
+    // It dies first. If it saw the front die, it could end the tree itself and rightly release.
+    send(supervisor, Signal::KILL);
     eventually("the supervisor to die", || !is_alive(supervisor));
+    signal_every_fairlock(holder.pid(), Signal::KILL);
     rig.run("-w 0.5 x", "true").exits(75);
     assert_eq!(rig.tickets("x").len(), 2);
     drop(halt);
