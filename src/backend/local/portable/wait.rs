@@ -5,7 +5,7 @@
 
 use std::io;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::doorbell::{Ring, look_of};
 use super::format::Cell;
@@ -22,6 +22,8 @@ const USUAL_PAUSE: Duration = Duration::from_millis(100);
 /// A process with many waiters has each look less often, so that they stay idle together.
 const PAUSE_PER_WAITER: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Longer pauses end on a multiple of this, so that one wake-up of the thread serves many waiters.
+const TICK_MILLIS: u32 = 100;
 
 static POLLING: PerProcess<AtomicU32> = PerProcess::new();
 
@@ -35,7 +37,9 @@ impl Polls {
     }
 
     async fn next(&mut self) {
-        tokio::time::sleep(self.0).await;
+        let end = UNIX_EPOCH.elapsed().unwrap_or_default() + self.0;
+        let past_a_tick = if self.0 > USUAL_PAUSE { end.subsec_millis() % TICK_MILLIS } else { 0 };
+        tokio::time::sleep(self.0 - Duration::from_millis(past_a_tick.into())).await;
         let longest =
             (PAUSE_PER_WAITER * POLLING.get().load(Ordering::Relaxed)).clamp(USUAL_PAUSE, LONGEST_PAUSE);
         self.0 = longest.min(self.0 * 4);
